@@ -1,0 +1,167 @@
+/* Short, typed wrappers over LLVM's builder. Kernels are written with these and never include llvm-c/.
+ *
+ * A register is a scalar or a vector. Where an operation is given both, it splats the scalar. A pred is an i1 in
+ * registers and a byte in memory; f16 and bf16 are i16 in both; a register does not know whether it is signed. */
+#ifndef ATRI_EMIT_H
+#define ATRI_EMIT_H
+
+#include "atrous.h"
+#include "codegen/target.h"
+
+typedef struct LLVMOpaqueValue *atri_reg;
+
+enum { ATRI_MAX_LANES = 64 };
+
+typedef struct atri_emitter {
+    const atri_target *target;
+    atri_arena *arena; /* this thread's, for as long as the module */
+    atri_reg task;     /* s64 */
+    atri_reg scratch;
+    struct LLVMOpaqueContext *context;
+    struct LLVMOpaqueModule *module;
+    struct LLVMOpaqueBuilder *builder;
+    atri_reg function;
+} atri_emitter;
+
+/* Adds an atri_kernel_code function called `name` to e->module, and lets `emit` write its body. */
+void atri_emit_function(atri_emitter *e, const char *name, void (*emit)(atri_emitter *, const void *),
+                        const void *schedule);
+
+/* The IR passes that emitted code counts on, for LLVMRunPasses. */
+extern const char atri_ir_passes[];
+
+/* ---- Constants and lanes. With `lanes` of 0 a register is a scalar. ---- */
+
+atri_reg atri_index(atri_emitter *e, int64_t value); /* s64 */
+atri_reg atri_bits(atri_emitter *e, atr_type type, int lanes, uint64_t bits);
+atri_reg atri_zero(atri_emitter *e, atr_type type, int lanes);
+atri_reg atri_like(atri_reg like, double value);                             /* for floats, and small integers */
+atri_reg atri_like_bits(atri_reg like, uint64_t bits);                       /* for integers */
+atri_reg atri_ramp(atri_emitter *e, atr_type type, int lanes, int64_t step); /* 0, step, 2 * step... */
+int atri_lanes(atri_reg value);
+atri_reg atri_spread(atri_emitter *e, atri_reg value, int lanes); /* a vector is left as it is */
+atri_reg atri_lane(atri_emitter *e, atri_reg vector, int lane);
+atri_reg atri_set_lane(atri_emitter *e, atri_reg vector, int lane, atri_reg value);
+/* Lane i is lane picks[i] of a and then b, which may be NULL. */
+atri_reg atri_shuffle(atri_emitter *e, atri_reg a, atri_reg b, int lanes, const int *picks);
+
+/* ---- Arithmetic. Where it matters, an integer is signed unless the name says otherwise. ---- */
+
+typedef enum atri_arithmetic {
+    ATRI_PLUS,
+    ATRI_MINUS,
+    ATRI_TIMES,
+    ATRI_OVER,
+    ATRI_OVER_UNSIGNED,
+    ATRI_MODULO,
+    ATRI_MODULO_UNSIGNED,
+    ATRI_BIT_AND,
+    ATRI_BIT_OR,
+    ATRI_BIT_XOR,
+    ATRI_SHL,
+    ATRI_SHR,
+    ATRI_SHR_UNSIGNED,
+} atri_arithmetic;
+
+atri_reg atri_binary(atri_emitter *e, atri_arithmetic op, atri_reg a, atri_reg b);
+static inline atri_reg atri_add(atri_emitter *e, atri_reg a, atri_reg b) { return atri_binary(e, ATRI_PLUS, a, b); }
+static inline atri_reg atri_sub(atri_emitter *e, atri_reg a, atri_reg b) { return atri_binary(e, ATRI_MINUS, a, b); }
+static inline atri_reg atri_mul(atri_emitter *e, atri_reg a, atri_reg b) { return atri_binary(e, ATRI_TIMES, a, b); }
+static inline atri_reg atri_div(atri_emitter *e, atri_reg a, atri_reg b) { return atri_binary(e, ATRI_OVER, a, b); }
+static inline atri_reg atri_and(atri_emitter *e, atri_reg a, atri_reg b) { return atri_binary(e, ATRI_BIT_AND, a, b); }
+static inline atri_reg atri_or(atri_emitter *e, atri_reg a, atri_reg b) { return atri_binary(e, ATRI_BIT_OR, a, b); }
+static inline atri_reg atri_xor(atri_emitter *e, atri_reg a, atri_reg b) { return atri_binary(e, ATRI_BIT_XOR, a, b); }
+atri_reg atri_neg(atri_emitter *e, atri_reg a);
+atri_reg atri_not(atri_emitter *e, atri_reg a);
+/* a * b + c, for floats or integers. It rounds once where the target has FMA. */
+atri_reg atri_fma(atri_emitter *e, atri_reg a, atri_reg b, atri_reg c);
+/* Floats compare false with a NaN, but for ATR_NE. */
+atri_reg atri_compare(atri_emitter *e, atri_reg a, atr_direction direction, atri_reg b);
+atri_reg atri_compare_unsigned(atri_emitter *e, atri_reg a, atr_direction direction, atri_reg b);
+atri_reg atri_select(atri_emitter *e, atri_reg condition, atri_reg a, atri_reg b);
+/* a < b ? a : b, and a > b ? a : b. */
+atri_reg atri_lesser(atri_emitter *e, atri_reg a, atri_reg b);
+atri_reg atri_greater(atri_emitter *e, atri_reg a, atri_reg b);
+/* Is any lane of a pred true? */
+atri_reg atri_any(atri_emitter *e, atri_reg preds);
+/* Calls an intrinsic, such as "llvm.sqrt", that is overloaded on its first argument's type or not at all. */
+atri_reg atri_intrinsic(atri_emitter *e, const char *name, int count, const atri_reg *arguments);
+
+/* LLVM's own conversion among pred, the integers, f32 and f64. A float must be in the integer's range. */
+atri_reg atri_cast(atri_emitter *e, atri_reg value, atr_type from, atr_type to);
+/* The same bits, as lanes of `type`. The count of lanes changes if the width does. */
+atri_reg atri_reinterpret(atri_emitter *e, atri_reg value, atr_type type);
+/* Between f16 and f32 by the target's instruction. Only with has_f16. */
+atri_reg atri_f16_instruction(atri_emitter *e, atri_reg value, atr_type to);
+
+/* ---- Index arithmetic, on s64 ---- */
+
+atri_reg atri_plus(atri_emitter *e, atri_reg index, int64_t constant);
+atri_reg atri_times(atri_emitter *e, atri_reg index, int64_t constant);
+atri_reg atri_step_by(atri_emitter *e, atri_reg base, atri_reg index, int64_t stride); /* base + index * stride */
+/* Takes the lowest digit, in base `radix`, off *number, which is not negative. */
+atri_reg atri_take_digit(atri_emitter *e, atri_reg *number, int64_t radix);
+atri_reg atri_within(atri_emitter *e, atri_reg index, int64_t limit); /* 0 <= index < limit */
+
+/* ---- Memory. An access needs only its element's alignment. ---- */
+
+typedef struct atri_ptr {
+    atri_reg address;
+    atr_type type;
+} atri_ptr;
+
+atri_ptr atri_buffer(atri_emitter *e, int index, atr_type type);
+atri_ptr atri_scratch(atri_emitter *e, int64_t byte_offset, atr_type type);
+atri_ptr atri_stack(atri_emitter *e, atr_type type, int64_t count);
+atri_ptr atri_table(atri_emitter *e, atr_type type, int64_t count, const void *data); /* read-only; NULL for zeros */
+atri_ptr atri_at(atri_emitter *e, atri_ptr base, atri_reg index, int64_t stride);     /* base + index * stride */
+atri_ptr atri_offset(atri_emitter *e, atri_ptr base, int64_t elements);
+atri_ptr atri_choose(atri_emitter *e, atri_reg condition, atri_ptr a, atri_ptr b);
+
+atri_reg atri_load(atri_emitter *e, atri_ptr from, int lanes);
+void atri_store(atri_emitter *e, atri_ptr to, atri_reg value);
+/* These touch only the first `count` elements. A load leaves the other lanes zero. */
+atri_reg atri_load_first(atri_emitter *e, atri_ptr from, int lanes, int count);
+void atri_store_first(atri_emitter *e, atri_ptr to, atri_reg value, int count);
+/* These touch only the lanes of `mask`, and leave the others zero. A gather's mask may be NULL. */
+atri_reg atri_load_masked(atri_emitter *e, atri_ptr from, atri_reg mask);
+atri_reg atri_gather(atri_emitter *e, atri_ptr base, atri_reg indices, atri_reg mask);
+/* Keeps a load where it stands. Otherwise LLVM merges and moves the loads of an unrolled tile until they spill. */
+atri_reg atri_pin(atri_reg load);
+void atri_prefetch(atri_emitter *e, atri_ptr at, bool to_write);
+
+/* ---- Variables and control ---- */
+
+typedef struct atri_var {
+    atri_reg slot;
+} atri_var;
+
+atri_var atri_variable(atri_emitter *e, atri_reg initial);
+atri_reg atri_get(atri_emitter *e, atri_var variable);
+void atri_set(atri_emitter *e, atri_var variable, atri_reg value);
+
+typedef struct atri_scope {
+    struct LLVMOpaqueBasicBlock *body, *exit;
+    atri_reg index, end;
+    int64_t step;
+    bool open;
+} atri_scope;
+
+atri_scope atri_begin_loop(atri_emitter *e, atri_reg begin, atri_reg end, int64_t step);
+void atri_end_loop(atri_emitter *e, atri_scope *loop);
+atri_scope atri_begin_if(atri_emitter *e, atri_reg condition);
+void atri_else(atri_emitter *e, atri_scope *branch);
+void atri_end_if(atri_emitter *e, atri_scope *branch);
+/* A loop whose body ends by saying whether to go round again. */
+atri_scope atri_begin_do(atri_emitter *e);
+void atri_end_do_while(atri_emitter *e, atri_scope *loop, atri_reg again);
+
+/* Each of these emits the C block that follows it, at most once. Do not leave the block by break or return. */
+#define ATRI_FOR(e, i, begin, end, step)                                                                               \
+    for (atri_scope i##_loop = atri_begin_loop(e, begin, end, step); i##_loop.open; atri_end_loop(e, &i##_loop))       \
+        for (atri_reg i = i##_loop.index; i; (i) = NULL) /* NOLINT(bugprone-macro-parentheses): declares i */
+#define ATRI_RANGE(e, i, count) ATRI_FOR (e, i, atri_index(e, 0), atri_index(e, count), 1)
+#define ATRI_IF(e, condition)                                                                                          \
+    for (atri_scope if_scope = atri_begin_if(e, condition); if_scope.open; atri_end_if(e, &if_scope))
+
+#endif

@@ -1,0 +1,136 @@
+/* Wrappers over LLVM's builder: addresses, loads and stores. */
+#include "codegen/emit_types.h"
+
+#include <llvm/Config/llvm-config.h>
+
+static atr_type in_memory(atr_type type) { return type == ATR_PRED ? ATR_U8 : type; }
+static unsigned alignment(atr_type type) { return (unsigned)atr_type_size(type); }
+
+atri_ptr atri_buffer(atri_emitter *e, int index, atr_type type) {
+    atri_ptr slot = atri_offset(e, (atri_ptr){LLVMGetParam(e->function, 0), ATR_U64}, index);
+    return (atri_ptr){LLVMBuildLoad2(e->builder, LLVMPointerTypeInContext(e->context, 0), slot.address, ""), type};
+}
+
+atri_ptr atri_scratch(atri_emitter *e, int64_t byte_offset, atr_type type) {
+    return (atri_ptr){atri_offset(e, (atri_ptr){e->scratch, ATR_U8}, byte_offset).address, type};
+}
+
+atri_ptr atri_stack(atri_emitter *e, atr_type type, int64_t count) {
+    atri_reg space = atri_entry_alloca(e, LLVMArrayType2(atri_llvm_type(e, in_memory(type), 0), (uint64_t)count));
+    LLVMSetAlignment(space, 64);
+    return (atri_ptr){space, type};
+}
+
+atri_ptr atri_table(atri_emitter *e, atr_type type, int64_t count, const void *data) {
+    size_t size = (size_t)count * atr_type_size(type);
+    atri_reg bytes = data ? LLVMConstStringInContext2(e->context, data, size, true)
+                          : LLVMConstNull(LLVMArrayType2(atri_llvm_type(e, ATR_U8, 0), size));
+    atri_reg global = LLVMAddGlobal(e->module, LLVMTypeOf(bytes), "");
+    LLVMSetInitializer(global, bytes);
+    LLVMSetGlobalConstant(global, true);
+    LLVMSetLinkage(global, LLVMPrivateLinkage);
+    LLVMSetAlignment(global, 64);
+    return (atri_ptr){global, type};
+}
+
+/* Not `inbounds`: a kernel may form an address in the padding, as long as it does not use it. */
+atri_ptr atri_at(atri_emitter *e, atri_ptr base, atri_reg index, int64_t stride) {
+    atri_reg offset = atri_times(e, index, stride);
+    if (LLVMIsNull(offset) && !atri_lanes(offset)) return base;
+    LLVMTypeRef element = atri_llvm_type(e, in_memory(base.type), 0);
+    return (atri_ptr){LLVMBuildGEP2(e->builder, element, base.address, &offset, 1, ""), base.type};
+}
+
+atri_ptr atri_offset(atri_emitter *e, atri_ptr base, int64_t elements) {
+    return atri_at(e, base, atri_index(e, elements), 1);
+}
+
+atri_ptr atri_choose(atri_emitter *e, atri_reg condition, atri_ptr a, atri_ptr b) {
+    return (atri_ptr){atri_select(e, condition, a.address, b.address), a.type};
+}
+
+atri_reg atri_load(atri_emitter *e, atri_ptr from, int lanes) {
+    atri_reg load = LLVMBuildLoad2(e->builder, atri_llvm_type(e, in_memory(from.type), lanes), from.address, "");
+    LLVMSetAlignment(load, alignment(from.type));
+    return atri_cast(e, load, in_memory(from.type), from.type);
+}
+
+void atri_store(atri_emitter *e, atri_ptr to, atri_reg value) {
+    if (to.type == ATR_PRED) value = atri_cast(e, value, ATR_PRED, ATR_U8);
+    LLVMSetAlignment(LLVMBuildStore(e->builder, value, to.address), alignment(to.type));
+}
+
+/* Calls a masked intrinsic. Its arguments are given with a gap for the alignment, which follows the address. */
+static atri_reg masked(atri_emitter *e, const char *name, LLVMTypeRef data, atr_type type, int address,
+                       atri_reg arguments[4]) {
+    LLVMTypeRef types[] = {data, LLVMTypeOf(arguments[address])};
+#if LLVM_VERSION_MAJOR >= 22
+    for (int i = address + 1; i < 3; i++) arguments[i] = arguments[i + 1];
+    atri_reg call = atri_call_intrinsic(e, name, 2, types, 3, arguments);
+    atri_add_attribute(e, call, (unsigned)address + 1, "align", alignment(type));
+    return call;
+#else
+    arguments[address + 1] = atri_bits(e, ATR_S32, 0, alignment(type));
+    return atri_call_intrinsic(e, name, 2, types, 4, arguments);
+#endif
+}
+
+static atri_reg read_masked(atri_emitter *e, const char *name, atri_ptr from, atri_reg mask) {
+    atri_reg zero = atri_zero(e, in_memory(from.type), atri_lanes(mask));
+    atri_reg load = masked(e, name, LLVMTypeOf(zero), from.type, 0, (atri_reg[]){from.address, NULL, mask, zero});
+    return atri_cast(e, load, in_memory(from.type), from.type);
+}
+
+atri_reg atri_load_masked(atri_emitter *e, atri_ptr from, atri_reg mask) {
+    return read_masked(e, "llvm.masked.load", from, mask);
+}
+
+atri_reg atri_gather(atri_emitter *e, atri_ptr base, atri_reg indices, atri_reg mask) {
+    if (!mask) mask = atri_bits(e, ATR_PRED, atri_lanes(indices), 1);
+    return read_masked(e, "llvm.masked.gather", atri_at(e, base, indices, 1), mask);
+}
+
+static atri_reg first_lanes(atri_emitter *e, int lanes, int count) {
+    return atri_compare(e, atri_ramp(e, ATR_S32, lanes, 1), ATR_LT, atri_bits(e, ATR_S32, 0, (uint64_t)count));
+}
+
+/* The same lanes in a vector of another length, with zeros after them. */
+static atri_reg resized(atri_emitter *e, atri_reg vector, int lanes) {
+    int picks[ATRI_MAX_LANES], count = atri_lanes(vector);
+    for (int i = 0; i < lanes; i++) picks[i] = i < count ? i : count;
+    return atri_shuffle(e, vector, NULL, lanes, picks);
+}
+
+/* A mask pays only where it is free and the count is not a narrower vector's. Elsewhere LLVM splits the access. */
+static bool wants_mask(atri_emitter *e, int count) { return e->target->has_masks && (count & (count - 1)); }
+
+atri_reg atri_load_first(atri_emitter *e, atri_ptr from, int lanes, int count) {
+    if (!lanes || count >= lanes) return atri_load(e, from, lanes);
+    if (wants_mask(e, count)) return atri_load_masked(e, from, first_lanes(e, lanes, count));
+    return resized(e, atri_load(e, from, count), lanes);
+}
+
+void atri_store_first(atri_emitter *e, atri_ptr to, atri_reg value, int count) {
+    int lanes = atri_lanes(value);
+    if (!lanes || count >= lanes) {
+        atri_store(e, to, value);
+    } else if (wants_mask(e, count)) {
+        if (to.type == ATR_PRED) value = atri_cast(e, value, ATR_PRED, ATR_U8);
+        atri_reg arguments[] = {value, to.address, NULL, first_lanes(e, lanes, count)};
+        masked(e, "llvm.masked.store", LLVMTypeOf(value), to.type, 1, arguments);
+    } else {
+        atri_store(e, to, resized(e, value, count));
+    }
+}
+
+atri_reg atri_pin(atri_reg load) {
+    if (LLVMIsALoadInst(load)) LLVMSetVolatile(load, true);
+    return load;
+}
+
+void atri_prefetch(atri_emitter *e, atri_ptr at, bool to_write) {
+    enum { KEEP_IN_EVERY_CACHE = 3, DATA = 1 };
+    atri_reg arguments[] = {at.address, atri_bits(e, ATR_S32, 0, to_write),
+                            atri_bits(e, ATR_S32, 0, KEEP_IN_EVERY_CACHE), atri_bits(e, ATR_S32, 0, DATA)};
+    atri_intrinsic(e, "llvm.prefetch", 4, arguments);
+}

@@ -1,0 +1,35 @@
+/* A kernel: one function to generate, and how its work is cut into tasks. */
+#ifndef ATRI_KERNEL_H
+#define ATRI_KERNEL_H
+
+#include "codegen/emit.h"
+#include "ir/graph.h"
+
+typedef struct atri_kernel {
+    const char *strategy;
+    const char *why; /* for the schedule's dump: what was chosen, and for what reason */
+    void (*emit)(atri_emitter *e, const void *schedule);
+    /* Plain data, with zeroed padding. Kernels with one emitter and equal bytes here are compiled once.
+     * Emitters run on several threads at once, and only read the schedule and what it points to. */
+    const void *schedule;
+    size_t schedule_size;
+    int64_t tasks;
+    int64_t scratch_bytes;
+    double flops;  /* of the direct algorithm */
+    double cycles; /* an estimate, for all tasks on one core */
+    /* The first `updated` results start as copies of the first `updated` operands, which get no buffer of their own. */
+    int updated;
+    /* If not NULL, task t writes all of the result's elements from bounds[t] to bounds[t + 1], and no others.
+     * Loops over the result can then follow each task while its part is in cache. */
+    const int64_t *bounds;
+} atri_kernel;
+
+/* A node that runs a copy of `kernel`. Its buffers are the operands, then the tensors of `shape`. */
+atr_value atri_kernel_node(const atri_kernel *kernel, atr_values operands, const atri_shape *shape);
+
+/* Each returns what replaces the node: a kernel node, perhaps among ordinary ops that arrange its data. */
+atr_value atri_schedule_sort(atr_value sort, const atri_target *target);
+atr_value atri_schedule_top_k(atr_value top_k, const atri_target *target);
+atr_value atri_schedule_scatter(atr_value scatter, const atri_target *target);
+
+#endif

@@ -1,0 +1,22 @@
+/* From a graph to kernels and the plan that runs them. */
+#ifndef ATRI_SCHEDULE_H
+#define ATRI_SCHEDULE_H
+
+#include "codegen/kernel.h"
+#include "runtime/plan.h"
+#include "support/text.h"
+
+typedef struct atri_schedule {
+    const atri_plan *plan;
+    ATRI_LIST(const atri_kernel *) kernels; /* no two alike, in the plan's numbering */
+} atri_schedule;
+
+/* `function` is lowered, and perhaps optimized. The result lives in its graph's arena. Of the options it reads the
+ * strategy, the pairs, no_optimize and exact. If `dump` is not NULL, the schedule is printed there. */
+atri_schedule atri_schedule_function(const atri_function *function, const atri_target *target,
+                                     const atr_options *options, atri_text *dump);
+
+/* For a drawing: maps each node that is fused with others to the label of its loop. */
+atri_map atri_fused_groups(const atri_function *function);
+
+#endif

@@ -1,0 +1,24 @@
+/* The CPUs that code is generated for. A user's name goes through this table, since LLVM aborts on an unknown one. */
+#ifndef ATRI_TARGET_H
+#define ATRI_TARGET_H
+
+#include "support/arena.h"
+
+#include <stdbool.h>
+
+typedef struct atri_target {
+    const char *triple, *cpu, *features; /* in LLVM's spelling */
+    uint64_t needs;                      /* those of runtime/cpu.h */
+    int vector_bytes, registers;
+    bool has_fma;
+    bool has_masks;             /* a masked load or store costs what a plain one does */
+    bool has_f16;               /* converts f16 in hardware */
+    bool has_bf16_dot;          /* AVX-512's vdpbf16ps */
+    int64_t l1_bytes, l2_bytes; /* of one core */
+    double bytes_per_cycle;     /* that one core streams from beyond its L2, for each cycle of two vector FMAs */
+} atri_target;
+
+/* `cpu` and `triple` may be NULL for the host's. Fails on a name that is not in the table. */
+const atri_target *atri_find_target(atri_arena *arena, const char *cpu, const char *triple);
+
+#endif

@@ -1,0 +1,31 @@
+/* What the compiler adds to the public builder. Passes use both.
+ *
+ * A public builder call acts in two ways. Called by a user, it traps a failure, keeps it in the graph and returns NULL.
+ * Called from inside the library, it lets the failure unwind, so a pass never sees NULL. */
+#ifndef ATRI_BUILD_H
+#define ATRI_BUILD_H
+
+#include "ir/dims.h"
+#include "ir/graph.h"
+
+/* `value` in every element, with the shape of `like`. */
+atr_value atri_splat(atr_value like, double value);
+atr_value atri_full(atr_graph *graph, atr_type type, atr_dims dims, double value);
+
+/* The body op(a, b) on two scalars of a type. */
+const atri_function *atri_binary_body(atr_graph *graph, atri_op op, atr_type type);
+/* If the body is just add, multiply, maximum, minimum, and, or or xor of its two parameters, in either order,
+ * stores that op and returns true. */
+bool atri_body_op(const atri_function *body, atri_op *op);
+/* The scalar constant that such an op leaves alone. For a float sum that is -0. */
+atr_value atri_identity(atr_graph *graph, atri_op op, atr_type type);
+/* Reduces with such an op. A float sum starts from +0, and the rest from their identity. */
+atr_value atri_fold(atr_value x, atri_op op, atr_dims axes);
+
+/* Is every element of the node one constant, seen through broadcasts and reshapes? Then returns that element's bytes.
+ */
+const void *atri_splat_literal(atr_value node);
+/* And is that constant exactly `value`? Either zero equals 0. */
+bool atri_is_splat(atr_value node, double value);
+
+#endif

@@ -1,0 +1,6 @@
+compiler_sources += files(
+  'attrs.c',
+  'graph.c',
+  'shape.c',
+  'walk.c',
+)

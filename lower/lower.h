@@ -1,0 +1,21 @@
+/* The passes from graph to graph. Each returns a function in the graph of the one that it is given. */
+#ifndef ATRI_LOWER_H
+#define ATRI_LOWER_H
+
+#include "ir/graph.h"
+
+/* Leaves only ops that XLA has: no frontend op, no stop-gradient, no erfc and no erf-inv. */
+const atri_function *atri_lower(const atri_function *function);
+
+/* Inlines, simplifies, folds constants, recognises the depthwise masks and chooses layouts.
+ * With `exact` it keeps to rules that round as the graph does. */
+const atri_function *atri_optimize(const atri_function *function, bool exact);
+
+/* What code generation needs, optimized or not. Afterwards:
+ *   - there is no call, select-and-scatter, or bitcast between widths, and no get-tuple-element of a tuple op;
+ *   - no op but a constant, a parameter or a control op has an empty result, and none reads an empty operand;
+ *   - a reduce or reduce-window that adds or multiplies a 16-bit float does so in f32;
+ *   - a scalar body holds only scalar elementwise ops, constants and parameters, under at most one tuple. */
+const atri_function *atri_legalize(const atri_function *function);
+
+#endif

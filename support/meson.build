@@ -1,0 +1,9 @@
+runtime_sources += files(
+  'error.c',
+  'type.c',
+)
+compiler_sources += files(
+  'arena.c',
+  'map.c',
+  'text.c',
+)

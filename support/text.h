@@ -1,0 +1,19 @@
+/* Text that grows in an arena. */
+#ifndef ATRI_TEXT_H
+#define ATRI_TEXT_H
+
+#include "support/arena.h"
+#include "support/error.h"
+
+/* Start with {.arena = arena}. After any append, `chars` ends with a NUL. */
+typedef struct atri_text {
+    atri_arena *arena;
+    char *chars;
+    size_t size, capacity;
+} atri_text;
+
+void atri_append(atri_text *text, const void *bytes, size_t size);
+void atri_printf(atri_text *text, const char *format, ...) ATRI_PRINTF(2);
+char *atri_format(atri_arena *arena, const char *format, ...) ATRI_PRINTF(2);
+
+#endif
