@@ -1,0 +1,30 @@
+# Suite NAME is tests/NAME.c, and builds as tests/test_NAME.
+suites = [
+]
+
+# These run only with `meson test --setup slow --suite slow`.
+slow_suites = [
+]
+
+# Code that several suites share.
+support_sources = files(
+  'support/graphs.c',
+  'support/programs.c',
+  'support/suite.c',
+  'support/tensors.c',
+)
+
+check = dependency('check')
+test_args = ['-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+  '-DBUILD_ROOT="@0@"'.format(meson.project_build_root())]
+support = static_library('support', support_sources, c_args: test_args, include_directories: includes,
+  dependencies: check)
+harness = declare_dependency(link_with: support, compile_args: test_args, include_directories: includes,
+  dependencies: [check, atrous_dep])
+
+add_test_setup('quick', exclude_suites: 'slow', is_default: true)
+add_test_setup('slow')
+foreach name : suites + slow_suites
+  test(name, executable('test_' + name, name + '.c', dependencies: harness), timeout: 3600,
+    suite: name in slow_suites ? 'slow' : 'quick')
+endforeach

@@ -1,0 +1,73 @@
+/* What the suites share. A helper fails the test rather than return an error, and all that it returns is freed when
+ * the test ends. Tests run in the project's root, each in a process of its own. BUILD_ROOT is the build folder. */
+#ifndef TESTS_HARNESS_H
+#define TESTS_HARNESS_H
+
+#include "atrous.h"
+#include "support/arena.h"
+#include "support/integer.h"
+#include "support/text.h"
+
+#include <check.h>
+
+/* ---- Suites and files ---- */
+
+/* A suite's main function: `add` calls tcase_add_test or tcase_add_loop_test for each of its tests. */
+int run_suite(const char *name, void (*add)(TCase *tests));
+
+extern atri_arena test_arena;
+
+typedef ATRI_LIST(const char *) paths;
+
+/* The paths that match a pattern for glob(3), sorted. There must be one. Call it in `add` for a loop test's count. */
+paths find_files(const char *pattern);
+/* The file's bytes, and a NUL. `size` may be NULL. */
+char *read_file(const char *path, size_t *size);
+void write_file(const char *path, const void *bytes, size_t size);
+/* A new, empty folder, which is removed if the test passes. */
+const char *temporary_folder(void);
+
+#define ASSERT_CONTAINS(text, part) assert_contains(text, part, __FILE__, __LINE__)
+void assert_contains(const char *text, const char *part, const char *file, int line);
+
+/* ---- Graphs and programs. `options` may be NULL. ---- */
+
+atr_graph *new_graph(void);
+atr_graph *parse(const char *text);
+atr_graph *parse_file(const char *path);
+
+const char *print(const atr_graph *graph, atr_stage stage, const atr_options *options);
+const atr_program *compile(const atr_graph *graph, const atr_options *options);
+/* Schedules as for AVX-512, with 32 registers of 64 bytes and masks, in instructions that the host can run. */
+const atr_program *compile_wide(const atr_graph *graph, const atr_options *options);
+
+/* ---- Running ---- */
+
+typedef struct tensors {
+    int count;
+    atr_shape *shapes;
+    void **at;
+} tensors;
+
+uint64_t next_random(uint64_t *state);
+/* Floats are in [-1, 1), signed integers in [-8, 8) and unsigned ones in [0, 16). */
+tensors random_arguments(const atr_program *program, uint64_t seed);
+
+/* Runs twice: with a guard page just before every buffer, then with one just after. Arguments are read-only, and the
+ * results and the workspace start full of NaN. Both runs must give the same bits. */
+tensors run(const atr_program *program, tensors arguments);
+/* Runs with only the guard pages after. `options` may be NULL. */
+tensors run_once(const atr_program *program, tensors arguments, const atr_run_options *options);
+/* Runs the reference evaluator. */
+tensors evaluate(const atr_graph *graph, tensors arguments);
+
+/* Integers, NaNs and infinities must match. Another float may be off by `slack` times a tolerance for its type,
+ * relative to its tensor's largest: 1e-12 for f64, 2e-5 for f32, 2e-3 for f16 and 1.6e-2 for bf16. `what` opens the
+ * message. */
+void assert_close(const char *what, tensors actual, tensors expected, double slack);
+void assert_same_bits(const char *what, tensors actual, tensors expected);
+
+/* Compares a program of the graph with the evaluator, on random arguments and with a slack of 1. */
+void assert_matches_evaluator(const char *what, const atr_graph *graph, const atr_program *program);
+
+#endif

@@ -1,0 +1,43 @@
+/* Compiling for tests, and comparing with the evaluator. */
+#include "tests/support/harness.h"
+
+#include "api/compile.h"
+
+#include <stdlib.h>
+
+const char *print(const atr_graph *graph, atr_stage stage, const atr_options *options) {
+    atr_error error;
+    char *text = atr_print(graph, stage, options, &error);
+    ck_assert_msg(text, "%s", error.message);
+    return *atri_defer(&test_arena, free) = text;
+}
+
+static void free_program(void *program) { atr_program_free(program); }
+
+static const atr_program *compile_for(const atr_graph *graph, const atr_options *options, const atri_target *target) {
+    atr_error error;
+    atr_program *program = atri_compile(graph, options, target, &error);
+    ck_assert_msg(program, "%s", error.message);
+    return *atri_defer(&test_arena, free_program) = program;
+}
+
+const atr_program *compile(const atr_graph *graph, const atr_options *options) {
+    return compile_for(graph, options, NULL);
+}
+
+const atr_program *compile_wide(const atr_graph *graph, const atr_options *options) {
+    atri_target wide = *atri_find_target(&test_arena, NULL, NULL);
+    wide.vector_bytes = 64;
+    wide.registers = 32;
+    wide.has_masks = true;
+    return compile_for(graph, options, &wide);
+}
+
+tensors evaluate(const atr_graph *graph, tensors arguments) {
+    return run_once(compile(graph, ATR_OPTIONS(.engine = ATR_INTERP)), arguments, NULL);
+}
+
+void assert_matches_evaluator(const char *what, const atr_graph *graph, const atr_program *program) {
+    tensors arguments = random_arguments(program, 1);
+    assert_close(what, run(program, arguments), evaluate(graph, arguments), 1);
+}
