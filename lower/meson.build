@@ -1,2 +1,4 @@
 compiler_sources += files(
+  'conv_gradient.c',
+  'convolve.c',
 )
