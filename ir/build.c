@@ -1,0 +1,121 @@
+/* The builder: a graph's parameters, constants and results, and the helpers that passes build with. */
+#include "ir/request.h"
+#include "ir/scalar.h"
+
+#include <math.h>
+#include <string.h>
+
+static atr_value set_results(const atri_request *r) {
+    atr_value root = r->operands.count == 1 ? r->operands.at[0] : atr_tuple(r->graph, r->operands);
+    r->graph->entry = atri_define(r->graph, atri_values(r->graph->parameters), root, NULL);
+    return root;
+}
+
+void atr_return(atr_graph *graph, atr_values results) {
+    ATRI_BUILD(set_results, .name = "return", .graph = graph, .operands = results);
+}
+
+static void find_entry(void *graph) { atri_entry(graph); }
+
+atr_status atr_verify(const atr_graph *graph, atr_error *error) { return atri_try(find_entry, (void *)graph, error); }
+
+atr_shape atr_shape_of(atr_value value) {
+    if (!value) return (atr_shape){ATR_NO_TYPE};
+    return (atr_shape){value->shape->type, value->shape->dims, (size_t)value->shape->bytes};
+}
+
+static const atri_shape *leaf_shape(const atri_request *r) { return atri_array(r->graph, r->type, r->dims[0]); }
+
+static atr_value parameter(const atri_request *r) {
+    atr_value node = atri_parameter(r->graph, r->graph->parameters.count, leaf_shape(r));
+    ATRI_PUSH(&r->graph->arena, r->graph->parameters, node);
+    return node;
+}
+
+atr_value atr_parameter(atr_graph *graph, atr_type type, atr_dims dims) {
+    return ATRI_BUILD(parameter, ATRI_PARAMETER, .graph = graph, .type = type, .dims = {dims});
+}
+
+static atr_value constant(const atri_request *r) {
+    const atri_shape *shape = leaf_shape(r);
+    const uint8_t *bytes = shape->bytes ? r->data : (const uint8_t *)"";
+    for (int64_t i = 0; r->type == ATR_PRED && bytes && i < shape->bytes; i++)
+        ATRI_REQUIRE(bytes[i] <= 1, "constant: expected each pred to be 0 or 1, given %d", bytes[i]);
+    return atri_requested(r, ATRI_ATTRS(.literal = bytes), shape);
+}
+
+atr_value atr_constant(atr_graph *graph, atr_type type, atr_dims dims, const void *data) {
+    return ATRI_BUILD(constant, ATRI_CONSTANT, .graph = graph, .type = type, .dims = {dims}, .data = data);
+}
+
+atr_value atr_scalar(atr_graph *graph, atr_type type, double value) {
+    uint64_t element = 0;
+    if (atri_is(type, ATRI_ANY)) atri_write_double(type, &element, value);
+    return atr_constant(graph, type, ATR_NO_DIMS, &element);
+}
+
+static atr_value iota(const atri_request *r) { return atri_requested(r, r->attrs, leaf_shape(r)); }
+
+atr_value atr_iota(atr_graph *graph, atr_type type, atr_dims dims, int axis) {
+    return ATRI_BUILD(iota, ATRI_IOTA, .graph = graph, .type = type, .dims = {dims},
+                      .attrs = ATRI_ATTRS(.index = axis));
+}
+
+atr_value atri_full(atr_graph *graph, atr_type type, atr_dims dims, double value) {
+    atr_value element = atr_scalar(graph, type, value);
+    return dims.count ? atr_broadcast(element, dims, ATR_NO_DIMS) : element;
+}
+
+atr_value atri_splat(atr_value like, double value) {
+    return atri_full(like->graph, atri_type(like), like->shape->dims, value);
+}
+
+const atri_function *atri_binary_body(atr_graph *graph, atri_op op, atr_type type) {
+    const atri_shape *scalar = atri_array(graph, type, ATR_NO_DIMS);
+    atr_values pair = ATR_VALUES(atri_parameter(graph, 0, scalar), atri_parameter(graph, 1, scalar));
+    return atri_define(graph, pair, atri_make(graph, (atri_spec){op, pair}), NULL);
+}
+
+bool atri_body_op(const atri_function *body, atri_op *op) {
+    atr_value root = body->root;
+    bool folds = root->op == ATRI_ADD || root->op == ATRI_MUL || root->op == ATRI_MAX || root->op == ATRI_MIN ||
+                 root->op == ATRI_AND || root->op == ATRI_OR || root->op == ATRI_XOR;
+    if (!folds || body->parameters.count != 2) return false;
+    atr_value a = atri_operand(root, 0), b = atri_operand(root, 1);
+    if (a == b || a->op != ATRI_PARAMETER || b->op != ATRI_PARAMETER) return false;
+    *op = root->op;
+    return true;
+}
+
+atr_value atri_identity(atr_graph *graph, atri_op op, atr_type type) {
+    if (type == ATR_PRED) return atr_scalar(graph, type, op == ATRI_MUL || op == ATRI_MIN || op == ATRI_AND);
+    switch (op) {
+    case ATRI_MUL: return atr_scalar(graph, type, 1);
+    case ATRI_MAX: return atr_scalar(graph, type, -INFINITY); /* an integer saturates */
+    case ATRI_MIN: return atr_scalar(graph, type, INFINITY);
+    case ATRI_AND: return atr_scalar(graph, type, atri_is(type, ATRI_SIGNED) ? -1 : INFINITY);
+    default: return atr_scalar(graph, type, -0.0);
+    }
+}
+
+atr_value atri_fold(atr_value x, atri_op op, atr_dims axes) {
+    atr_graph *graph = x->graph;
+    atr_type type = atri_type(x);
+    atr_value init = op == ATRI_ADD ? atr_scalar(graph, type, 0) : atri_identity(graph, op, type);
+    const atri_function *body = atri_binary_body(graph, op, type);
+    return atri_make(graph, (atri_spec){ATRI_REDUCE, ATR_VALUES(x, init), ATRI_BODIES(body), ATRI_ATTRS(.axes = axes)});
+}
+
+const void *atri_splat_literal(atr_value node) {
+    while (node->op == ATRI_BROADCAST || node->op == ATRI_RESHAPE) node = atri_operand(node, 0);
+    if (node->op != ATRI_CONSTANT || !node->shape->elements) return NULL;
+    /* All elements are equal if the bytes equal themselves, shifted by one element. */
+    const char *bytes = node->attrs->literal;
+    size_t size = atr_type_size(atri_type(node));
+    return memcmp(bytes, bytes + size, (size_t)node->shape->bytes - size) == 0 ? bytes : NULL;
+}
+
+bool atri_is_splat(atr_value node, double value) {
+    const void *element = atri_splat_literal(node);
+    return element && atri_read_double(atri_type(node), element) == value;
+}
