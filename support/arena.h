@@ -40,7 +40,7 @@ void atri_arena_free(atri_arena *arena);
     } while (0)
 /* Points `item` at each item of anything that has `at` and `count`. */
 #define ATRI_EACH(item, list)                                                                                          \
-    for (__typeof__(&(list).at[0]) item = (list).count ? (list).at : NULL; item; /* NOLINT: declares `item` */         \
+    for (__typeof__((list).at + 0) item = (list).count ? (list).at : NULL; item; /* NOLINT: declares `item` */         \
          (item) = (item) + 1 < (list).at + (list).count ? (item) + 1 : NULL)
 
 void *atri_grow(atri_arena *arena, void *items, int count, int *capacity, size_t size);
