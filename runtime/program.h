@@ -1,0 +1,36 @@
+/* A program: a plan and its kernels' addresses. */
+#ifndef ATRI_PROGRAM_H
+#define ATRI_PROGRAM_H
+
+#include "runtime/plan.h"
+
+enum { ATRI_MAX_THREADS = 1024 };
+
+/* An object file holds one of these too, as four pointers of which the last two are NULL. */
+struct atr_program {
+    const atri_plan *plan;
+    atri_kernel_code *const *kernels;
+    atr_pool *pool; /* NULL if it has no threads of its own */
+    /* If not NULL, this computes the results instead of the plan's steps. */
+    atr_status (*evaluate)(const atr_program *program, const void *const *arguments, void *const *results,
+                           atr_error *error);
+};
+
+/* The CPUs in this thread's affinity mask. */
+int atri_cpu_count(void);
+
+/* A fixed part, and an equal part for each thread. */
+size_t atri_workspace_size(const atri_plan *plan, int threads);
+
+/* A caller's buffer, numbered among the arguments and then the results. */
+typedef struct atri_span {
+    uintptr_t begin, end;
+    int64_t number;
+} atri_span;
+
+/* Refuses a buffer that is missing, misaligned or overlapping. It sorts them at `spans`, which has room for all and is
+ * inside `workspace`, and writes there only once it knows that none is. */
+atr_status atri_check_buffers(const atri_plan *plan, const void *const *arguments, void *const *results,
+                              atri_span workspace, atri_span *spans, atr_error *error);
+
+#endif
