@@ -4,6 +4,7 @@ runtime_sources += files(
 )
 compiler_sources += files(
   'arena.c',
+  'file.c',
   'map.c',
   'text.c',
 )

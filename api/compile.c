@@ -1,0 +1,135 @@
+/* Making programs, for the JIT and for the evaluator. */
+#include "api/compile.h"
+
+#include "api/cache.h"
+#include "ir/eval.h"
+#include "ir/walk.h"
+#include "runtime/cpu.h"
+#include "runtime/program.h"
+
+#include <string.h>
+
+/* It lives in its own arena. */
+typedef struct owned_program {
+    atr_program program;
+    atri_arena arena;
+    const atri_function *function; /* for the evaluator */
+} owned_program;
+
+void atr_program_free(atr_program *program) {
+    if (program) atri_arena_free(&((owned_program *)program)->arena);
+}
+
+/* ---- The JIT ---- */
+
+static const atri_plan *keep_plan(atri_arena *arena, const atri_plan *plan) {
+    char *room = ATRI_NEW(arena, char, plan->bytes + ATRI_ALIGNMENT - 1);
+    return memcpy(room + (-(uintptr_t)room & (ATRI_ALIGNMENT - 1)), plan, (size_t)plan->bytes);
+}
+
+static bool wants_threads(const atri_plan *plan) {
+    const atri_step *steps = ATRI_SECTION(plan, atri_step, steps);
+    for (int64_t i = 0; i < plan->steps.count; i++)
+        if (steps[i].kind == ATRI_STEP_RUN && steps[i].parallel && steps[i].count > 1) return true;
+    return false;
+}
+
+static void free_pool(void *pool) { atr_pool_free(pool); }
+
+static atr_pool *new_pool(atri_arena *arena, int threads) {
+    void **pool = atri_defer(arena, free_pool);
+    *pool = atr_pool_new(threads);
+    if (!*pool) atri_fail(ATR_OUT_OF_MEMORY, "out of memory: cannot start %d threads", threads);
+    return *pool;
+}
+
+static atri_code generate(atri_request *request) {
+    atri_schedule schedule = atri_schedule_request(request, NULL);
+    return atri_compile_kernels(&request->arena, &schedule, request->target, request->options.threads);
+}
+
+static void build_compiled(atri_request *request, owned_program *owned) {
+    const char *missing = atri_missing_feature(request->target->needs);
+    if (missing)
+        atri_fail(ATR_UNSUPPORTED, "this host cannot run code for the CPU '%s': it lacks %s", request->target->cpu,
+                  missing);
+    atri_code code = request->options.cache ? atri_cached(request, generate) : generate(request);
+    owned->program.plan = keep_plan(&owned->arena, code.plan);
+    owned->program.kernels = atri_load_kernels(&owned->arena, &code);
+    if (request->options.threads > 1 && wants_threads(code.plan))
+        owned->program.pool = new_pool(&owned->arena, request->options.threads);
+}
+
+/* ---- The evaluator ---- */
+
+typedef struct evaluation {
+    const atri_function *function;
+    const void *const *arguments;
+    void *const *results;
+} evaluation;
+
+static void run_evaluation(void *context) {
+    const evaluation *e = context;
+    atri_evaluate(e->function, e->arguments, e->results);
+}
+
+static atr_status evaluate(const atr_program *program, const void *const *arguments, void *const *results,
+                           atr_error *error) {
+    evaluation e = {((const owned_program *)program)->function, arguments, results};
+    return atri_try_isolated(run_evaluation, &e, error);
+}
+
+static void fill_ports(atri_port *ports, atri_shapes shapes) {
+    for (int i = 0; i < shapes.count; i++) {
+        const atri_shape *shape = shapes.at[i];
+        ports[i] = (atri_port){(int32_t)shape->type, shape->dims.count, .bytes = shape->bytes, .pair = -1};
+        memcpy(ports[i].dims, shape->dims.at, sizeof ports[i].dims);
+    }
+}
+
+/* Its plan has ports and no steps. */
+static void build_interpreted(atri_request *request, owned_program *owned) {
+    atri_shapes arguments = atri_flat_shapes(&request->arena, request->parsed->parameters);
+    atri_shapes results = atri_flat_shapes(&request->arena, ATR_VALUES(request->parsed->root));
+    int64_t results_at = (int64_t)(sizeof(atri_plan) + (size_t)arguments.count * sizeof(atri_port));
+    int64_t bytes = results_at + results.count * (int64_t)sizeof(atri_port);
+    atri_plan *plan = atri_alloc(&owned->arena, (size_t)bytes, 1);
+    *plan = (atri_plan){ATRI_PLAN_VERSION, bytes, .arguments = {sizeof *plan, arguments.count},
+                        .results = {results_at, results.count}};
+    atri_port *ports = (atri_port *)(plan + 1);
+    fill_ports(ports, arguments);
+    fill_ports(ports + arguments.count, results);
+    for (int i = 0; i < request->options.pair_count; i++)
+        ports[arguments.count + request->options.pairs[i].result].pair = request->options.pairs[i].parameter;
+    owned->program = (atr_program){.plan = plan, .evaluate = evaluate};
+    owned->function = atri_rewrite(atri_graph_in(&owned->arena), request->parsed, (atri_pass){0});
+}
+
+/* ---- Either ---- */
+
+typedef struct order {
+    const atri_target *target;
+    atr_program *program;
+} order;
+
+static void build(atri_request *request, void *context) {
+    order *o = context;
+    if (o->target) request->target = o->target;
+    atri_arena arena = {0};
+    owned_program *owned = ATRI_NEW(&arena, owned_program, 1);
+    owned->arena = arena;
+    o->program = &owned->program;
+    (request->options.engine == ATR_INTERP ? build_interpreted : build_compiled)(request, owned);
+}
+
+atr_program *atri_compile(const atr_graph *graph, const atr_options *options, const atri_target *target,
+                          atr_error *error) {
+    order o = {.target = target};
+    if (!atri_serve(graph, options, build, &o, error)) return o.program;
+    atr_program_free(o.program);
+    return NULL;
+}
+
+atr_program *atr_compile(const atr_graph *graph, const atr_options *options, atr_error *error) {
+    return atri_compile(graph, options, NULL, error);
+}

@@ -1,0 +1,63 @@
+/* The public functions that read and print text. */
+#include "ir/text.h"
+#include "api/request.h"
+#include "codegen/code.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct source {
+    atr_graph *graph;
+    const char *text, *filename;
+    size_t size;
+} source;
+
+static void parse(void *context) {
+    const source *s = context;
+    if (!s->graph) atri_fail(ATR_OUT_OF_MEMORY, "out of memory: cannot make a graph");
+    ATRI_REQUIRE(s->text, "the text is NULL");
+    atri_parse(s->graph, s->text, s->size, s->filename);
+}
+
+atr_graph *atr_parse(const char *text, size_t size, const char *filename, atr_error *error) {
+    source s = {atr_graph_new(), text, filename, size};
+    if (!atri_try_isolated(parse, &s, error)) return s.graph;
+    atr_graph_free(s.graph);
+    return NULL;
+}
+
+static void draw(atri_text *text, atri_request *request, atr_stage stage) {
+    ATRI_REQUIRE(stage <= ATR_OPTIMIZED, "only the parsed, lowered and optimized stages can be drawn");
+    const atri_function *function = atri_function_at(request, stage);
+    atri_map groups = stage == ATR_OPTIMIZED ? atri_fused_groups(function) : (atri_map){0};
+    atri_draw(text, request->name, function, &groups);
+}
+
+typedef struct printout {
+    atr_stage stage;
+    char *chars;
+} printout;
+
+static void print(atri_request *request, void *context) {
+    printout *out = context;
+    atr_stage stage = out->stage;
+    ATRI_REQUIRE((unsigned)stage <= ATR_ASM, "unknown stage %d", stage);
+    atri_text text = {.arena = &request->arena};
+    if (request->options.draw) {
+        draw(&text, request, stage);
+    } else if (stage <= ATR_OPTIMIZED) {
+        atri_print_hlo(&text, request->name, atri_function_at(request, stage));
+    } else {
+        atri_schedule schedule = atri_schedule_request(request, stage == ATR_SCHEDULE ? &text : NULL);
+        if (stage != ATR_SCHEDULE) atri_print_code(&text, &schedule, request->target, stage);
+    }
+    out->chars = calloc(text.size + 1, 1);
+    if (!out->chars) atri_fail(ATR_OUT_OF_MEMORY, "out of memory: cannot allocate %zu bytes", text.size + 1);
+    if (text.size) memcpy(out->chars, text.chars, text.size);
+}
+
+char *atr_print(const atr_graph *graph, atr_stage stage, const atr_options *options, atr_error *error) {
+    printout out = {.stage = stage};
+    atri_serve(graph, options, print, &out, error);
+    return out.chars;
+}

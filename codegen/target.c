@@ -1,0 +1,127 @@
+/* The table of CPUs. */
+#include "codegen/target.h"
+
+#include "runtime/cpu.h"
+#include "support/integer.h"
+#include "support/text.h"
+
+#include <llvm-c/Core.h>
+#include <llvm-c/TargetMachine.h>
+#include <string.h>
+#include <unistd.h>
+
+#define F ATRI_FEATURE
+#define V2 (F(X86_64) | F(SSE3) | F(SSSE3) | F(SSE4_1) | F(SSE4_2) | F(POPCNT))
+#define V3 (V2 | F(MOVBE) | F(LZCNT) | F(BMI) | F(BMI2) | F(AVX) | F(AVX2) | F(FMA) | F(F16C))
+#define V4 (V3 | F(AVX512F) | F(AVX512BW) | F(AVX512CD) | F(AVX512DQ) | F(AVX512VL))
+#define ICELAKE                                                                                                        \
+    (V4 | F(GFNI) | F(AVX512IFMA) | F(AVX512VBMI) | F(AVX512VBMI2) | F(AVX512VNNI) | F(AVX512BITALG) |                 \
+     F(AVX512VPOPCNTDQ))
+#define ZEN4 (ICELAKE | F(SSE4A) | F(AVX512BF16))
+#define N1 (F(AARCH64) | F(ASIMDHP) | F(ASIMDRDM) | F(ASIMDDP))
+
+typedef struct model {
+    const char *name;
+    uint64_t needs;
+    int64_t l1_kib, l2_kib;
+    double bytes_per_cycle;
+    bool fast_gather; /* elsewhere scalar loads beat the instruction */
+} model;
+
+/* The first row of an architecture is its baseline. */
+static const model cpus[] = {
+    {"x86-64", F(X86_64), 32, 256, 8},
+    {"x86-64-v2", V2, 32, 256, 8},
+    {"x86-64-v3", V3, 32, 512, 8},
+    {"x86-64-v4", V4, 32, 1024, 8},
+    {"znver3", V3 | F(SSE4A), 32, 512, 8},
+    {"znver4", ZEN4, 32, 1024, 16}, /* a 64-byte FMA takes it two turns */
+    {"znver5", ZEN4 | F(AVXVNNI), 48, 1024, 8},
+    {"skylake-avx512", V4, 32, 1024, 5},
+    {"sapphirerapids", ICELAKE | F(AVXVNNI) | F(AVX512BF16) | F(AVX512FP16), 48, 2048, 5, .fast_gather = true},
+    {"generic", F(AARCH64), 32, 512, 8},
+    {"neoverse-n1", N1, 64, 1024, 8},
+    {"neoverse-v2", N1 | F(SVE) | F(SVE2) | F(I8MM) | F(BF16), 64, 1024, 5},
+};
+
+const char *atr_cpu_name(int index) {
+    if (index < 0 || index > ATRI_LENGTH(cpus)) return NULL;
+    return index ? cpus[index - 1].name : "native";
+}
+
+static const model *row_named(const char *name) {
+    for (int i = 0; i < ATRI_LENGTH(cpus); i++)
+        if (!strcmp(cpus[i].name, name)) return &cpus[i];
+    return NULL;
+}
+
+static uint64_t architecture_of(uint64_t features) { return features & (F(X86_64) | F(AARCH64)); }
+static const model *baseline(uint64_t features) { return row_named(features & F(X86_64) ? "x86-64" : "generic"); }
+
+/* An architecture, perhaps with a vendor and a C library. Kernels are the same for all of those. */
+static uint64_t read_triple(const char *triple) {
+    static const char *const systems[] = {
+        "", "-linux-gnu", "-pc-linux-gnu", "-unknown-linux-gnu", "-linux-musl", "-unknown-linux-musl"};
+    uint64_t architecture = !strncmp(triple, "x86_64", 6) ? F(X86_64) : !strncmp(triple, "aarch64", 7) ? F(AARCH64) : 0;
+    for (int i = 0; architecture && i < ATRI_LENGTH(systems); i++)
+        if (!strcmp(triple + (architecture == F(X86_64) ? 6 : 7), systems[i])) return architecture;
+    atri_fail(ATR_UNSUPPORTED, "unknown target '%s': the targets are x86_64-linux-gnu and aarch64-linux-gnu", triple);
+}
+
+static atri_target *describe(atri_arena *arena, const model *row, const char *features) {
+    bool arm = row->needs & F(AARCH64), avx512 = (row->needs & V4) == V4;
+    const char *gather = arm || row->fast_gather ? "" : "+prefer-no-gather";
+    atri_target target = {
+        .triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu",
+        .cpu = row->name,
+        .features = atri_format(arena, "%s%s%s", features, *features && *gather ? "," : "", gather),
+        .needs = row->needs,
+        .vector_bytes = avx512                ? 64
+                        : row->needs & F(AVX) ? 32
+                                              : 16,
+        .registers = arm || avx512 ? 32 : 16,
+        .has_fma = arm || row->needs & F(FMA),
+        .has_masks = avx512,
+        .has_f16 = arm || row->needs & F(F16C),
+        .has_bf16_dot = row->needs & F(AVX512BF16),
+        .l1_bytes = row->l1_kib << 10,
+        .l2_bytes = row->l2_kib << 10,
+        .bytes_per_cycle = row->bytes_per_cycle,
+    };
+    return atri_copy(arena, &target, sizeof target);
+}
+
+static void dispose_message(void *message) { LLVMDisposeMessage(message); }
+
+static const char *ask_llvm(atri_arena *arena, char *(*question)(void)) {
+    void **answer = atri_defer(arena, dispose_message);
+    return *answer = question();
+}
+
+static atri_target *native(atri_arena *arena) {
+    const char *name = ask_llvm(arena, LLVMGetHostCPUName);
+    model host = *(row_named(name) ? row_named(name) : baseline(atri_host_features()));
+    host.name = name;
+    host.needs = atri_host_features();
+    long l1 = sysconf(_SC_LEVEL1_DCACHE_SIZE) >> 10, l2 = sysconf(_SC_LEVEL2_CACHE_SIZE) >> 10;
+    if (l1 > 0) host.l1_kib = l1;
+    if (l2 > 0) host.l2_kib = l2;
+    return describe(arena, &host, ask_llvm(arena, LLVMGetHostCPUFeatures));
+}
+
+static _Noreturn void refuse_cpu(atri_arena *arena, const char *name) {
+    atri_text names = {.arena = arena};
+    for (int i = 0; atr_cpu_name(i); i++) atri_printf(&names, "%s%s", i ? ", " : "", atr_cpu_name(i));
+    atri_fail(ATR_INVALID, "unknown CPU '%.100s': the CPUs are %s", name, names.chars);
+}
+
+const atri_target *atri_find_target(atri_arena *arena, const char *cpu, const char *triple) {
+    uint64_t host = architecture_of(atri_host_features()), wanted = triple ? read_triple(triple) : host;
+    if (!cpu) cpu = wanted == host ? "native" : baseline(wanted)->name;
+    bool is_native = !strcmp(cpu, "native");
+    const model *row = is_native ? baseline(host) : row_named(cpu);
+    if (!row) refuse_cpu(arena, cpu);
+    ATRI_REQUIRE(!triple || architecture_of(row->needs) == wanted, "the CPU '%s' is not one of the target '%s'", cpu,
+                 triple);
+    return is_native ? native(arena) : describe(arena, row, "");
+}
