@@ -1,2 +1,10 @@
 cli_sources += files(
+  'arguments.c',
+  'bench.c',
+  'elements.c',
+  'flags.c',
+  'main.c',
+  'npy.c',
+  'process.c',
+  'results.c',
 )

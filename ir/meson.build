@@ -19,4 +19,13 @@ compiler_sources += files(
   'verify_contraction.c',
   'verify_expect.c',
   'verify_movement.c',
+  'draw.c',
+  'hlo_fields.c',
+  'hlo_print.c',
+  'hlo_read.c',
+  'literal.c',
+  'print_fields.c',
+  'read.c',
+  'scan.c',
+  'stablehlo_read.c',
 )

@@ -1,16 +1,17 @@
 /* Interned shapes. Sizes are checked for overflow here, once. */
 #include "ir/graph.h"
+#include "ir/print.h"
 #include "support/text.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-static void print_shape(atri_text *text, const atri_shape *shape) {
+void atri_print_shape(atri_text *text, const atri_shape *shape) {
     if (shape->type == ATR_TUPLE) {
         atri_printf(text, "(");
         for (int i = 0; i < shape->count; i++) {
             if (i) atri_printf(text, ", ");
-            print_shape(text, shape->items[i]);
+            atri_print_shape(text, shape->items[i]);
         }
         atri_printf(text, ")");
         return;
@@ -22,7 +23,7 @@ static void print_shape(atri_text *text, const atri_shape *shape) {
 
 const char *atri_shape_text(atr_graph *graph, const atri_shape *shape) {
     atri_text text = {.arena = &graph->arena};
-    print_shape(&text, shape);
+    atri_print_shape(&text, shape);
     return text.chars;
 }
 

@@ -1,0 +1,107 @@
+/* `atrous bench`: times whole runs, and then each kernel. */
+#include "cli.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { MIN_RUNS = 3, MAX_RUNS = 1 << 20 };
+
+double cli_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static int ascending(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+typedef struct timing {
+    int runs;
+    double median, least;
+} timing;
+
+static timing time_runs(const cli_call *call, const atr_run_options *options, double min_time) {
+    static double seconds[MAX_RUNS];
+    int runs = 0;
+    for (double total = 0; runs < MIN_RUNS || (total < min_time && runs < MAX_RUNS); total += seconds[runs++]) {
+        double start = cli_seconds();
+        cli_run(call, options);
+        seconds[runs] = cli_seconds() - start;
+    }
+    qsort(seconds, (size_t)runs, sizeof *seconds, ascending);
+    return (timing){runs, (seconds[(runs - 1) / 2] + seconds[runs / 2]) / 2, seconds[0]};
+}
+
+static atr_kernel_info kernel_of(const atr_program *program, int index) {
+    atr_kernel_info info = {.size = sizeof info};
+    atr_error error;
+    if (atr_kernel(program, index, &info, &error)) CLI_FAIL("%s", error.message);
+    return info;
+}
+
+static void print_json_string(const char *key, const char *string) {
+    printf("\"%s\": \"", key);
+    for (const unsigned char *c = (const unsigned char *)string; *c; c++) {
+        if (*c < ' ' || *c == '"' || *c == '\\')
+            printf("\\u%04x", *c);
+        else
+            putchar(*c);
+    }
+    printf("\", ");
+}
+
+static double ratio(double a, double b) { return b > 0 ? a / b : 0; }
+
+static void print_kernel(bool json, int index, atr_kernel_info info, double seconds, double total) {
+    double share = ratio(seconds, total), gflops = ratio(info.flops, seconds) * 1e-9;
+    double gbytes = ratio(info.bytes, seconds) * 1e-9;
+    if (!json) {
+        printf("%6d %10.4f %5.1f%% %8.1f %7.1f %6" PRId64 "  %-12s %s\n", index, seconds * 1e3, share * 100, gflops,
+               gbytes, info.tasks, info.strategy, info.ops);
+        return;
+    }
+    printf("%s\n  {", index ? "," : "");
+    print_json_string("ops", info.ops);
+    print_json_string("strategy", info.strategy);
+    printf("\"ms\": %.6g, \"share\": %.4f, \"gflop_per_s\": %.5g, \"gb_per_s\": %.5g, \"tasks\": %" PRId64 "}",
+           seconds * 1e3, share, gflops, gbytes, info.tasks);
+}
+
+/* In runs of its own, so that reading the clock for each kernel does not count against the whole. */
+static void profile(const cli_request *request, const cli_call *call) {
+    int count = atr_kernel_count(call->program);
+    double *seconds = cli_allocate((size_t)count * sizeof *seconds), total = 0;
+    memset(seconds, 0, (size_t)count * sizeof *seconds);
+    int runs = time_runs(call, ATR_RUN(.profile = seconds), request->min_time).runs;
+    for (int i = 0; i < count; i++) total += seconds[i];
+    printf("%s", request->json ? ", \"kernels\": ["
+                               : "\nkernel         ms  share  GFLOP/s    GB/s  tasks  strategy     ops\n");
+    for (int i = 0; i < count; i++)
+        print_kernel(request->json, i, kernel_of(call->program, i), seconds[i] / runs, total / runs);
+    if (request->json) printf("]");
+}
+
+void cli_bench(const cli_request *request, const atr_program *program, double compile_seconds) {
+    cli_call call = cli_prepare(request, program, true);
+    cli_run(&call, NULL); /* touches every page, and starts the threads */
+    timing time = time_runs(&call, NULL, request->min_time);
+    size_t workspace = atr_workspace_size(program, NULL);
+    double flops = 0;
+    for (int i = 0; i < atr_kernel_count(program); i++) flops += kernel_of(program, i).flops;
+    double gflops = ratio(flops, time.median) * 1e-9;
+    if (request->json)
+        printf("{\"median_ms\": %.6g, \"min_ms\": %.6g, \"runs\": %d, \"gflop_per_s\": %.5g, \"compile_ms\": %.6g, "
+               "\"workspace_bytes\": %zu",
+               time.median * 1e3, time.least * 1e3, time.runs, gflops, compile_seconds * 1e3, workspace);
+    else
+        printf("run        %.4g ms at the median, %.4g ms at best, over %d runs\nspeed      %.1f GFLOP/s\n"
+               "compile    %.1f ms\nworkspace  %zu bytes\n",
+               time.median * 1e3, time.least * 1e3, time.runs, gflops, compile_seconds * 1e3, workspace);
+    if (request->profile) profile(request, &call);
+    if (request->json) printf("}\n");
+}

@@ -1,0 +1,353 @@
+/* Reads HLO text. The field tables of ir/attrs.c say which attributes each op has. */
+#include "ir/dims.h"
+#include "ir/literal.h"
+#include "ir/read.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* Attributes that change no value. */
+static const char hints[] =
+    "metadata sharding frontend_attributes backend_config control-predecessors parameter_replication statistics origin "
+    "original_value operand_precision precision_config algorithm result_accuracy indices_are_sorted unique_indices "
+    "is_stable is_composite kind output_to_operand_aliasing";
+
+typedef struct reader {
+    atri_scanner *s;
+    atri_symbols symbols;
+    atri_map ops; /* a name, to its atri_op_info */
+} reader;
+
+typedef struct computation {
+    atri_map values;
+    atri_nodes parameters; /* in the order of the text */
+    atr_value root, last;
+} computation;
+
+typedef struct instruction {
+    atri_op op;
+    atri_nodes operands;
+    ATRI_LIST(const atri_function *) bodies;
+    atri_attrs attrs;
+    uint32_t given; /* a bit for each field */
+} instruction;
+
+static atri_span read_name(atri_scanner *s, const char *what) {
+    atri_accept(s, "%");
+    return atri_scan_word(s, what);
+}
+
+/* The brace after a shape may instead open a computation. */
+static void skip_layout(atri_scanner *s) {
+    if (*s->at == '{' && (atri_is_digit(s->at[1]) || s->at[1] == '}' || s->at[1] == ':')) atri_skip_group(s);
+}
+
+static void skip_shape(atri_scanner *s) {
+    if (*s->at != '(') {
+        atri_scan_word(s, "a shape");
+        if (*s->at != '[') atri_expected(s, "'[', as in the shape f32[2,3]");
+    }
+    atri_skip_group(s);
+    skip_layout(s);
+}
+
+static const atri_shape *read_array_shape(atri_scanner *s) {
+    atri_span name = atri_scan_word(s, "a shape");
+    atr_type type = ATR_PRED;
+    for (; !atri_span_is(name, atr_type_name(type)); type++)
+        if (type == ATR_F64) atri_refuse_type(s, name);
+    atr_dims dims = {0};
+    s->blame = name.at;
+    atri_expect(s, "[");
+    while (atri_more(s, "]", dims.count)) {
+        atri_refuse_dynamic(s);
+        atri_dims_push(&dims, atri_scan_int(s));
+    }
+    skip_layout(s);
+    return atri_array(s->graph, type, dims);
+}
+
+static const atri_shape *read_shape(atri_scanner *s, int depth) {
+    if (!atri_accept(s, "(")) return read_array_shape(s);
+    atri_check_depth(s, depth + 1, "tuples");
+    ATRI_LIST(const atri_shape *) items = {0};
+    while (atri_more(s, ")", items.count)) ATRI_PUSH(s->scratch, items, read_shape(s, depth + 1));
+    return atri_tuple_shape(s->graph, items.count, items.at);
+}
+
+static void check_shape(atri_scanner *s, const char *place, const atri_shape *declared, atr_value value) {
+    if (declared != value->shape)
+        ATRI_FAIL_AT(s, place, ATR_INVALID, "the shape is declared as %s, but is %s",
+                     atri_shape_text(s->graph, declared), atri_shape_text(s->graph, value->shape));
+}
+
+/* XLA may print an operand's shape before its name. */
+static atr_value read_operand(atri_scanner *s, const computation *c) {
+    const char *start = s->at;
+    const atri_shape *shape = *start == '(' || start[atri_peek_word(s).size] == '[' ? read_shape(s, 0) : NULL;
+    atri_span name = read_name(s, "an operand");
+    atr_value value = atri_table_get(&c->values, name.at, name.size);
+    if (!value) ATRI_FAIL_AT(s, name.at, ATR_INVALID, "'%s' is not defined above", atri_show(s, name));
+    if (shape) check_shape(s, start, shape, value);
+    return value;
+}
+
+static atr_value read_constant(atri_scanner *s, const atri_shape *shape) {
+    if (shape->type != ATR_TUPLE) return atri_scan_literal(s, shape, "{}");
+    atr_value *items = ATRI_NEW(s->scratch, atr_value, shape->count);
+    atri_expect(s, "(");
+    for (int i = 0; i < shape->count; i++) {
+        if (i) atri_expect(s, ",");
+        items[i] = read_constant(s, shape->items[i]);
+    }
+    atri_expect(s, ")");
+    return atri_make(s->graph, (atri_spec){ATRI_TUPLE, {shape->count, items}});
+}
+
+static void skip_value(atri_scanner *s) {
+    if (*s->at == '"')
+        atri_scan_string(s);
+    else if (*s->at == '{')
+        atri_skip_group(s);
+    else
+        atri_scan_word(s, "a value");
+}
+
+static void read_body(reader *r, instruction *in, int place) {
+    while (in->bodies.count <= place) ATRI_PUSH(r->s->scratch, in->bodies, NULL);
+    in->bodies.at[place] = atri_resolve(r->s, &r->symbols, read_name(r->s, "a computation's name"));
+}
+
+static void read_field(reader *r, instruction *in, const atri_field *field) {
+    atri_scanner *s = r->s;
+    if (field->kind == ATRI_FIELD_BODY) {
+        read_body(r, in, (int)field->offset);
+    } else if (field->kind == ATRI_FIELD_BRANCHES) {
+        atri_expect(s, "{");
+        for (int i = 0; atri_more(s, "}", i); i++) read_body(r, in, i);
+    } else if (in->op == ATRI_COMPARE && field->optional && atri_span_in(atri_peek_word(s), "SIGNED UNSIGNED")) {
+        skip_value(s); /* the operands' type says as much */
+    } else {
+        atri_scan_field(s, field, &in->attrs);
+    }
+    /* To the verifier, an empty list would mean the default. */
+    if (atri_ops[in->op].class == ATRI_FRONTEND && field->kind == ATRI_FIELD_DIMS)
+        ATRI_REQUIRE(((const atr_dims *)((const char *)&in->attrs + field->offset))->count,
+                     "expected %s with one entry for each spatial axis, given none", field->name);
+}
+
+/* A conditional on a pred, and a fusion, name their bodies in their own way. */
+static const atri_field *fields_of(const instruction *in, bool fusion) {
+    static const atri_field either[] = {
+        {"true_computation", ATRI_FIELD_BODY, 0}, {"false_computation", ATRI_FIELD_BODY, 1}, {0}};
+    static const atri_field fused[] = {{"calls", ATRI_FIELD_BODY, 0}, {0}}, none[] = {{0}};
+    if (in->op == ATRI_CONDITIONAL && in->operands.count && atri_type(in->operands.at[0]) == ATR_PRED) return either;
+    if (atri_ops[in->op].class == ATRI_LEAF && in->op != ATRI_IOTA) return none;
+    return fusion ? fused : atri_ops[in->op].fields;
+}
+
+static _Noreturn void refuse_attribute(atri_scanner *s, atri_span name, const atri_field *fields) {
+    atri_text known = {.arena = s->scratch};
+    for (const atri_field *field = fields; field->name; field++)
+        atri_printf(&known, "%s%s", field == fields ? "" : ", ", field->name);
+    atri_fail(ATR_INVALID, "unknown attribute '%s' (it takes %s)", atri_show(s, name),
+              known.size ? known.chars : "none");
+}
+
+static void read_attributes(reader *r, instruction *in, const atri_field *fields, const char *op_at) {
+    atri_scanner *s = r->s;
+    atri_default_fields(in->op, &in->attrs);
+    while (atri_accept(s, ",")) {
+        atri_span name = atri_scan_word(s, "an attribute");
+        atri_expect(s, "=");
+        s->blame = name.at;
+        int i = 0;
+        while (fields[i].name && !atri_span_is(name, fields[i].name)) i++;
+        if (!fields[i].name) {
+            if (!atri_span_in(name, hints)) refuse_attribute(s, name, fields);
+            skip_value(s);
+            continue;
+        }
+        ATRI_REQUIRE(!(in->given >> i & 1), "attribute '%s' is given twice", fields[i].name);
+        in->given |= 1U << i;
+        read_field(r, in, &fields[i]);
+    }
+    s->blame = op_at;
+    for (int i = 0; fields[i].name; i++) {
+        if (atri_span_is(atri_peek_word(s), fields[i].name) && s->at[strlen(fields[i].name)] == '=')
+            atri_expected(s, "',' before an attribute");
+        ATRI_REQUIRE(fields[i].optional || in->given >> i & 1, "attribute '%s' is missing", fields[i].name);
+    }
+}
+
+/* Reads the ops that are not ours but that one of ours stands in for, too. */
+static atri_op find_op(reader *r, atri_span name) {
+    const atri_op_info *info = atri_table_get(&r->ops, name.at, name.size);
+    if (info) return (atri_op)(info - atri_ops);
+    if (atri_span_is(name, "fusion")) return ATRI_CALL;
+    if (atri_span_in(name, "copy real imag")) return ATRI_BARRIER;
+    atri_refuse_op(r->s, name);
+}
+
+static atr_value read_leaf(atri_scanner *s, computation *c, atri_op op, const atri_shape *shape) {
+    if (op == ATRI_CONSTANT) return read_constant(s, shape);
+    s->blame = s->at;
+    int64_t number = atri_scan_int(s);
+    ATRI_REQUIRE(number >= 0 && number < INT32_MAX, "expected a number from 0 on, given %" PRId64, number);
+    ATRI_PUSH(s->scratch, c->parameters, atri_parameter(s->graph, (int)number, shape));
+    return c->parameters.at[c->parameters.count - 1];
+}
+
+static atr_value read_expression(reader *r, computation *c) {
+    atri_scanner *s = r->s;
+    const char *shape_at = s->at;
+    skip_shape(s); /* the op comes first, so that a message about the shape can name it */
+    atri_span name = atri_scan_word(s, "an op");
+    instruction in = {.op = find_op(r, name)};
+    bool stands_in = !atri_span_is(name, atri_ops[in.op].hlo);
+    s->op = stands_in ? NULL : atri_ops[in.op].name;
+    atri_seek(s, shape_at);
+    const atri_shape *shape = read_shape(s, 0);
+    atri_seek(s, name.at + name.size);
+
+    atr_value value = NULL;
+    atri_expect(s, "(");
+    if (in.op == ATRI_CONSTANT || in.op == ATRI_PARAMETER) {
+        value = read_leaf(s, c, in.op, shape);
+        atri_expect(s, ")");
+    }
+    while (!value && atri_more(s, ")", in.operands.count)) ATRI_PUSH(s->scratch, in.operands, read_operand(s, c));
+    read_attributes(r, &in, fields_of(&in, atri_span_is(name, "fusion")), name.at);
+    if (value) return value;
+
+    atri_spec spec = {in.op, atri_values(in.operands), {in.bodies.count, in.bodies.at}, &in.attrs, shape};
+    value = atri_make_written(s->graph, spec);
+    if (!stands_in || in.op != ATRI_BARRIER) return value;
+    value = atri_operand(value, 0);
+    return atri_span_is(name, "copy") ? value : atri_part(value, atri_span_is(name, "imag"));
+}
+
+static void read_instruction(reader *r, computation *c) {
+    atri_scanner *s = r->s;
+    const char *start = s->blame = s->at;
+    bool root = atri_accept_word(s, "ROOT");
+    ATRI_REQUIRE(!root || !c->root, "a computation has only one ROOT");
+    atri_span name = read_name(s, "an instruction or '}'");
+    ATRI_REQUIRE(!atri_table_get(&c->values, name.at, name.size), "'%s' is defined twice", atri_show(s, name));
+    atri_expect(s, "=");
+    c->last = atri_named(read_expression(r, c), name.at, name.size);
+    atri_table_put(s->scratch, &c->values, name.at, name.size, c->last);
+    if (root) c->root = c->last;
+    s->op = NULL;
+    s->blame = start;
+}
+
+static atr_values number_parameters(atri_scanner *s, atri_nodes given) {
+    atr_value *ordered = ATRI_NEW(s->scratch, atr_value, given.count);
+    ATRI_EACH (parameter, given) {
+        int64_t number = (*parameter)->attrs->index;
+        ATRI_REQUIRE(number < given.count, "expected parameters numbered 0 to %d, given parameter %" PRId64,
+                     given.count - 1, number);
+        ATRI_REQUIRE(!ordered[number], "parameter %" PRId64 " is defined twice", number);
+        ordered[number] = *parameter;
+    }
+    return (atr_values){given.count, ordered};
+}
+
+/* (x: f32[2], y: f32[]) -> f32[2] */
+static void check_signature(atri_scanner *s, atr_values parameters, atr_value root) {
+    const char *start = s->at;
+    int count = 0;
+    if (!atri_accept(s, "(")) return;
+    for (; atri_more(s, ")", count); count++) {
+        atri_span name = read_name(s, "a parameter's name");
+        atri_expect(s, ":");
+        const atri_shape *shape = read_shape(s, 0);
+        if (count < parameters.count) check_shape(s, name.at, shape, parameters.at[count]);
+    }
+    if (count != parameters.count)
+        ATRI_FAIL_AT(s, start, ATR_INVALID, "the signature has %d parameters, but the computation has %d", count,
+                     parameters.count);
+    atri_expect(s, "->");
+    start = s->at;
+    check_shape(s, start, read_shape(s, 0), root);
+}
+
+static void skip_signature(atri_scanner *s) {
+    if (*s->at != '(') return;
+    atri_skip_group(s);
+    atri_expect(s, "->");
+    skip_shape(s);
+}
+
+static const atri_function *read_computation(void *context, const atri_symbol *symbol) {
+    reader *r = context;
+    atri_scanner *s = r->s;
+    computation c = {0};
+    skip_signature(s);
+    atri_expect(s, "{");
+    while (!atri_accept(s, "}")) read_instruction(r, &c);
+    s->blame = symbol->name.at;
+    ATRI_REQUIRE(c.last, "computation '%s' has no instructions", atri_show(s, symbol->name));
+    atr_values parameters = number_parameters(s, c.parameters);
+    atr_value root = c.root ? c.root : c.last;
+    const atri_function *function = atri_define(s->graph, parameters, root, atri_show(s, symbol->name));
+    atri_seek(s, symbol->text);
+    check_signature(s, parameters, root);
+    return function;
+}
+
+static void skip_attributes(atri_scanner *s) {
+    while (atri_accept(s, ",")) {
+        atri_scan_word(s, "an attribute");
+        atri_expect(s, "=");
+        skip_value(s);
+    }
+}
+
+/* XLA lists the source locations that metadata refers to in numbered rows, under headings. */
+static void skip_tables(atri_scanner *s) {
+    while (atri_span_in(atri_peek_word(s), "FileNames FunctionNames FileLocations StackFrames")) {
+        skip_value(s);
+        while (atri_is_digit(*s->at)) {
+            atri_scan_int(s);
+            skip_value(s);
+        }
+    }
+}
+
+/* Declares every computation, and returns the entry's name. One that is never closed is left for its reading to
+ * refuse, which finds the very place. */
+static atri_span declare_computations(reader *r) {
+    atri_scanner *s = r->s;
+    atri_span entry = {0}, name;
+    do {
+        s->blame = s->at;
+        bool is_entry = atri_accept_word(s, "ENTRY");
+        ATRI_REQUIRE(!is_entry || !entry.at, "a module has only one ENTRY");
+        name = read_name(s, "a computation");
+        if (is_entry) entry = name;
+        atri_declare(s, &r->symbols, name, s->at);
+        skip_signature(s);
+        if (*s->at != '{')
+            atri_expected(s, atri_format(s->scratch, "'{' to open computation '%s'", atri_show(s, name)));
+        atri_try_skip_group(s);
+        skip_attributes(s);
+        skip_tables(s);
+    } while (*s->at);
+    return entry.at ? entry : name;
+}
+
+void atri_read_hlo(atri_scanner *s) {
+    reader r = {.s = s, .symbols = {.read = read_computation, .reader = &r}};
+    for (const atri_op_info *info = atri_ops; info < atri_ops + ATRI_OP_COUNT; info++)
+        if (info->hlo) atri_table_put(s->scratch, &r.ops, info->hlo, strlen(info->hlo), info);
+    if (atri_accept_word(s, "HloModule")) {
+        s->graph->name = atri_format(&s->graph->arena, "%s", atri_show(s, read_name(s, "the module's name")));
+        skip_attributes(s);
+    }
+    skip_tables(s);
+    atri_span entry = declare_computations(&r);
+    ATRI_EACH (symbol, r.symbols.all) atri_resolve(s, &r.symbols, (*symbol)->name);
+    s->graph->entry = atri_resolve(s, &r.symbols, entry);
+}

@@ -1,0 +1,13 @@
+/* The elements of constants as text, exactly and in any locale. */
+#ifndef ATRI_LITERAL_H
+#define ATRI_LITERAL_H
+
+#include "ir/scan.h"
+
+/* Reads one element, or one list for each axis between the two `brackets`, and returns the constant. */
+atr_value atri_scan_literal(atri_scanner *s, const atri_shape *shape, const char *brackets);
+
+/* As HLO writes it. */
+void atri_print_literal(atri_text *text, const atri_shape *shape, const void *elements);
+
+#endif
