@@ -145,7 +145,7 @@ typedef struct printer {
 /* With the fewest digits that read back, from a count that is enough for most numbers that people type. */
 static void print_finite(const printer *p, double value, uint64_t bits) {
     atr_type type = p->shape->type;
-    char digits[32];
+    char digits[64];
     locale_t callers = uselocale(p->locale);
     for (int precision = type == ATR_F64 ? 15 : 6; precision <= 17; precision++) {
         (void)snprintf(digits, sizeof digits, "%.*g", precision, value);
