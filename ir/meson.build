@@ -28,4 +28,5 @@ compiler_sources += files(
   'read.c',
   'scan.c',
   'stablehlo_read.c',
+  'eval_contraction.c',
 )
