@@ -1,4 +1,5 @@
 compiler_sources += files(
   'conv_gradient.c',
   'convolve.c',
+  'special.c',
 )
