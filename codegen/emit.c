@@ -55,6 +55,14 @@ atri_reg atri_like(atri_reg like, double value) {
     return repeated(LLVMConstReal(element_type(like), value), atri_lanes(like));
 }
 
+bool atri_known_float(atri_reg value, double *constant) {
+    if (!LLVMIsAConstant(value)) return false;
+    atri_reg first = atri_lanes(value) ? LLVMGetAggregateElement(value, 0) : value;
+    if (!first || !LLVMIsAConstantFP(first) || repeated(first, atri_lanes(value)) != value) return false;
+    *constant = LLVMConstRealGetDouble(first, &(LLVMBool){0});
+    return true;
+}
+
 atri_reg atri_ramp(atri_emitter *e, atr_type type, int lanes, int64_t step) {
     atri_reg values[ATRI_MAX_LANES];
     for (int i = 0; i < lanes; i++) values[i] = integer(atri_llvm_type(e, type, 0), (uint64_t)i * (uint64_t)step);

@@ -7,4 +7,10 @@ compiler_sources += files(
   'module.c',
   'object.c',
   'target.c',
+  'convert.c',
+  'elementwise.c',
+  'exponential.c',
+  'logarithm.c',
+  'rounding.c',
+  'trigonometry.c',
 )

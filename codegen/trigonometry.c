@@ -1,0 +1,93 @@
+/* sin, cos and tan, which start by writing |x| as n * pi / 2 + r in f64, with |r| <= pi / 4; and atan2. */
+#include "codegen/coefficients.h"
+#include "codegen/floats.h"
+
+/* Below this, n times a short piece of pi / 2 is exact. */
+static const double moderate = 0x1p20;
+
+typedef struct reduced {
+    atri_reg n; /* only its two lowest bits are right */
+    atri_reg r;
+} reduced;
+
+static reduced reduce_moderate(floats wide, atri_reg a, const double *pieces) {
+    atri_reg shifted = mad(wide, a, number(wide, M_2_PI), number(wide, rounder(wide)));
+    atri_reg n = plus(wide, shifted, -rounder(wide));
+    for (int i = 0; i < ATRI_LENGTH(half_pi_terms[0]) && pieces[i] != 0; i++)
+        a = mad(wide, n, number(wide, -pieces[i]), a);
+    return (reduced){to_bits(wide, shifted), a};
+}
+
+static atri_reg low_word(floats f, atri_reg x) { return masked(f, x, UINT32_MAX); }
+
+/* Payne and Hanek's method. Of 2 / pi, the bits whose products with `a` are multiples of 4 do not matter. The next 192
+ * times a's integer mantissa give a * 2 / pi modulo 4, as six words with the point two bits into the first. */
+static reduced reduce_huge(floats f, atri_reg a) {
+    enum { WORDS = 6 };
+    atri_emitter *e = f->e;
+    atri_ptr table = atri_table(e, ATR_U64, ATRI_LENGTH(two_over_pi), two_over_pi);
+    atri_reg bits = to_bits(f, a), first_bit = plus(f, shift_down(f, bits, 52), 62 - 1075);
+    atri_reg low = low_word(f, bits), high = plus(f, masked(f, shift_down(f, bits, 32), 0xfffff), 0x100000);
+
+    atri_reg words[WORDS], carry = atri_like(bits, 0), high_product = carry;
+    for (int i = WORDS - 1; i >= 0; i--) {
+        atri_reg index = plus(f, shift_down(f, first_bit, 5), i);
+        atri_reg entry = f->lanes ? atri_gather(e, table, index, NULL) : atri_load(e, atri_at(e, table, index, 1), 0);
+        atri_reg factor = shift_down(f, atri_binary(e, ATRI_SHL, entry, masked(f, first_bit, 31)), 32);
+        atri_reg low_product = mul(f, low, factor);
+        atri_reg column = add(f, add(f, carry, high_product), low_word(f, low_product));
+        words[i] = low_word(f, column);
+        carry = add(f, shift_down(f, column, 32), shift_down(f, low_product, 32));
+        high_product = mul(f, high, factor);
+    }
+
+    atri_reg n = shift_down(f, plus(f, words[0], 1 << 29), 30);
+    atri_reg fraction = atri_cast(e, sub(f, words[0], shift_up(f, n, 30)), ATR_S64, ATR_F64);
+    for (int i = 1; i < WORDS - 1; i++)
+        fraction = mad(f, atri_cast(e, words[i], ATR_S64, ATR_F64), number(f, ldexp(1, -32 * i)), fraction);
+    return (reduced){n, times(f, fraction, ldexp(M_PI_2, -30))};
+}
+
+static reduced reduce(floats f, atri_reg x) {
+    atri_emitter *e = f->e;
+    atri_floats wide = atri_floats_of(e, ATR_F64, f->lanes);
+    atri_reg a = atri_cast(e, magnitude(f, x), f->type, ATR_F64);
+    atri_reg huge = atri_and(e, is(f, a, ATR_GE, moderate), is(f, a, ATR_LT, INFINITY));
+    reduced usual = reduce_moderate(&wide, a, half_pi_terms[f->row]);
+    atri_var n = atri_variable(e, usual.n), r = atri_variable(e, usual.r);
+    ATRI_IF (e, atri_any(e, huge)) {
+        reduced rare = reduce_huge(&wide, pick(f, huge, a, number(&wide, moderate)));
+        atri_set(e, n, pick(f, huge, rare.n, usual.n));
+        atri_set(e, r, pick(f, huge, rare.r, usual.r));
+    }
+    return (reduced){atri_cast(e, atri_get(e, n), ATR_U64, f->bits), atri_cast(e, atri_get(e, r), ATR_F64, f->type)};
+}
+
+/* sin((n + quarters) * pi / 2 + r) */
+static atri_reg sine(floats f, reduced p, int quarters) {
+    atri_reg n = plus(f, p.n, quarters), z = mul(f, p.r, p.r);
+    atri_reg sin_r = mad(f, mul(f, p.r, z), POLYNOMIAL(f, z, sin_terms), p.r);
+    atri_reg cos_r = mad(f, z, POLYNOMIAL(f, z, cos_terms), number(f, 1));
+    atri_reg second_bit = from_bits(f, shift_up(f, n, atri_type_bits(f->type) - 2));
+    return flip(f, pick(f, is(f, masked(f, n, 1), ATR_EQ, 0), sin_r, cos_r), second_bit);
+}
+
+atri_reg atri_sin(floats f, atri_reg x) { return flip(f, sine(f, reduce(f, x), 0), x); }
+atri_reg atri_cos(floats f, atri_reg x) { return sine(f, reduce(f, x), 1); }
+
+atri_reg atri_tan(floats f, atri_reg x) {
+    reduced p = reduce(f, x);
+    return flip(f, over(f, sine(f, p, 0), sine(f, p, 1)), x);
+}
+
+/* The angle is found in the first octant, and then mirrored. */
+atri_reg atri_atan2(floats f, atri_reg y, atri_reg x) {
+    atri_emitter *e = f->e;
+    atri_reg rise = magnitude(f, y), run = magnitude(f, x), steep = atri_compare(e, rise, ATR_GT, run);
+    atri_reg t = over(f, pick(f, steep, run, rise), pick(f, steep, rise, run));
+    atri_reg diagonal = pick(f, is(f, run, ATR_EQ, 0), run, number(f, 1)); /* instead of 0 / 0 and inf / inf */
+    t = pick(f, atri_compare(e, rise, ATR_EQ, run), diagonal, t);
+    atri_reg z = mul(f, t, t), angle = mad(f, mul(f, t, z), POLYNOMIAL(f, z, atan_terms), t);
+    angle = pick(f, steep, sub(f, number(f, M_PI_2), angle), angle);
+    return flip(f, pick(f, has_sign(f, x), sub(f, number(f, M_PI), angle), angle), y);
+}
