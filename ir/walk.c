@@ -77,6 +77,7 @@ static atr_value advance(rewriter *r, frame *top) {
     if (!top->rebuilt) {
         top->rebuilt = rebuild(r, top->node);
         top->replacement = r->pass.repeat ? atri_map_get(&r->done, top->rebuilt) : NULL;
+        if (r->pass.original) *r->pass.original = top->node;
         if (!top->replacement) top->replacement = apply_rule(r, top->rebuilt);
     }
     atr_value result = top->replacement;

@@ -13,8 +13,9 @@ typedef atr_value atri_rule(atr_value node, void *context);
 typedef struct atri_pass {
     atri_rule *rule; /* NULL just copies */
     void *context;
-    bool repeat;       /* also rewrite the nodes of each replacement, until the rule leaves them all */
-    bool control_only; /* enter the bodies of call, while and conditional, but no scalar body */
+    bool repeat;         /* also rewrite the nodes of each replacement, until the rule leaves them all */
+    bool control_only;   /* enter the bodies of call, while and conditional, but no scalar body */
+    atr_value *original; /* if not NULL, the rule finds its node there as it was before its operands were rewritten */
 } atri_pass;
 
 /* Rewrites a function of any graph, and its bodies, into `graph`. */

@@ -22,3 +22,10 @@ atr_value atri_move_groups(atr_value x, int64_t groups, int64_t from, int64_t to
     merged.at[to] *= groups;
     return atr_reshape(atr_transpose(atr_reshape(x, split), order), merged);
 }
+
+atri_layout atri_relabel(atri_layout layout, int64_t spatial_count, const atr_dims *numbers) {
+    layout.batch = numbers->at[layout.batch];
+    layout.feature = numbers->at[layout.feature];
+    for (int i = 0; i < spatial_count; i++) layout.spatial[i] = numbers->at[layout.spatial[i]];
+    return layout;
+}

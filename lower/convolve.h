@@ -10,4 +10,7 @@ atr_value atri_convolve(atr_value lhs, atr_value rhs, const atri_convolution *co
 /* Takes the groups out of one axis and puts them in front of another: [G * a, b] becomes [a, G * b]. */
 atr_value atri_move_groups(atr_value x, int64_t groups, int64_t from, int64_t to);
 
+/* The layout with each axis `a` renumbered as `numbers[a]`. */
+atri_layout atri_relabel(atri_layout layout, int64_t spatial_count, const atr_dims *numbers);
+
 #endif

@@ -1,0 +1,34 @@
+/* The optimizer's pipeline. Nodes are interned and only what a root reaches is kept, so no pass is needed for common
+ * subexpressions or dead code: the rules just have to bring equal values to equal forms. */
+#include "ir/walk.h"
+#include "lower/lower.h"
+#include "lower/rules.h"
+#include "support/integer.h"
+
+static atri_topic *const topics[] = {
+    atri_simplify_shapes,     atri_fold_constants,      atri_simplify_slices,       atri_simplify_algebra,
+    atri_gather_coefficients, atri_simplify_reductions, atri_simplify_contractions, atri_share_commuted,
+};
+
+static atr_value simplify_node(atr_value node, void *simplifier) {
+    atr_value simpler = atri_forward_tuple(node);
+    if (!simpler) simpler = atri_remove_empty(node);
+    if (atri_type(node) != ATR_TUPLE && !node->shape->elements) return simpler;
+    for (int i = 0; !simpler && i < ATRI_LENGTH(topics); i++) simpler = topics[i](node, simplifier);
+    return simpler;
+}
+
+const atri_function *atri_simplify(const atri_function *function, bool exact, bool layouts_chosen) {
+    atr_graph *graph = function->root->graph;
+    atri_simplifier simplifier = {exact, layouts_chosen, .folding_budget = 1 << 20, .arena = &graph->arena};
+    return atri_rewrite(graph, function, (atri_pass){simplify_node, &simplifier, .repeat = true});
+}
+
+const atri_function *atri_optimize(const atri_function *function, bool exact) {
+    function = atri_inline_calls(function);
+    function = atri_recognise_masks(function);
+    function = atri_simplify(function, exact, false);
+    function = atri_absorb_users(function, exact);
+    function = atri_choose_layouts(function);
+    return atri_simplify(function, exact, true);
+}

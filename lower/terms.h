@@ -1,0 +1,28 @@
+/* Sums of tensors with broadcast coefficients, of which a normalization and its gradient are made. */
+#ifndef ATRI_TERMS_H
+#define ATRI_TERMS_H
+
+#include "ir/build.h"
+
+/* tensor * coefficient, or the coefficient alone. */
+typedef struct atri_term {
+    atr_value tensor; /* may be NULL */
+    atr_value coefficient;
+} atri_term;
+
+enum { ATRI_MAX_TERMS = 6 };
+
+typedef struct atri_terms {
+    int count;
+    atri_term at[ATRI_MAX_TERMS];
+} atri_terms;
+
+/* The terms of a short sum in which each has a coefficient. There are none if the node is anything else. */
+atri_terms atri_terms_of(atr_value node);
+
+/* May this node's arithmetic be regrouped? The 16-bit types have too little range and precision to spare. */
+static inline bool atri_may_regroup(atr_value node, bool exact) {
+    return !exact && (atri_type(node) == ATR_F32 || atri_type(node) == ATR_F64);
+}
+
+#endif
