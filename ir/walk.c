@@ -132,22 +132,15 @@ static void work(void *context) {
     r->root = rewrite_node(r, r->function->root);
 }
 
-static void run(rewriter *r) {
-    atr_error error;
-    atr_status status = atri_try(work, r, &error);
-    atri_arena_free(&r->scratch);
-    if (status) atri_fail(status, "%s", error.message);
-}
-
 const atri_function *atri_rewrite(atr_graph *graph, const atri_function *function, atri_pass pass) {
     rewriter r = {.graph = graph, .pass = pass, .function = function};
-    run(&r);
+    atri_with_scratch(&r.scratch, work, &r);
     return r.function;
 }
 
 atr_value atri_inline(const atri_function *function, const atr_value *arguments) {
     if (!function->parameters.count) return function->root;
     rewriter r = {.graph = function->root->graph, .function = function, .arguments = arguments};
-    run(&r);
+    atri_with_scratch(&r.scratch, work, &r);
     return r.root;
 }

@@ -72,6 +72,13 @@ void atri_arena_free(atri_arena *arena) {
     }
 }
 
+void atri_with_scratch(atri_arena *scratch, void (*body)(void *context), void *context) {
+    atr_error error;
+    atr_status status = atri_try(body, context, &error);
+    atri_arena_free(scratch);
+    if (status) atri_fail(status, "%s", error.message);
+}
+
 void *atri_grow(atri_arena *arena, void *items, int count, int *capacity, size_t size) {
     if (count < *capacity) return items;
     if (count > INT_MAX / 2) atri_fail(ATR_OUT_OF_MEMORY, "out of memory: a list has %d items", count);

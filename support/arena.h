@@ -25,6 +25,9 @@ void **atri_defer(atri_arena *arena, void (*release)(void *resource));
 /* Leaves the arena empty and ready. */
 void atri_arena_free(atri_arena *arena);
 
+/* Runs body(context), and then frees `scratch`, also if the body fails. */
+void atri_with_scratch(atri_arena *scratch, void (*body)(void *context), void *context);
+
 /* A zeroed list is empty. Pushing may move its items. */
 #define ATRI_LIST(type)                                                                                                \
     struct {                                                                                                           \
