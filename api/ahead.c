@@ -1,5 +1,5 @@
 /* Compiling ahead of time: an object file, and the header that declares and describes it. */
-#include "api/request.h"
+#include "api/pipeline.h"
 #include "codegen/code.h"
 #include "runtime/program.h"
 
@@ -57,17 +57,17 @@ static void put_ports(atri_text *text, const char *prefix, const atri_function *
         put_port(text, prefix, "RESULT", i, ATRI_SECTION(plan, atri_port, results) + i, NULL);
 }
 
-static atri_bytes header(atri_request *request, const char *name, const atri_plan *plan) {
-    char *prefix = atri_format(&request->arena, "%s", name);
+static atri_bytes header(atri_pipeline *pipeline, const char *name, const atri_plan *plan) {
+    char *prefix = atri_format(&pipeline->arena, "%s", name);
     for (char *c = prefix; *c; c++) *c = (char)toupper((unsigned char)*c);
-    atri_text text = {.arena = &request->arena};
+    atri_text text = {.arena = &pipeline->arena};
     atri_printf(&text, "/* The module");
-    if (request->name) put_quoted(&text, request->name);
-    atri_printf(&text, ", compiled by atrous %s for %s on %s.\n", atr_version(), request->target->cpu,
-                request->target->triple);
+    if (pipeline->name) put_quoted(&text, pipeline->name);
+    atri_printf(&text, ", compiled by atrous %s for %s on %s.\n", atr_version(), pipeline->target->cpu,
+                pipeline->target->triple);
     atri_printf(&text, " * Link its object with atrous-runtime, and give %s_program() to atr_run. */\n", name);
     atri_printf(&text, "#ifndef %s_PROGRAM_H\n#define %s_PROGRAM_H\n\n#include <atrous.h>\n\n", prefix, prefix);
-    put_ports(&text, prefix, request->parsed, plan);
+    put_ports(&text, prefix, pipeline->parsed, plan);
     size_t fixed = atri_workspace_size(plan, 0);
     atri_printf(&text, "\n/* What atr_workspace_size gives. A run without a parallel_for has one thread. */\n");
     atri_printf(&text, "#define %s_WORKSPACE_BYTES(threads) (%zuu + (size_t)(threads) * %zuu)\n\n", prefix, fixed,
@@ -77,17 +77,17 @@ static atri_bytes header(atri_request *request, const char *name, const atri_pla
     return (atri_bytes){text.chars, text.size};
 }
 
-static void write_object(atri_request *request, void *context) {
+static void write_object(atri_pipeline *pipeline, void *context) {
     const char *path = context;
-    atri_arena *arena = &request->arena;
+    atri_arena *arena = &pipeline->arena;
     ATRI_REQUIRE(path, "the path is NULL");
-    ATRI_REQUIRE(request->options.engine == ATR_JIT, "the evaluator cannot be compiled ahead of time");
+    ATRI_REQUIRE(pipeline->options.engine == ATR_JIT, "the evaluator cannot be compiled ahead of time");
     const char *name = identifier(arena, path);
-    atri_schedule schedule = atri_schedule_request(request, NULL);
+    atri_schedule schedule = atri_final_schedule(pipeline, NULL);
     const char *paths[] = {atri_format(arena, "%s.o", path), atri_format(arena, "%s.h", path)};
     atri_bytes contents[] = {
-        atri_program_object(arena, &schedule, request->target, atri_format(arena, "%s_program", name)),
-        header(request, name, schedule.plan),
+        atri_program_object(arena, &schedule, pipeline->target, atri_format(arena, "%s_program", name)),
+        header(pipeline, name, schedule.plan),
     };
     atri_write_files(arena, 2, paths, contents);
 }

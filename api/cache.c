@@ -81,19 +81,19 @@ static void put_function(key *k, const atri_function *function) {
 }
 
 /* The thread count is left out, since code does not depend on it. */
-static atri_text key_of(atri_request *request) {
-    key k = {.text.arena = &request->arena};
-    const atri_target *target = request->target;
-    const atr_options *options = &request->options;
+static atri_text key_of(atri_pipeline *pipeline) {
+    key k = {.text.arena = &pipeline->arena};
+    const atri_target *target = pipeline->target;
+    const atr_options *options = &pipeline->options;
     atri_printf(&k.text, "atrous %s, plan %d, LLVM %s\n", atr_version(), ATRI_PLAN_VERSION,
-                atri_llvm_version(&request->arena));
+                atri_llvm_version(&pipeline->arena));
     atri_printf(&k.text, "%s %s %s, %d x %d, %" PRId64 " %" PRId64 "\n", target->triple, target->cpu, target->features,
                 target->registers, target->vector_bytes, target->l1_bytes, target->l2_bytes);
     put_string(&k.text, options->strategy);
     put_number(&k.text, options->no_optimize);
     put_number(&k.text, options->exact);
     put_part(&k.text, options->pairs, (size_t)options->pair_count * sizeof(atr_pair));
-    put_function(&k, request->parsed);
+    put_function(&k, pipeline->parsed);
     return k.text;
 }
 
@@ -136,15 +136,15 @@ static void write_entry(atri_arena *arena, const char *path, const atri_text *it
     atri_write_files(arena, 1, &path, &entry);
 }
 
-atri_code atri_cached(atri_request *request, atri_code (*generate)(atri_request *)) {
-    atri_arena *arena = &request->arena;
-    ATRI_REQUIRE(*request->options.cache, "the cache folder's name is empty");
-    atri_text wanted = key_of(request);
-    const char *path =
-        atri_format(arena, "%s/%016" PRIx64 ".atrous", request->options.cache, atri_hash(0, wanted.chars, wanted.size));
+atri_code atri_cached(atri_pipeline *pipeline, atri_code (*generate)(atri_pipeline *)) {
+    atri_arena *arena = &pipeline->arena;
+    ATRI_REQUIRE(*pipeline->options.cache, "the cache folder's name is empty");
+    atri_text wanted = key_of(pipeline);
+    const char *path = atri_format(arena, "%s/%016" PRIx64 ".atrous", pipeline->options.cache,
+                                   atri_hash(0, wanted.chars, wanted.size));
     atri_code code = read_entry(arena, atri_read_file(arena, path), &wanted);
     if (code.plan) return code;
-    code = generate(request);
+    code = generate(pipeline);
     write_entry(arena, path, &wanted, &code);
     return code;
 }

@@ -2,10 +2,10 @@
 #ifndef ATRI_CACHE_H
 #define ATRI_CACHE_H
 
-#include "api/request.h"
+#include "api/pipeline.h"
 #include "codegen/code.h"
 
-/* The request's code from the folder that its options name, or else from `generate`, and then kept there. */
-atri_code atri_cached(atri_request *request, atri_code (*generate)(atri_request *));
+/* The pipeline's code from the folder that its options name, or else from `generate`, and then kept there. */
+atri_code atri_cached(atri_pipeline *pipeline, atri_code (*generate)(atri_pipeline *));
 
 #endif

@@ -43,21 +43,21 @@ static atr_pool *new_pool(atri_arena *arena, int threads) {
     return *pool;
 }
 
-static atri_code generate(atri_request *request) {
-    atri_schedule schedule = atri_schedule_request(request, NULL);
-    return atri_compile_kernels(&request->arena, &schedule, request->target, request->options.threads);
+static atri_code generate(atri_pipeline *pipeline) {
+    atri_schedule schedule = atri_final_schedule(pipeline, NULL);
+    return atri_compile_kernels(&pipeline->arena, &schedule, pipeline->target, pipeline->options.threads);
 }
 
-static void build_compiled(atri_request *request, owned_program *owned) {
-    const char *missing = atri_missing_feature(request->target->needs);
+static void build_compiled(atri_pipeline *pipeline, owned_program *owned) {
+    const char *missing = atri_missing_feature(pipeline->target->needs);
     if (missing)
-        atri_fail(ATR_UNSUPPORTED, "this host cannot run code for the CPU '%s': it lacks %s", request->target->cpu,
+        atri_fail(ATR_UNSUPPORTED, "this host cannot run code for the CPU '%s': it lacks %s", pipeline->target->cpu,
                   missing);
-    atri_code code = request->options.cache ? atri_cached(request, generate) : generate(request);
+    atri_code code = pipeline->options.cache ? atri_cached(pipeline, generate) : generate(pipeline);
     owned->program.plan = keep_plan(&owned->arena, code.plan);
     owned->program.kernels = atri_load_kernels(&owned->arena, &code);
-    if (request->options.threads > 1 && wants_threads(code.plan))
-        owned->program.pool = new_pool(&owned->arena, request->options.threads);
+    if (pipeline->options.threads > 1 && wants_threads(code.plan))
+        owned->program.pool = new_pool(&owned->arena, pipeline->options.threads);
 }
 
 /* ---- The evaluator ---- */
@@ -88,9 +88,9 @@ static void fill_ports(atri_port *ports, atri_shapes shapes) {
 }
 
 /* Its plan has ports and no steps. */
-static void build_interpreted(atri_request *request, owned_program *owned) {
-    atri_shapes arguments = atri_flat_shapes(&request->arena, request->parsed->parameters);
-    atri_shapes results = atri_flat_shapes(&request->arena, ATR_VALUES(request->parsed->root));
+static void build_interpreted(atri_pipeline *pipeline, owned_program *owned) {
+    atri_shapes arguments = atri_flat_shapes(&pipeline->arena, pipeline->parsed->parameters);
+    atri_shapes results = atri_flat_shapes(&pipeline->arena, ATR_VALUES(pipeline->parsed->root));
     int64_t results_at = (int64_t)(sizeof(atri_plan) + (size_t)arguments.count * sizeof(atri_port));
     int64_t bytes = results_at + results.count * (int64_t)sizeof(atri_port);
     atri_plan *plan = atri_alloc(&owned->arena, (size_t)bytes, 1);
@@ -99,10 +99,10 @@ static void build_interpreted(atri_request *request, owned_program *owned) {
     atri_port *ports = (atri_port *)(plan + 1);
     fill_ports(ports, arguments);
     fill_ports(ports + arguments.count, results);
-    for (int i = 0; i < request->options.pair_count; i++)
-        ports[arguments.count + request->options.pairs[i].result].pair = request->options.pairs[i].parameter;
+    for (int i = 0; i < pipeline->options.pair_count; i++)
+        ports[arguments.count + pipeline->options.pairs[i].result].pair = pipeline->options.pairs[i].parameter;
     owned->program = (atr_program){.plan = plan, .evaluate = evaluate};
-    owned->function = atri_rewrite(atri_graph_in(&owned->arena), request->parsed, (atri_pass){0});
+    owned->function = atri_rewrite(atri_graph_in(&owned->arena), pipeline->parsed, (atri_pass){0});
 }
 
 /* ---- Either ---- */
@@ -112,14 +112,14 @@ typedef struct order {
     atr_program *program;
 } order;
 
-static void build(atri_request *request, void *context) {
+static void build(atri_pipeline *pipeline, void *context) {
     order *o = context;
-    if (o->target) request->target = o->target;
+    if (o->target) pipeline->target = o->target;
     atri_arena arena = {0};
     owned_program *owned = ATRI_NEW(&arena, owned_program, 1);
     owned->arena = arena;
     o->program = &owned->program;
-    (request->options.engine == ATR_INTERP ? build_interpreted : build_compiled)(request, owned);
+    (pipeline->options.engine == ATR_INTERP ? build_interpreted : build_compiled)(pipeline, owned);
 }
 
 atr_program *atri_compile(const atr_graph *graph, const atr_options *options, const atri_target *target,

@@ -2,6 +2,6 @@ compiler_sources += files(
   'ahead.c',
   'cache.c',
   'compile.c',
-  'request.c',
+  'pipeline.c',
   'text.c',
 )

@@ -1,6 +1,6 @@
 /* The public functions that read and print text. */
 #include "ir/text.h"
-#include "api/request.h"
+#include "api/pipeline.h"
 #include "codegen/code.h"
 
 #include <stdlib.h>
@@ -26,11 +26,11 @@ atr_graph *atr_parse(const char *text, size_t size, const char *filename, atr_er
     return NULL;
 }
 
-static void draw(atri_text *text, atri_request *request, atr_stage stage) {
+static void draw(atri_text *text, atri_pipeline *pipeline, atr_stage stage) {
     ATRI_REQUIRE(stage <= ATR_OPTIMIZED, "only the parsed, lowered and optimized stages can be drawn");
-    const atri_function *function = atri_function_at(request, stage);
+    const atri_function *function = atri_function_at(pipeline, stage);
     atri_map groups = stage == ATR_OPTIMIZED ? atri_fused_groups(function) : (atri_map){0};
-    atri_draw(text, request->name, function, &groups);
+    atri_draw(text, pipeline->name, function, &groups);
 }
 
 typedef struct printout {
@@ -38,18 +38,18 @@ typedef struct printout {
     char *chars;
 } printout;
 
-static void print(atri_request *request, void *context) {
+static void print(atri_pipeline *pipeline, void *context) {
     printout *out = context;
     atr_stage stage = out->stage;
     ATRI_REQUIRE((unsigned)stage <= ATR_ASM, "unknown stage %d", stage);
-    atri_text text = {.arena = &request->arena};
-    if (request->options.draw) {
-        draw(&text, request, stage);
+    atri_text text = {.arena = &pipeline->arena};
+    if (pipeline->options.draw) {
+        draw(&text, pipeline, stage);
     } else if (stage <= ATR_OPTIMIZED) {
-        atri_print_hlo(&text, request->name, atri_function_at(request, stage));
+        atri_print_hlo(&text, pipeline->name, atri_function_at(pipeline, stage));
     } else {
-        atri_schedule schedule = atri_schedule_request(request, stage == ATR_SCHEDULE ? &text : NULL);
-        if (stage != ATR_SCHEDULE) atri_print_code(&text, &schedule, request->target, stage);
+        atri_schedule schedule = atri_final_schedule(pipeline, stage == ATR_SCHEDULE ? &text : NULL);
+        if (stage != ATR_SCHEDULE) atri_print_code(&text, &schedule, pipeline->target, stage);
     }
     out->chars = calloc(text.size + 1, 1);
     if (!out->chars) atri_fail(ATR_OUT_OF_MEMORY, "out of memory: cannot allocate %zu bytes", text.size + 1);

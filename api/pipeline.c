@@ -1,5 +1,5 @@
-/* Checking a request, and the pipeline. */
-#include "api/request.h"
+/* Checking the options, and the passes in their order. */
+#include "api/pipeline.h"
 
 #include "ir/walk.h"
 #include "lower/lower.h"
@@ -9,16 +9,17 @@
 #include <locale.h>
 #include <string.h>
 
-const atri_function *atri_function_at(atri_request *request, atr_stage stage) {
-    const atri_function *function = atri_rewrite(atri_graph_in(&request->arena), request->parsed, (atri_pass){0});
+const atri_function *atri_function_at(atri_pipeline *pipeline, atr_stage stage) {
+    const atri_function *function = atri_rewrite(atri_graph_in(&pipeline->arena), pipeline->parsed, (atri_pass){0});
     if (stage >= ATR_LOWERED) function = atri_lower(function);
-    if (stage >= ATR_OPTIMIZED && !request->options.no_optimize)
-        function = atri_optimize(function, request->options.exact);
+    if (stage >= ATR_OPTIMIZED && !pipeline->options.no_optimize)
+        function = atri_optimize(function, pipeline->options.exact);
     return function;
 }
 
-atri_schedule atri_schedule_request(atri_request *request, atri_text *dump) {
-    return atri_schedule_function(atri_function_at(request, ATR_OPTIMIZED), request->target, &request->options, dump);
+atri_schedule atri_final_schedule(atri_pipeline *pipeline, atri_text *dump) {
+    return atri_schedule_function(atri_function_at(pipeline, ATR_OPTIMIZED), pipeline->target, &pipeline->options,
+                                  dump);
 }
 
 static void push_leaves(atri_arena *arena, atri_shapes *leaves, const atri_shape *shape) {
@@ -32,14 +33,14 @@ atri_shapes atri_flat_shapes(atri_arena *arena, atr_values values) {
     return leaves;
 }
 
-static void check_pairs(atri_request *request) {
-    const atr_options *options = &request->options;
+static void check_pairs(atri_pipeline *pipeline) {
+    const atr_options *options = &pipeline->options;
     if (!options->pair_count) return;
     ATRI_REQUIRE(options->pair_count > 0 && options->pairs, "pair_count is %d, but there are not that many pairs",
                  options->pair_count);
-    atri_shapes parameters = atri_flat_shapes(&request->arena, request->parsed->parameters);
-    atri_shapes results = atri_flat_shapes(&request->arena, ATR_VALUES(request->parsed->root));
-    bool *paired = ATRI_NEW(&request->arena, bool, parameters.count + results.count);
+    atri_shapes parameters = atri_flat_shapes(&pipeline->arena, pipeline->parsed->parameters);
+    atri_shapes results = atri_flat_shapes(&pipeline->arena, ATR_VALUES(pipeline->parsed->root));
+    bool *paired = ATRI_NEW(&pipeline->arena, bool, parameters.count + results.count);
     for (int i = 0; i < options->pair_count; i++) {
         int result = options->pairs[i].result, parameter = options->pairs[i].parameter;
         ATRI_REQUIRE(result >= 0 && result < results.count, "pair %d: there is no result %d: the graph has %d", i,
@@ -50,7 +51,7 @@ static void check_pairs(atri_request *request) {
         ATRI_REQUIRE(!paired[results.count + parameter], "pair %d: parameter %d is in an earlier pair", i, parameter);
         paired[result] = paired[results.count + parameter] = true;
         if (results.at[result] == parameters.at[parameter]) continue;
-        atr_graph *scratch = atri_graph_in(&request->arena);
+        atr_graph *scratch = atri_graph_in(&pipeline->arena);
         atri_fail(ATR_INVALID, "pair %d: result %d is %s, but parameter %d is %s", i, result,
                   atri_shape_text(scratch, results.at[result]), parameter,
                   atri_shape_text(scratch, parameters.at[parameter]));
@@ -66,17 +67,17 @@ static void check_strategy(atri_arena *arena, const char *strategy) {
     atri_fail(ATR_INVALID, "unknown strategy '%.100s': the strategies are %s", strategy, names.chars);
 }
 
-static void read_options(atri_request *request, const atr_options *given) {
-    atr_options *options = &request->options;
+static void read_options(atri_pipeline *pipeline, const atr_options *given) {
+    atr_options *options = &pipeline->options;
     ATRI_REQUIRE(atri_read_options(options, sizeof *options, given),
                  "the options have no size, or come from a later version of atrous");
     ATRI_REQUIRE(options->engine == ATR_JIT || options->engine == ATR_INTERP, "unknown engine %d", options->engine);
     ATRI_REQUIRE(options->threads >= 0 && options->threads <= ATRI_MAX_THREADS,
                  "threads must be from 1 to %d, or 0 for the default, and is %d", ATRI_MAX_THREADS, options->threads);
     if (!options->threads) options->threads = atri_cpu_count();
-    if (options->strategy) check_strategy(&request->arena, options->strategy);
-    check_pairs(request);
-    request->target = atri_find_target(&request->arena, options->cpu, options->target);
+    if (options->strategy) check_strategy(&pipeline->arena, options->strategy);
+    check_pairs(pipeline);
+    pipeline->target = atri_find_target(&pipeline->arena, options->cpu, options->target);
 }
 
 atr_status atri_try_isolated(void (*body)(void *context), void *context, atr_error *error) {
@@ -94,25 +95,25 @@ atr_status atri_try_isolated(void (*body)(void *context), void *context, atr_err
 }
 
 typedef struct call {
-    atri_request request;
+    atri_pipeline pipeline;
     const atr_graph *graph;
     const atr_options *options;
-    void (*body)(atri_request *, void *);
+    void (*body)(atri_pipeline *, void *);
     void *context;
 } call;
 
 static void make_call(void *context) {
     call *c = context;
-    c->request.parsed = atri_entry(c->graph);
-    c->request.name = c->graph->name;
-    read_options(&c->request, c->options);
-    c->body(&c->request, c->context);
+    c->pipeline.parsed = atri_entry(c->graph);
+    c->pipeline.name = c->graph->name;
+    read_options(&c->pipeline, c->options);
+    c->body(&c->pipeline, c->context);
 }
 
-atr_status atri_serve(const atr_graph *graph, const atr_options *options, void (*body)(atri_request *, void *),
+atr_status atri_serve(const atr_graph *graph, const atr_options *options, void (*body)(atri_pipeline *, void *),
                       void *context, atr_error *error) {
     call c = {.graph = graph, .options = options, .body = body, .context = context};
     atr_status status = atri_try_isolated(make_call, &c, error);
-    atri_arena_free(&c.request.arena);
+    atri_arena_free(&c.pipeline.arena);
     return status;
 }

@@ -1,6 +1,6 @@
-/* One call of the public API on a graph: its checked options, its memory, and the pipeline that it runs. */
-#ifndef ATRI_REQUEST_H
-#define ATRI_REQUEST_H
+/* One call of the public API on a graph: its checked options, its memory, and its way through the stages. */
+#ifndef ATRI_PIPELINE_H
+#define ATRI_PIPELINE_H
 
 #include "codegen/schedule.h"
 
@@ -8,22 +8,22 @@
  * folded constants, and a caller's decimal comma would change text. */
 atr_status atri_try_isolated(void (*body)(void *context), void *context, atr_error *error);
 
-typedef struct atri_request {
+typedef struct atri_pipeline {
     atri_arena arena;
     const char *name;            /* of the module, or NULL */
     const atri_function *parsed; /* in the user's graph, which other threads may be reading */
     atr_options options;         /* `threads` is at least 1 */
     const atri_target *target;
-} atri_request;
+} atri_pipeline;
 
-/* Checks the graph and the options, runs body(request, context), and frees the request's arena. */
-atr_status atri_serve(const atr_graph *graph, const atr_options *options, void (*body)(atri_request *, void *),
+/* Checks the graph and the options, runs body(pipeline, context), and frees the pipeline's arena. */
+atr_status atri_serve(const atr_graph *graph, const atr_options *options, void (*body)(atri_pipeline *, void *),
                       void *context, atr_error *error);
 
-/* The function at a graph stage, in a graph that is the request's own. */
-const atri_function *atri_function_at(atri_request *request, atr_stage stage);
+/* The function at a graph stage, in a graph that is the pipeline's own. */
+const atri_function *atri_function_at(atri_pipeline *pipeline, atr_stage stage);
 /* `dump` may be NULL. */
-atri_schedule atri_schedule_request(atri_request *request, atri_text *dump);
+atri_schedule atri_final_schedule(atri_pipeline *pipeline, atri_text *dump);
 
 /* The shapes of a function's arguments or results, with tuples flattened. */
 typedef ATRI_LIST(const atri_shape *) atri_shapes;
