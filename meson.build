@@ -21,11 +21,37 @@ foreach folder : ['support', 'runtime', 'ir', 'lower', 'codegen', 'api', 'cli']
   subdir(folder)
 endforeach
 
-atrous = static_library('atrous', runtime_sources, compiler_sources, include_directories: includes,
-  dependencies: [llvm, threads, libm], gnu_symbol_visibility: 'hidden')
+# The runtime is a part of the whole library, and a library of its own for objects compiled ahead of time.
+installs = not get_option('wheel')
+compiling = {'include_directories': includes, 'gnu_symbol_visibility': 'hidden', 'install': installs}
+runtime = static_library('atrous-runtime', runtime_sources, dependencies: threads, kwargs: compiling)
+atrous = static_library('atrous', compiler_sources, link_whole: runtime, dependencies: [llvm, threads, libm],
+  kwargs: compiling)
 atrous_dep = declare_dependency(link_with: atrous, include_directories: 'include', dependencies: [llvm, threads, libm])
-if cli_sources.length() > 0
-  atrous_program = executable('atrous', cli_sources, dependencies: atrous_dep)
+runtime_dep = declare_dependency(link_with: runtime, include_directories: 'include', dependencies: threads)
+meson.override_dependency('atrous', atrous_dep)
+meson.override_dependency('atrous-runtime', runtime_dep)
+
+if get_option('wheel')
+  subdir('python')
+  subdir_done()
 endif
 
-subdir('tests')
+atrous_program = executable('atrous', cli_sources, dependencies: atrous_dep, install: true)
+meson.override_find_program('atrous', atrous_program)
+install_headers('include/atrous.h')
+
+foreach name, library : {
+  'atrous': [atrous, [llvm, threads, libm], 'A graph compiler for convolutions and their gradients, on CPUs'],
+  'atrous-runtime': [runtime, [threads], 'Runs programs that atrous compiled ahead of time'],
+}
+  shared_library(name, link_whole: library[0], dependencies: library[1], version: meson.project_version(), install: true)
+  import('pkgconfig').generate(name: name, description: library[2], libraries: ['-L${libdir}', '-l' + name],
+    libraries_private: library[1])
+endforeach
+
+if get_option('tests') and not meson.is_subproject()
+  subdir('bench')
+  subdir('examples')
+  subdir('tests')
+endif

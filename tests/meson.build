@@ -1,5 +1,6 @@
 # Suite NAME is tests/NAME.c, and builds as tests/test_NAME.
 suites = [
+  'runtime',
 ]
 
 # These run only with `meson test --setup slow --suite slow`.
@@ -28,3 +29,4 @@ foreach name : suites + slow_suites
   test(name, executable('test_' + name, name + '.c', dependencies: harness), timeout: 3600,
     suite: name in slow_suites ? 'slow' : 'quick')
 endforeach
+executable('compare', 'compare.c', dependencies: harness)

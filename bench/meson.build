@@ -1,0 +1,1 @@
+executable('call', 'call.c', dependencies: atrous_dep)
