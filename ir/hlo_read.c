@@ -221,7 +221,7 @@ static atr_value read_expression(reader *r, computation *c) {
     if (value) return value;
 
     atri_spec spec = {in.op, atri_values(in.operands), {in.bodies.count, in.bodies.at}, &in.attrs, shape};
-    value = atri_make_written(s->graph, spec);
+    value = atri_make_written(s, spec);
     if (!stands_in || in.op != ATRI_BARRIER) return value;
     value = atri_operand(value, 0);
     return atri_span_is(name, "copy") ? value : atri_part(value, atri_span_is(name, "imag"));

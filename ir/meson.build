@@ -27,6 +27,10 @@ compiler_sources += files(
   'print_fields.c',
   'read.c',
   'scan.c',
+  'stablehlo_attrs.c',
+  'stablehlo_module.c',
+  'stablehlo_ops.c',
   'stablehlo_read.c',
+  'stablehlo_types.c',
   'eval_contraction.c',
 )

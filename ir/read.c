@@ -57,11 +57,44 @@ static atr_value spread_like(atr_value operand, atr_value like) {
     return atri_rank(operand) || atri_type(operand) == ATR_TUPLE ? operand : atri_spread(operand, like->shape->dims);
 }
 
-atr_value atri_make_written(atr_graph *graph, atri_spec spec) {
-    if ((spec.op != ATRI_SELECT && spec.op != ATRI_CLAMP) || spec.operands.count != 3) return atri_make(graph, spec);
-    atr_value first = spec.operands.at[0], x = spec.operands.at[1], last = spec.operands.at[2];
-    spec.operands = ATR_VALUES(spread_like(first, x), x, spec.op == ATRI_CLAMP ? spread_like(last, x) : last);
-    return atri_make(graph, spec);
+/* Converts to a type that is at least as wide, but never from float to integer. The verifier refuses the rest. */
+static atr_value promote(atr_value operand, atr_type type) {
+    atr_type from = atri_type(operand);
+    bool widens =
+        atr_type_size(type) >= atr_type_size(from) && (atri_is(type, ATRI_FLOAT) || !atri_is(from, ATRI_FLOAT));
+    if (from == type || from == ATR_TUPLE || !widens) return operand;
+    const atri_shape *shape = atri_array(operand->graph, type, operand->shape->dims);
+    return atri_make(operand->graph, (atri_spec){ATRI_CONVERT, ATR_VALUES(operand), .shape = shape});
+}
+
+/* The body takes one scalar for each operand but a scatter's indices, which are in the middle. */
+static void promote_to_body(const atri_spec *spec, atr_value *operands) {
+    atr_values parameters = spec->bodies.at[0]->parameters;
+    int indices = spec->op == ATRI_SCATTER;
+    if (spec->operands.count != parameters.count + indices) return;
+    for (int i = 0; i < parameters.count; i++) {
+        atr_value *operand = &operands[i < parameters.count / 2 ? i : i + indices];
+        atr_type from = atri_type(*operand), to = atri_type(parameters.at[i]);
+        if (atri_is(from, ATRI_FLOAT) == atri_is(to, ATRI_FLOAT)) *operand = promote(*operand, to);
+    }
+}
+
+atr_value atri_make_written(atri_scanner *s, atri_spec spec) {
+    int count = spec.operands.count;
+    atr_value *operands =
+        (atr_value *)atri_copy(s->scratch, (const void *)spec.operands.at, (size_t)count * sizeof(atr_value));
+    spec.operands.at = operands;
+    if ((spec.op == ATRI_SELECT || spec.op == ATRI_CLAMP) && count == 3) {
+        operands[0] = spread_like(operands[0], operands[1]);
+        if (spec.op == ATRI_CLAMP) operands[2] = spread_like(operands[2], operands[1]);
+    } else if (atri_ops[spec.op].class == ATRI_CONTRACTION && count == 2) {
+        bool mixed = atri_type(operands[0]) != atri_type(operands[1]);
+        for (int i = 0; mixed && i < count; i++) operands[i] = promote(operands[i], spec.shape->type);
+    } else if ((spec.op == ATRI_REDUCE || spec.op == ATRI_REDUCE_WINDOW || spec.op == ATRI_SCATTER) &&
+               spec.bodies.count) {
+        promote_to_body(&spec, operands);
+    }
+    return atri_make(s->graph, spec);
 }
 
 void atri_default_fields(atri_op op, atri_attrs *attrs) {

@@ -30,8 +30,9 @@ const atri_function *atri_resolve(atri_scanner *s, atri_symbols *symbols, atri_s
 /* Fails if `depth` is past the limit on nesting. */
 void atri_check_depth(atri_scanner *s, int depth, const char *what);
 
-/* atri_make, after broadcasting the scalars that text may give to select and clamp. */
-atr_value atri_make_written(atr_graph *graph, atri_spec spec);
+/* atri_make, after spelling out what text may leave implicit: the broadcast of scalars for select and clamp, and the
+ * conversion of mixed operands for a contraction, or of narrow ones for a fold with a wider body. */
+atr_value atri_make_written(atri_scanner *s, atri_spec spec);
 /* Repeats a scalar. */
 atr_value atri_spread(atr_value scalar, atr_dims dims);
 /* The real or imaginary part of a real number. */
@@ -46,6 +47,8 @@ void atri_refuse_dynamic(atri_scanner *s);
 
 /* Reads the value of one of HLO's attributes, other than a body, into its place in `attrs`. */
 void atri_scan_field(atri_scanner *s, const atri_field *field, atri_attrs *attrs);
+/* Adds start:limit or start:limit:stride. */
+void atri_scan_range(atri_scanner *s, atri_slice *slice);
 /* Gives each optional field the value that stands for its absence. */
 void atri_default_fields(atri_op op, atri_attrs *attrs);
 
