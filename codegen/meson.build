@@ -13,4 +13,7 @@ compiler_sources += files(
   'logarithm.c',
   'rounding.c',
   'trigonometry.c',
+  'scatter.c',
+  'sort.c',
+  'top_k.c',
 )
