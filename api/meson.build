@@ -4,4 +4,8 @@ compiler_sources += files(
   'compile.c',
   'pipeline.c',
   'text.c',
+  'check.c',
+  'grad.c',
+  'layers.c',
+  'widen.c',
 )

@@ -21,4 +21,13 @@ compiler_sources += files(
   'spread.c',
   'terms.c',
   'uses.c',
+  'flat.c',
+  'grad.c',
+  'grad_contraction.c',
+  'grad_control.c',
+  'grad_elementwise.c',
+  'grad_movement.c',
+  'grad_reduce.c',
+  'grad_scatter.c',
+  'grad_trips.c',
 )
