@@ -1,7 +1,6 @@
 /* Runs a convolution on OpenMP's threads, by giving atr_run a parallel-for. */
 #include <atrous.h>
 
-#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,6 +10,13 @@ static void openmp_for(void *context, int count, void (*work)(void *argument, in
     (void)context;
 #pragma omp parallel for
     for (int i = 0; i < count; i++) work(argument, i);
+}
+
+static int openmp_threads(void) {
+    int threads = 0;
+#pragma omp parallel reduction(+ : threads)
+    threads++;
+    return threads;
 }
 
 static float image[PIXELS * FEATURES], filter[TAPS * FEATURES * FEATURES], result[PIXELS * FEATURES];
@@ -33,7 +39,7 @@ int main(void) {
 
     for (int i = 0; i < PIXELS * FEATURES; i++) image[i] = 1;
     for (int i = 0; i < TAPS * FEATURES * FEATURES; i++) filter[i] = 1;
-    const atr_run_options *options = ATR_RUN(.parallel_for = openmp_for, .threads = omp_get_max_threads());
+    const atr_run_options *options = ATR_RUN(.parallel_for = openmp_for, .threads = openmp_threads());
     void *workspace = malloc(atr_workspace_size(program, options));
     atr_status status =
         atr_run(program, (const void *[]){image, filter}, (void *[]){result}, workspace, options, &error);

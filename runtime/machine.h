@@ -39,7 +39,7 @@ static inline void atri_leave_float_mode(uint64_t theirs) {
 
 static inline int64_t atri_nanoseconds(void) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 

@@ -37,7 +37,7 @@ void *atri_alloc(atri_arena *arena, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2)
         atri_fail(ATR_OUT_OF_MEMORY, "out of memory: cannot allocate %zu items of %zu bytes", count, size);
-    if (bytes >= BLOCK_BYTES / 4) return new_block(arena, bytes);
+    if ((ptrdiff_t)bytes >= BLOCK_BYTES / 4) return new_block(arena, bytes);
     bytes = (bytes / alignof(max_align_t) + (bytes % alignof(max_align_t) || !bytes)) * alignof(max_align_t);
     if (bytes > arena->left) {
         arena->next = new_block(arena, BLOCK_BYTES);

@@ -7,10 +7,10 @@
 
 /* Makes the text `size` bytes longer, and returns the new part. */
 static char *extend(atri_text *text, size_t size) {
-    if (text->size + size >= text->capacity) {
+    if (!text->chars || text->size + size >= text->capacity) {
         size_t capacity = 2 * text->size + size + 1;
         char *chars = atri_alloc(text->arena, capacity, 1);
-        text->chars = text->size ? memcpy(chars, text->chars, text->size) : chars;
+        text->chars = text->chars ? memcpy(chars, text->chars, text->size) : chars;
         text->capacity = capacity;
     }
     text->size += size;

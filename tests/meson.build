@@ -1,6 +1,9 @@
 # Suite NAME is tests/NAME.c, and builds as tests/test_NAME.
 suites = [
+  'api',
+  'rounds',
   'runtime',
+  'threads',
 ]
 
 # These run only with `meson test --setup slow --suite slow`.
@@ -30,3 +33,10 @@ foreach name : suites + slow_suites
     suite: name in slow_suites ? 'slow' : 'quick')
 endforeach
 executable('compare', 'compare.c', dependencies: harness)
+
+test('many_rounds', executable('test_many_rounds', 'rounds.c', c_args: '-DROUNDS=10000', dependencies: harness),
+  timeout: 3600, suite: 'slow')
+test('allocation', executable('test_allocation', 'allocation.c', '../support/arena.c',
+    c_args: '-DATRI_BLOCK_PER_ALLOCATION', link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free',
+    dependencies: harness),
+  timeout: 3600, suite: 'quick')

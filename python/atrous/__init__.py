@@ -3,7 +3,6 @@
 import ctypes
 import math
 import os
-import weakref
 from importlib import import_module
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -76,14 +75,18 @@ def _addresses(arrays: list[NDArray[Any]]) -> "ctypes.Array[ctypes.c_void_p]":
 class Program:
     """A compiled module, made by `compile`. Any number of threads may call it at once."""
 
+    _free = library.atr_program_free  # at exit, the module's names may be gone before the last program
+
     def __init__(self, handle: int) -> None:
         self._handle = handle
-        weakref.finalize(self, library.atr_program_free, handle).atexit = False  # a daemon thread may be running it
         self._idle_workspaces: list[NDArray[np.uint8]] = []
         arguments, results = range(library.atr_argument_count(handle)), range(library.atr_result_count(handle))
         self.arguments = tuple(_shape(library.atr_argument_shape(handle, i)) for i in arguments)
         self.results = tuple(_shape(library.atr_result_shape(handle, i)) for i in results)
         self.workspace_bytes: int = library.atr_workspace_size(handle, None)
+
+    def __del__(self) -> None:
+        self._free(self._handle)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Program holds machine code, and cannot be copied or pickled: compile its text again")

@@ -1,0 +1,53 @@
+"""These tests use atrous as its users get it: installed, and from outside the checkout. They need `./dev build`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
+
+
+def shell(command, cwd=None, **environment):
+    """Runs a command line, which must succeed, and returns what it printed."""
+    variables = os.environ | {name: str(value) for name, value in environment.items()}
+    done = subprocess.run(command, shell=True, cwd=cwd, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """An installation, with the environment that finds it."""
+    stage = tmp_path_factory.mktemp("stage")
+    shell(f"meson install --no-rebuild -C '{BUILD}' --destdir {stage}")
+    lib = next(stage.rglob("libatrous.so")).parent
+    root = next(stage.rglob("bin"))
+    for file in (lib / "pkgconfig").iterdir():
+        file.write_text(file.read_text().replace("prefix=/", f"prefix={stage}/", 1))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", f"{root}:{os.environ['PATH']}")
+        patch.setenv("PKG_CONFIG_PATH", str(lib / "pkgconfig"))
+        patch.setenv("LD_LIBRARY_PATH", str(lib))
+        yield root.parent
+
+
+@pytest.fixture(scope="session")
+def repository(tmp_path_factory):
+    """A git URL of the working tree, with whatever is not yet committed."""
+    copy = tmp_path_factory.mktemp("repository")
+    shell(f"git ls-files -coz --exclude-standard | tar -c --null --ignore-failed-read -T - | tar -xC {copy}", ROOT)
+    shell("git init -q && git add -A && git -c user.name=test -c user.email=test@localhost commit -qm test", copy)
+    return copy.as_uri()
+
+
+@pytest.fixture(scope="session")
+def package(tmp_path_factory):
+    """The Python package on the library that is already built, laid out as a wheel has it."""
+    site = tmp_path_factory.mktemp("site")
+    shell(f"cp -r '{ROOT}/python/atrous' . && ln -s '{BUILD}/libatrous.so' atrous/", site)
+    sys.path.insert(0, str(site))
+    return site
