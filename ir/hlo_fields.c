@@ -1,6 +1,6 @@
 /* Reads the values of HLO's attributes, one function for each kind of field. */
 #include "ir/dims.h"
-#include "ir/read.h"
+#include "ir/hlo.h"
 #include "ir/text.h"
 
 #include <string.h>

@@ -1,7 +1,6 @@
 /* Reads HLO text. The field tables of ir/attrs.c say which attributes each op has. */
-#include "ir/dims.h"
+#include "ir/hlo.h"
 #include "ir/literal.h"
-#include "ir/read.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -18,8 +17,13 @@ typedef struct reader {
     atri_map ops; /* a name, to its atri_op_info */
 } reader;
 
+typedef struct definition {
+    atr_value value;
+    const char *shape; /* in the text, with its layout */
+} definition;
+
 typedef struct computation {
-    atri_map values;
+    atri_map values;       /* a name, to its definition */
     atri_nodes parameters; /* in the order of the text */
     atr_value root, last;
 } computation;
@@ -37,44 +41,6 @@ static atri_span read_name(atri_scanner *s, const char *what) {
     return atri_scan_word(s, what);
 }
 
-/* The brace after a shape may instead open a computation. */
-static void skip_layout(atri_scanner *s) {
-    if (*s->at == '{' && (atri_is_digit(s->at[1]) || s->at[1] == '}' || s->at[1] == ':')) atri_skip_group(s);
-}
-
-static void skip_shape(atri_scanner *s) {
-    if (*s->at != '(') {
-        atri_scan_word(s, "a shape");
-        if (*s->at != '[') atri_expected(s, "'[', as in the shape f32[2,3]");
-    }
-    atri_skip_group(s);
-    skip_layout(s);
-}
-
-static const atri_shape *read_array_shape(atri_scanner *s) {
-    atri_span name = atri_scan_word(s, "a shape");
-    atr_type type = ATR_PRED;
-    for (; !atri_span_is(name, atr_type_name(type)); type++)
-        if (type == ATR_F64) atri_refuse_type(s, name);
-    atr_dims dims = {0};
-    s->blame = name.at;
-    atri_expect(s, "[");
-    while (atri_more(s, "]", dims.count)) {
-        atri_refuse_dynamic(s);
-        atri_dims_push(&dims, atri_scan_int(s));
-    }
-    skip_layout(s);
-    return atri_array(s->graph, type, dims);
-}
-
-static const atri_shape *read_shape(atri_scanner *s, int depth) {
-    if (!atri_accept(s, "(")) return read_array_shape(s);
-    atri_check_depth(s, depth + 1, "tuples");
-    ATRI_LIST(const atri_shape *) items = {0};
-    while (atri_more(s, ")", items.count)) ATRI_PUSH(s->scratch, items, read_shape(s, depth + 1));
-    return atri_tuple_shape(s->graph, items.count, items.at);
-}
-
 static void check_shape(atri_scanner *s, const char *place, const atri_shape *declared, atr_value value) {
     if (declared != value->shape)
         ATRI_FAIL_AT(s, place, ATR_INVALID, "the shape is declared as %s, but is %s",
@@ -82,14 +48,14 @@ static void check_shape(atri_scanner *s, const char *place, const atri_shape *de
 }
 
 /* XLA may print an operand's shape before its name. */
-static atr_value read_operand(atri_scanner *s, const computation *c) {
+static const definition *read_operand(atri_scanner *s, const computation *c) {
     const char *start = s->at;
-    const atri_shape *shape = *start == '(' || start[atri_peek_word(s).size] == '[' ? read_shape(s, 0) : NULL;
+    const atri_shape *shape = *start == '(' || start[atri_peek_word(s).size] == '[' ? atri_scan_shape(s) : NULL;
     atri_span name = read_name(s, "an operand");
-    atr_value value = atri_table_get(&c->values, name.at, name.size);
-    if (!value) ATRI_FAIL_AT(s, name.at, ATR_INVALID, "'%s' is not defined above", atri_show(s, name));
-    if (shape) check_shape(s, start, shape, value);
-    return value;
+    const definition *operand = atri_table_get(&c->values, name.at, name.size);
+    if (!operand) ATRI_FAIL_AT(s, name.at, ATR_INVALID, "'%s' is not defined above", atri_show(s, name));
+    if (shape) check_shape(s, start, shape, operand->value);
+    return operand;
 }
 
 static atr_value read_constant(atri_scanner *s, const atri_shape *shape) {
@@ -180,12 +146,12 @@ static void read_attributes(reader *r, instruction *in, const atri_field *fields
     }
 }
 
-/* Reads the ops that are not ours but that one of ours stands in for, too. */
+/* Some of XLA's ops are not ours: a fusion is read as a call, and the others as if they were reshapes. */
 static atri_op find_op(reader *r, atri_span name) {
     const atri_op_info *info = atri_table_get(&r->ops, name.at, name.size);
     if (info) return (atri_op)(info - atri_ops);
     if (atri_span_is(name, "fusion")) return ATRI_CALL;
-    if (atri_span_in(name, "copy real imag")) return ATRI_BARRIER;
+    if (atri_span_in(name, "bitcast copy real imag")) return ATRI_RESHAPE;
     atri_refuse_op(r->s, name);
 }
 
@@ -201,13 +167,12 @@ static atr_value read_leaf(atri_scanner *s, computation *c, atri_op op, const at
 static atr_value read_expression(reader *r, computation *c) {
     atri_scanner *s = r->s;
     const char *shape_at = s->at;
-    skip_shape(s); /* the op comes first, so that a message about the shape can name it */
+    atri_skip_shape(s); /* the op comes first, so that a message about the shape can name it */
     atri_span name = atri_scan_word(s, "an op");
     instruction in = {.op = find_op(r, name)};
-    bool stands_in = !atri_span_is(name, atri_ops[in.op].hlo);
-    s->op = stands_in ? NULL : atri_ops[in.op].name;
+    s->op = atri_span_is(name, atri_ops[in.op].hlo) ? atri_ops[in.op].name : NULL;
     atri_seek(s, shape_at);
-    const atri_shape *shape = read_shape(s, 0);
+    const atri_shape *shape = atri_scan_shape(s);
     atri_seek(s, name.at + name.size);
 
     atr_value value = NULL;
@@ -216,15 +181,22 @@ static atr_value read_expression(reader *r, computation *c) {
         value = read_leaf(s, c, in.op, shape);
         atri_expect(s, ")");
     }
-    while (!value && atri_more(s, ")", in.operands.count)) ATRI_PUSH(s->scratch, in.operands, read_operand(s, c));
+    const definition *operand = NULL;
+    while (!value && atri_more(s, ")", in.operands.count)) {
+        operand = read_operand(s, c);
+        ATRI_PUSH(s->scratch, in.operands, operand->value);
+    }
     read_attributes(r, &in, fields_of(&in, atri_span_is(name, "fusion")), name.at);
     if (value) return value;
+    if (in.op != ATRI_RESHAPE || atri_span_is(name, "reshape") || in.operands.count != 1)
+        return atri_make_written(
+            s, (atri_spec){in.op, atri_values(in.operands), {in.bodies.count, in.bodies.at}, &in.attrs, shape});
 
-    atri_spec spec = {in.op, atri_values(in.operands), {in.bodies.count, in.bodies.at}, &in.attrs, shape};
-    value = atri_make_written(s, spec);
-    if (!stands_in || in.op != ATRI_BARRIER) return value;
-    value = atri_operand(value, 0);
-    return atri_span_is(name, "copy") ? value : atri_part(value, atri_span_is(name, "imag"));
+    value = operand->value;
+    if (atri_span_is(name, "bitcast")) value = atri_relayout(s, value, operand->shape, shape, shape_at);
+    if (atri_span_in(name, "real imag")) value = atri_part(value, atri_span_is(name, "imag"));
+    check_shape(s, shape_at, shape, value);
+    return value;
 }
 
 static void read_instruction(reader *r, computation *c) {
@@ -235,8 +207,10 @@ static void read_instruction(reader *r, computation *c) {
     atri_span name = read_name(s, "an instruction or '}'");
     ATRI_REQUIRE(!atri_table_get(&c->values, name.at, name.size), "'%s' is defined twice", atri_show(s, name));
     atri_expect(s, "=");
-    c->last = atri_named(read_expression(r, c), name.at, name.size);
-    atri_table_put(s->scratch, &c->values, name.at, name.size, c->last);
+    definition *defined = ATRI_NEW(s->scratch, definition, 1);
+    defined->shape = s->at;
+    defined->value = c->last = atri_named(read_expression(r, c), name.at, name.size);
+    atri_table_put(s->scratch, &c->values, name.at, name.size, defined);
     if (root) c->root = c->last;
     s->op = NULL;
     s->blame = start;
@@ -262,7 +236,7 @@ static void check_signature(atri_scanner *s, atr_values parameters, atr_value ro
     for (; atri_more(s, ")", count); count++) {
         atri_span name = read_name(s, "a parameter's name");
         atri_expect(s, ":");
-        const atri_shape *shape = read_shape(s, 0);
+        const atri_shape *shape = atri_scan_shape(s);
         if (count < parameters.count) check_shape(s, name.at, shape, parameters.at[count]);
     }
     if (count != parameters.count)
@@ -270,14 +244,14 @@ static void check_signature(atri_scanner *s, atr_values parameters, atr_value ro
                      parameters.count);
     atri_expect(s, "->");
     start = s->at;
-    check_shape(s, start, read_shape(s, 0), root);
+    check_shape(s, start, atri_scan_shape(s), root);
 }
 
 static void skip_signature(atri_scanner *s) {
     if (*s->at != '(') return;
     atri_skip_group(s);
     atri_expect(s, "->");
-    skip_shape(s);
+    atri_skip_shape(s);
 }
 
 static const atri_function *read_computation(void *context, const atri_symbol *symbol) {

@@ -23,6 +23,7 @@ compiler_sources += files(
   'hlo_fields.c',
   'hlo_print.c',
   'hlo_read.c',
+  'hlo_shapes.c',
   'literal.c',
   'print_fields.c',
   'read.c',

@@ -105,7 +105,7 @@ void atri_default_fields(atri_op op, atri_attrs *attrs) {
 static const char foreign_ops[] =
     "acos acosh add-dependency after-all all-gather all-gather-done all-gather-start all-reduce all-reduce-done "
     "all-reduce-start all-to-all asin asinh async-done async-start async-update atanh batch-norm-grad "
-    "batch-norm-inference batch-norm-training bitcast cholesky collective-broadcast collective-permute "
+    "batch-norm-inference batch-norm-training cholesky collective-broadcast collective-permute "
     "collective-permute-done collective-permute-start complex copy-done copy-start cosh create-token cross-replica-sum "
     "custom-call domain dynamic-broadcast-in-dim dynamic-conv dynamic-gather dynamic-iota dynamic-pad dynamic-reshape "
     "einsum fft get-dimension-size infeed map outfeed partition-id ragged-all-to-all ragged-dot real-dynamic-slice "

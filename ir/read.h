@@ -45,8 +45,6 @@ _Noreturn void atri_refuse_type(atri_scanner *s, atri_span name);
 /* Refuses the size at the scanner if it is dynamic. */
 void atri_refuse_dynamic(atri_scanner *s);
 
-/* Reads the value of one of HLO's attributes, other than a body, into its place in `attrs`. */
-void atri_scan_field(atri_scanner *s, const atri_field *field, atri_attrs *attrs);
 /* Adds start:limit or start:limit:stride. */
 void atri_scan_range(atri_scanner *s, atri_slice *slice);
 /* Gives each optional field the value that stands for its absence. */
