@@ -3,25 +3,37 @@
 #include "lower/rules.h"
 
 /* Each level of calls can double a graph, so a short text can stand for one that no memory holds. */
-enum { MAX_INLINED_OPS = 1 << 21 };
+enum { MAX_INLINED_OPS = 1 << 22 };
 
 atr_value atri_forward_tuple(atr_value node) {
     if (node->op != ATRI_TUPLE_ELEMENT || atri_operand(node, 0)->op != ATRI_TUPLE) return NULL;
     return atri_operand(atri_operand(node, 0), (int)node->attrs->index);
 }
 
-static atr_value inline_call(atr_value node, void *context) {
-    size_t *added = context;
-    if (node->op != ATRI_CALL) return atri_forward_tuple(node);
-    size_t before = node->graph->nodes.count;
-    atr_value result = atri_inline(node->bodies.at[0], node->operands.at);
-    *added += node->graph->nodes.count - before;
-    if (*added > MAX_INLINED_OPS)
+/* How many ops the calls in a function stand for. A body that is used twice counts twice. */
+static int64_t called_ops(atri_arena *arena, atri_map *known, const atri_function *function, bool is_called) {
+    struct size {
+        int64_t own, called;
+    } *size = atri_map_get(known, function);
+    if (!size) {
+        atri_map_put(arena, known, function, size = ATRI_NEW(arena, struct size, 1));
+        atri_nodes nodes = atri_postorder(arena, ATR_VALUES(function->root));
+        size->own = nodes.count;
+        ATRI_EACH (node, nodes)
+            ATRI_EACH (body, (*node)->bodies) size->called += called_ops(arena, known, *body, (*node)->op == ATRI_CALL);
+    }
+    if (size->called > MAX_INLINED_OPS)
         atri_fail(ATR_UNSUPPORTED, "inlined calls are past the limit of %d ops", MAX_INLINED_OPS);
-    return result;
+    return size->called + (is_called ? size->own : 0);
+}
+
+static atr_value inline_call(atr_value node, void *context) {
+    (void)context;
+    return node->op == ATRI_CALL ? atri_inline(node->bodies.at[0], node->operands.at) : atri_forward_tuple(node);
 }
 
 const atri_function *atri_inline_calls(const atri_function *function) {
-    size_t added = 0;
-    return atri_rewrite(function->root->graph, function, (atri_pass){inline_call, &added, .repeat = true});
+    atr_graph *graph = function->root->graph;
+    called_ops(&graph->arena, &(atri_map){0}, function, false);
+    return atri_rewrite(graph, function, (atri_pass){inline_call, .repeat = true});
 }

@@ -163,7 +163,7 @@ static atr_value sink_mask(mask m) {
     if (x->op == ATRI_REVERSE && spares_mask(x, m)) return atr_reverse(apply(m, atri_operand(x, 0)), x->attrs->axes);
     if (x->op != ATRI_ADD) return NULL;
     ATRI_EACH (term, x->operands)
-        if (is_dense((*term)->op == ATRI_REVERSE ? atri_operand(*term, 0) : *term))
+        if ((*term)->op == ATRI_ADD || is_dense((*term)->op == ATRI_REVERSE ? atri_operand(*term, 0) : *term))
             return atr_add(apply(m, atri_operand(x, 0)), apply(m, atri_operand(x, 1)));
     return NULL;
 }
@@ -186,10 +186,14 @@ static atr_value add_expansions(atr_value node) {
 
 static atr_value sum_expansion(atr_value node) {
     atri_op op;
-    if (node->attrs->axes.count != 1 || !atri_body_op(node->bodies.at[0], &op) || op != ATRI_ADD) return NULL;
-    if (!atri_is_splat(atri_operand(node, 1), 0)) return NULL;
-    atr_value row = row_along(expansion_of(atri_operand(node, 0)), node->attrs->axes.at[0]);
-    return row ? atr_add(atr_reshape(row, node->shape->dims), atri_splat(node, 0)) : NULL;
+    if (!atri_body_op(node->bodies.at[0], &op) || op != ATRI_ADD || !atri_is_splat(atri_operand(node, 1), 0))
+        return NULL;
+    expansion e = expansion_of(atri_operand(node, 0));
+    ATRI_EACH (axis, node->attrs->axes) {
+        atr_value row = row_along(e, *axis);
+        if (row) return atri_fold(row, ATRI_ADD, node->attrs->axes);
+    }
+    return NULL;
 }
 
 static atr_value recognise(atr_value node, void *context) {
@@ -198,6 +202,7 @@ static atr_value recognise(atr_value node, void *context) {
         atr_value grouped = convolve_expanded_rhs(node, node->attrs->convolution);
         return grouped ? grouped : convolve_expanded_lhs(node, node->attrs->convolution);
     }
+    if (node->op == ATRI_REVERSE) return atri_simplify_reverse(node); /* a second derivative mirrors twice */
     if (node->op == ATRI_ADD) return add_expansions(node);
     if (node->op == ATRI_REDUCE) return sum_expansion(node);
     mask m = mask_of(node);

@@ -25,7 +25,8 @@ atri_topic atri_gather_coefficients;   /* terms.c */
 atri_topic atri_simplify_reductions;   /* reductions.c */
 atri_topic atri_simplify_contractions; /* contractions.c */
 
-/* Legalization needs these as well. */
+/* Single rules, which other passes need. */
+atr_value atri_simplify_reverse(atr_value node);
 atr_value atri_forward_tuple(atr_value node);
 atr_value atri_remove_empty(atr_value node);
 atr_value atri_expand_select_scatter(atr_value node);

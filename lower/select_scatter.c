@@ -65,19 +65,15 @@ static atr_value repeat(atr_value x, int axis, int64_t times) {
 
 /* For each element of the node, the value of the window that is `back` before the last one to start at or before it. */
 static atr_value at_elements(atr_value node, atr_value per_window, const atr_dims *back, double fill) {
-    atr_dims low = {0}, high = {0}, extents = {0}, steps = {0};
+    atr_dims low = {0}, high = {0}, zeros = atri_dims_fill(back->count, 0);
     for (int axis = 0; axis < back->count; axis++) {
         const atri_window_axis *window = &node->attrs->window.at[axis];
         per_window = repeat(per_window, axis, window->stride);
-        atri_dims_push(&steps, window->lhs_dilation);
-        atri_dims_push(&extents, (atri_dim(node, axis) - 1) * window->lhs_dilation + 1);
         atri_dims_push(&low, back->at[axis] * window->stride - window->low);
-        atri_dims_push(&high, extents.at[axis] - atri_dim(per_window, axis) - low.at[axis]);
+        atri_dims_push(&high, atri_dim(node, axis) - atri_dim(per_window, axis) - low.at[axis]);
     }
-    atr_dims zeros = atri_dims_fill(back->count, 0);
-    if (!atri_dims_equal(&low, &zeros) || !atri_dims_equal(&high, &zeros))
-        per_window = atr_pad(per_window, atr_scalar(node->graph, atri_type(per_window), fill), low, high, zeros);
-    return atri_dims_equal(&extents, &node->shape->dims) ? per_window : atr_slice(per_window, zeros, extents, steps);
+    if (atri_dims_equal(&low, &zeros) && atri_dims_equal(&high, &zeros)) return per_window;
+    return atr_pad(per_window, atr_scalar(node->graph, atri_type(per_window), fill), low, high, zeros);
 }
 
 /* The body on whole tensors. It is scalar and elementwise. */
@@ -133,7 +129,7 @@ atr_value atri_expand_select_scatter(atr_value node) {
     int64_t total = 1;
     for (int axis = 0; axis < atri_rank(node); axis++) {
         const atri_window_axis *window = &node->attrs->window.at[axis];
-        atri_dims_push(&covers, ceil_div((window->size - 1) * window->rhs_dilation + 1, window->stride));
+        atri_dims_push(&covers, ceil_div(window->size, window->stride));
         total *= min64(covers.at[axis], MAX_COVERS + 1);
         if (total > MAX_COVERS || window->stride > atri_dim(node, axis)) return scatter_to_winners(node);
     }

@@ -45,7 +45,7 @@ static atr_value simplify_transpose(atr_value node) {
     return atr_broadcast(atri_operand(x, 0), *dims, atri_axes_places(&x->attrs->axes, order));
 }
 
-static atr_value simplify_reverse(atr_value node) {
+atr_value atri_simplify_reverse(atr_value node) {
     atr_value x = atri_operand(node, 0);
     bool twice = x->op == ATRI_REVERSE;
     atr_dims axes = {0};
@@ -82,7 +82,7 @@ atr_value atri_simplify_shapes(atr_value node, atri_simplifier *simplifier) {
     case ATRI_BROADCAST: return simplify_broadcast(node);
     case ATRI_RESHAPE: return simplify_reshape(node);
     case ATRI_TRANSPOSE: return simplify_transpose(node);
-    case ATRI_REVERSE: return simplify_reverse(node);
+    case ATRI_REVERSE: return atri_simplify_reverse(node);
     default: return atri_class_of(node) == ATRI_ELEMENTWISE ? hoist_elementwise(node) : NULL;
     }
 }

@@ -1,5 +1,8 @@
 # Suite NAME is tests/NAME.c, and builds as tests/test_NAME.
 suites = [
+  'lowering',
+  'passes',
+  'rewrites',
   'api',
   'rounds',
   'runtime',
