@@ -39,7 +39,7 @@ const atri_function *atri_resolve(atri_scanner *s, atri_symbols *symbols, atri_s
     return symbol->function;
 }
 
-atr_value atri_spread(atr_value scalar, atr_dims dims) {
+atr_value atri_filled(atr_value scalar, atr_dims dims) {
     if (!dims.count) return scalar;
     const atri_shape *shape = atri_array(scalar->graph, atri_type(scalar), dims);
     return atri_make(scalar->graph, (atri_spec){ATRI_BROADCAST, ATR_VALUES(scalar), .shape = shape});
@@ -50,11 +50,11 @@ atr_value atri_part(atr_value x, bool imaginary) {
     if (!imaginary) return x;
     atri_spec zero = {ATRI_CONSTANT, .attrs = ATRI_ATTRS(.literal = &(uint64_t){0})};
     zero.shape = atri_array(x->graph, atri_type(x), ATR_NO_DIMS);
-    return atri_spread(atri_make(x->graph, zero), x->shape->dims);
+    return atri_filled(atri_make(x->graph, zero), x->shape->dims);
 }
 
 static atr_value spread_like(atr_value operand, atr_value like) {
-    return atri_rank(operand) || atri_type(operand) == ATR_TUPLE ? operand : atri_spread(operand, like->shape->dims);
+    return atri_rank(operand) || atri_type(operand) == ATR_TUPLE ? operand : atri_filled(operand, like->shape->dims);
 }
 
 /* Converts to a type that is at least as wide, but never from float to integer. The verifier refuses the rest. */

@@ -34,7 +34,7 @@ void atri_check_depth(atri_scanner *s, int depth, const char *what);
  * conversion of mixed operands for a contraction, or of narrow ones for a fold with a wider body. */
 atr_value atri_make_written(atri_scanner *s, atri_spec spec);
 /* Repeats a scalar. */
-atr_value atri_spread(atr_value scalar, atr_dims dims);
+atr_value atri_filled(atr_value scalar, atr_dims dims);
 /* The real or imaginary part of a real number. */
 atr_value atri_part(atr_value x, bool imaginary);
 

@@ -79,7 +79,7 @@ static atr_value scan_hex(atri_scanner *s, const atri_shape *shape, const atri_s
     if (size == shape->bytes) return constant(s->graph, shape, bytes.chars);
     ATRI_REQUIRE(size == scalar->bytes, "expected %" PRId64 " bytes for %s, given %" PRId64, shape->bytes,
                  atri_shape_text(s->graph, shape), size);
-    return atri_spread(constant(s->graph, scalar, bytes.chars), shape->dims);
+    return atri_filled(constant(s->graph, scalar, bytes.chars), shape->dims);
 }
 
 static atr_value scan_elements(atri_scanner *s, const atri_shape *shape) {
@@ -87,8 +87,8 @@ static atr_value scan_elements(atri_scanner *s, const atri_shape *shape) {
     const atri_shape *scalar = atri_array(s->graph, shape->type, ATR_NO_DIMS);
     if (*s->at == '"') return scan_hex(s, shape, scalar);
     if (*s->at == '[') return atri_scan_literal(s, shape, "[]");
-    if (*s->at == '>' && !shape->elements) return atri_spread(constant(s->graph, scalar, &(uint64_t){0}), shape->dims);
-    return atri_spread(atri_scan_literal(s, scalar, "[]"), shape->dims);
+    if (*s->at == '>' && !shape->elements) return atri_filled(constant(s->graph, scalar, &(uint64_t){0}), shape->dims);
+    return atri_filled(atri_scan_literal(s, scalar, "[]"), shape->dims);
 }
 
 atr_value atri_scan_dense(atri_scanner *s) {
