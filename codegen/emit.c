@@ -219,7 +219,8 @@ atri_reg atri_times(atri_emitter *e, atri_reg index, int64_t constant) {
 
 atri_reg atri_step_by(atri_emitter *e, atri_reg base, atri_reg index, int64_t stride) {
     atri_reg step = atri_times(e, index, stride);
-    return LLVMIsNull(step) ? base : LLVMIsNull(base) ? step : atri_add(e, base, step);
+    if (LLVMIsNull(step) && atri_lanes(step) <= atri_lanes(base)) return base;
+    return LLVMIsNull(base) && atri_lanes(base) <= atri_lanes(step) ? step : atri_add(e, base, step);
 }
 
 atri_reg atri_take_digit(atri_emitter *e, atri_reg *number, int64_t radix) {
@@ -227,6 +228,15 @@ atri_reg atri_take_digit(atri_emitter *e, atri_reg *number, int64_t radix) {
     atri_reg whole = *number;
     *number = atri_binary(e, ATRI_OVER_UNSIGNED, whole, atri_index(e, radix));
     return atri_step_by(e, whole, *number, -radix);
+}
+
+atri_reg atri_block_size(atri_emitter *e, atri_reg first, int64_t size, int64_t extent) {
+    if (size >= extent || extent % size == 0) return atri_index(e, size < extent ? size : extent);
+    return atri_lesser(e, atri_sub(e, atri_index(e, extent), first), atri_index(e, size));
+}
+
+atri_reg atri_block_end(atri_emitter *e, atri_reg first, int64_t size, int64_t extent) {
+    return atri_add(e, first, atri_block_size(e, first, size, extent));
 }
 
 atri_reg atri_within(atri_emitter *e, atri_reg index, int64_t limit) {

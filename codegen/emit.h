@@ -39,7 +39,7 @@ atri_reg atri_like(atri_reg like, double value);                             /* 
 atri_reg atri_like_bits(atri_reg like, uint64_t bits);                       /* for integers */
 atri_reg atri_ramp(atri_emitter *e, atr_type type, int lanes, int64_t step); /* 0, step, 2 * step... */
 int atri_lanes(atri_reg value);
-bool atri_known_float(atri_reg value, double *constant); /* is it one constant in every lane? */
+bool atri_known_float(atri_reg value, double *constant);          /* is it one constant in every lane? */
 atri_reg atri_spread(atri_emitter *e, atri_reg value, int lanes); /* a vector is left as it is */
 atri_reg atri_lane(atri_emitter *e, atri_reg vector, int lane);
 atri_reg atri_set_lane(atri_emitter *e, atri_reg vector, int lane, atri_reg value);
@@ -102,6 +102,9 @@ atri_reg atri_times(atri_emitter *e, atri_reg index, int64_t constant);
 atri_reg atri_step_by(atri_emitter *e, atri_reg base, atri_reg index, int64_t stride); /* base + index * stride */
 /* Takes the lowest digit, in base `radix`, off *number, which is not negative. */
 atri_reg atri_take_digit(atri_emitter *e, atri_reg *number, int64_t radix);
+/* Where the block that starts at `first`, a multiple of `size`, ends, and how long it is, if `extent` may cut it. */
+atri_reg atri_block_end(atri_emitter *e, atri_reg first, int64_t size, int64_t extent);
+atri_reg atri_block_size(atri_emitter *e, atri_reg first, int64_t size, int64_t extent);
 atri_reg atri_within(atri_emitter *e, atri_reg index, int64_t limit); /* 0 <= index < limit */
 
 /* ---- Memory. An access needs only its element's alignment. ---- */
@@ -120,6 +123,7 @@ atri_ptr atri_offset(atri_emitter *e, atri_ptr base, int64_t elements);
 atri_ptr atri_choose(atri_emitter *e, atri_reg condition, atri_ptr a, atri_ptr b);
 
 atri_reg atri_load(atri_emitter *e, atri_ptr from, int lanes);
+atri_ptr atri_load_pointer(atri_emitter *e, atri_ptr from, atr_type type);
 void atri_store(atri_emitter *e, atri_ptr to, atri_reg value);
 /* These touch only the first `count` elements. A load leaves the other lanes zero. */
 atri_reg atri_load_first(atri_emitter *e, atri_ptr from, int lanes, int count);
@@ -151,6 +155,8 @@ typedef struct atri_scope {
 atri_scope atri_begin_loop(atri_emitter *e, atri_reg begin, atri_reg end, int64_t step);
 void atri_end_loop(atri_emitter *e, atri_scope *loop);
 atri_scope atri_begin_if(atri_emitter *e, atri_reg condition);
+/* The same, but it takes no atri_else, and so needs no branch on a constant. */
+atri_scope atri_begin_when(atri_emitter *e, atri_reg condition);
 void atri_else(atri_emitter *e, atri_scope *branch);
 void atri_end_if(atri_emitter *e, atri_scope *branch);
 /* A loop whose body ends by saying whether to go round again. */
@@ -163,6 +169,6 @@ void atri_end_do_while(atri_emitter *e, atri_scope *loop, atri_reg again);
         for (atri_reg i = i##_loop.index; i; (i) = NULL) /* NOLINT(bugprone-macro-parentheses): declares i */
 #define ATRI_RANGE(e, i, count) ATRI_FOR (e, i, atri_index(e, 0), atri_index(e, count), 1)
 #define ATRI_IF(e, condition)                                                                                          \
-    for (atri_scope if_scope = atri_begin_if(e, condition); if_scope.open; atri_end_if(e, &if_scope))
+    for (atri_scope if_scope = atri_begin_when(e, condition); if_scope.open; atri_end_if(e, &if_scope))
 
 #endif

@@ -120,6 +120,10 @@ atri_scope atri_begin_if(atri_emitter *e, atri_reg condition) {
     return branch;
 }
 
+atri_scope atri_begin_when(atri_emitter *e, atri_reg condition) {
+    return LLVMIsAConstantInt(condition) ? (atri_scope){.open = !LLVMIsNull(condition)} : atri_begin_if(e, condition);
+}
+
 void atri_else(atri_emitter *e, atri_scope *branch) {
     LLVMBasicBlockRef otherwise = branch->exit;
     branch->exit = new_block(e);
@@ -128,7 +132,8 @@ void atri_else(atri_emitter *e, atri_scope *branch) {
 }
 
 void atri_end_if(atri_emitter *e, atri_scope *branch) {
+    branch->open = false;
+    if (!branch->exit) return;
     LLVMBuildBr(e->builder, branch->exit);
     enter(e, branch->exit);
-    branch->open = false;
 }

@@ -6,9 +6,12 @@
 static atr_type in_memory(atr_type type) { return type == ATR_PRED ? ATR_U8 : type; }
 static unsigned alignment(atr_type type) { return (unsigned)atr_type_size(type); }
 
+atri_ptr atri_load_pointer(atri_emitter *e, atri_ptr from, atr_type type) {
+    return (atri_ptr){LLVMBuildLoad2(e->builder, LLVMPointerTypeInContext(e->context, 0), from.address, ""), type};
+}
+
 atri_ptr atri_buffer(atri_emitter *e, int index, atr_type type) {
-    atri_ptr slot = atri_offset(e, (atri_ptr){LLVMGetParam(e->function, 0), ATR_U64}, index);
-    return (atri_ptr){LLVMBuildLoad2(e->builder, LLVMPointerTypeInContext(e->context, 0), slot.address, ""), type};
+    return atri_load_pointer(e, atri_offset(e, (atri_ptr){LLVMGetParam(e->function, 0), ATR_U64}, index), type);
 }
 
 atri_ptr atri_scratch(atri_emitter *e, int64_t byte_offset, atr_type type) {

@@ -7,6 +7,7 @@
 
 typedef struct atri_kernel {
     const char *strategy;
+    const char *ops; /* what it computes; by default, its strategy and shape say that */
     const char *why; /* for the schedule's dump: what was chosen, and for what reason */
     void (*emit)(atri_emitter *e, const void *schedule);
     /* Plain data, with zeroed padding. Kernels with one emitter and equal bytes here are compiled once.

@@ -1,0 +1,120 @@
+/* Terms and affine indices. Arithmetic stays in the affine form where it can, and becomes terms where it cannot. */
+#include "codegen/loops/body.h"
+
+#include "support/integer.h"
+
+atri_term atri_blank_term(atri_term_kind kind, atr_type type) {
+    return (atri_term){kind, type, .operands = {ATRI_NO_TERM, ATRI_NO_TERM, ATRI_NO_TERM}, .index = atri_fixed(0)};
+}
+
+int atri_add_term(atri_body *body, const atri_term *term) {
+    const int *known = atri_table_get(&body->numbers, term, sizeof *term);
+    if (known) return *known;
+    int number = body->terms.count;
+    const atri_term *kept = atri_copy(body->arena, term, sizeof *term);
+    ATRI_PUSH(body->arena, body->terms, kept);
+    atri_table_put(body->arena, &body->numbers, kept, sizeof *kept, atri_copy(body->arena, &number, sizeof number));
+    return number;
+}
+
+int atri_constant_term(atri_body *body, atr_type type, uint64_t bits) {
+    atri_term term = atri_blank_term(ATRI_TERM_CONSTANT, type);
+    term.bits = bits;
+    return atri_add_term(body, &term);
+}
+
+int atri_op_term(atri_body *body, atri_op op, atr_type type, int a, int b, int c) {
+    if (op == ATRI_CONVERT && body->terms.at[a]->type == type) return a;
+    if (op == ATRI_SELECT && a == ATRI_NO_TERM) return b;
+    atri_term term = {ATRI_TERM_OP, type, op, .operands = {a, b, c}, .index = atri_fixed(0)};
+    return atri_add_term(body, &term);
+}
+
+static int on_indices(atri_body *body, atri_op op, int a, int64_t constant) {
+    return atri_op_term(body, op, ATR_S64, a, atri_constant_term(body, ATR_S64, (uint64_t)constant), ATRI_NO_TERM);
+}
+
+int atri_index_term(atri_body *body, atri_affine index, atr_type type) {
+    atri_term term = atri_blank_term(ATRI_TERM_INDEX, type);
+    term.index = index;
+    return atri_add_term(body, &term);
+}
+
+static atri_affine dynamic(int term) { return (atri_affine){.dynamic = term}; }
+
+/* Outside its guard an index may wrap, which is harmless. */
+static int64_t wrapping_step(int64_t base, int64_t index, int64_t scale) {
+    return (int64_t)((uint64_t)base + (uint64_t)index * (uint64_t)scale);
+}
+
+atri_affine atri_affine_step(atri_body *body, atri_affine base, atri_affine index, int64_t scale) {
+    base.constant = wrapping_step(base.constant, index.constant, scale);
+    for (int i = 0; i < body->loop_count; i++) base.at[i] = wrapping_step(base.at[i], index.at[i], scale);
+    if (index.dynamic == ATRI_NO_TERM || !scale) return base;
+    int step = scale == 1 ? (int)index.dynamic : on_indices(body, ATRI_MUL, (int)index.dynamic, scale);
+    base.dynamic = base.dynamic == ATRI_NO_TERM
+                       ? step
+                       : atri_op_term(body, ATRI_ADD, ATR_S64, (int)base.dynamic, step, ATRI_NO_TERM);
+    return base;
+}
+
+atri_affine atri_clamped(atri_body *body, int term, int64_t limit) {
+    const atri_term *value = body->terms.at[term];
+    bool huge = value->type == ATR_U64; /* as an s64 it could be negative */
+    if (value->kind == ATRI_TERM_CONSTANT)
+        return atri_fixed(huge && (int64_t)value->bits < 0 ? limit : clamp64((int64_t)value->bits, 0, limit));
+    if (!limit) return atri_fixed(0);
+    if (huge)
+        term = atri_op_term(body, ATRI_MIN, ATR_U64, term, atri_constant_term(body, ATR_U64, (uint64_t)limit),
+                            ATRI_NO_TERM);
+    term = atri_op_term(body, ATRI_CONVERT, ATR_S64, term, ATRI_NO_TERM, ATRI_NO_TERM);
+    return dynamic(on_indices(body, ATRI_MIN, on_indices(body, ATRI_MAX, term, 0), limit));
+}
+
+static void ask_for_split(atri_body *body, const atri_affine *index, int64_t divisor) {
+    for (int i = 0; i < body->loop_count && !body->split_extent; i++) {
+        int64_t step = max64(index->at[i], -index->at[i]), extent = body->loops[i].extent;
+        if (!step || divisor % step) continue;
+        int64_t inner = divisor / step;
+        if (inner == 1 || inner >= extent || extent % inner) continue;
+        body->split_loop = i;
+        body->split_extent = inner;
+    }
+}
+
+atri_affine atri_affine_divide(atri_body *body, atri_affine *index, int64_t divisor) {
+    if (divisor == 1) return atri_fixed(0);
+    atri_affine quotient = atri_fixed(0), rest = *index;
+    for (int i = 0; i < body->loop_count; i++) {
+        if (rest.at[i] % divisor) continue;
+        quotient.at[i] = rest.at[i] / divisor;
+        rest.at[i] = 0;
+    }
+    int64_t low, high;
+    atri_affine_range(&rest, body->loops, 0, &low, &high);
+    quotient.constant = floor_div(low, divisor);
+    if (rest.dynamic == ATRI_NO_TERM && quotient.constant == floor_div(high, divisor)) {
+        rest.constant -= quotient.constant * divisor;
+        *index = quotient;
+        return rest;
+    }
+    if (rest.dynamic == ATRI_NO_TERM) ask_for_split(body, &rest, divisor);
+    int whole = atri_index_term(body, *index, ATR_S64);
+    *index = dynamic(on_indices(body, ATRI_DIV, whole, divisor));
+    return dynamic(on_indices(body, ATRI_REM, whole, divisor));
+}
+
+int atri_both(atri_body *body, int guard, int other) {
+    if (guard == ATRI_NO_TERM || other == ATRI_NO_TERM) return guard == ATRI_NO_TERM ? other : guard;
+    return atri_op_term(body, ATRI_AND, ATR_PRED, guard, other, ATRI_NO_TERM);
+}
+
+int atri_guard_within(atri_body *body, atri_affine index, int64_t limit) {
+    int64_t low, high;
+    atri_affine_range(&index, body->loops, 0, &low, &high);
+    if (index.dynamic == ATRI_NO_TERM && low >= 0 && high < limit) return ATRI_NO_TERM;
+    atri_term term = atri_blank_term(ATRI_TERM_WITHIN, ATR_PRED);
+    term.index = index;
+    term.bits = (uint64_t)limit;
+    return atri_add_term(body, &term);
+}

@@ -1,0 +1,349 @@
+/* Emitting a nest. Each term is computed in the outermost loop that it can be, and as a scalar unless it depends on
+ * the lanes. A fold has one of two forms:
+ *
+ *     along rows, with sums in registers:      down columns, with sums in memory:
+ *         for kept                                 for kept
+ *             sum = identity                           sums[lanes] = init
+ *             for folded, lanes: sum += x              for folded: for lanes: sums[lanes] += x
+ *             result = init + all of sum's lanes       result[lanes] = sums[lanes]
+ */
+#include "codegen/elementwise.h"
+#include "codegen/loops/access.h"
+#include "codegen/loops/nest.h"
+#include "ir/build.h"
+#include "support/integer.h"
+
+typedef struct writer {
+    atri_emitter *e;
+    const atri_nest *nest;
+    int last;       /* the lanes' loop */
+    int first_fold; /* the loop around which the folds start and finish, or -1 */
+    const uint32_t *dependences;
+    atri_reg begin[ATRI_MAX_LOOPS], end[ATRI_MAX_LOOPS], counter[ATRI_MAX_LOOPS];
+    int count;     /* of real lanes, at this point in the code */
+    atri_reg part; /* which partial result this task writes */
+    atri_reg tile_row;
+    atri_reg *values;
+    atri_ptr *buffers, *tiles;
+    atri_var *sums;
+} writer;
+
+#define EACH_OUTPUT(i, w) for (int i = (w)->nest->term_count - (w)->nest->outputs; (i) < (w)->nest->term_count; (i)++)
+
+static int64_t sums_bytes(const atri_nest *nest, const atri_term *term) {
+    const atri_loop *last = &nest->loops[nest->loop_count - 1];
+    if (term->kind != ATRI_TERM_FOLD || last->folded) return 0;
+    return round_up((last->block + nest->lanes) * (int64_t)atr_type_size(term->type), 64);
+}
+
+int64_t atri_sums_offset(const atri_nest *nest, int term) {
+    int64_t offset = 0;
+    for (int i = nest->term_count - nest->outputs; i < term; i++) offset += sums_bytes(nest, &nest->terms[i]);
+    return offset;
+}
+
+static atri_reg vector_of(writer *w, int term) { return atri_spread(w->e, w->values[term], w->nest->lanes); }
+
+/* The index in lane 0, without a dynamic part that differs from lane to lane. */
+static atri_reg base_of(writer *w, const atri_affine *index) {
+    atri_reg base = atri_index(w->e, 0), dynamic = w->values[index->dynamic];
+    for (int i = 0; i <= w->last; i++)
+        if (index->at[i]) base = atri_step_by(w->e, base, w->counter[i], index->at[i]);
+    if (dynamic && !atri_lanes(dynamic)) base = atri_add(w->e, base, dynamic);
+    return atri_plus(w->e, base, index->constant);
+}
+
+static bool is_ragged(writer *w, const atri_affine *index) {
+    return w->values[index->dynamic] && atri_lanes(w->values[index->dynamic]);
+}
+
+static atri_reg index_value(writer *w, const atri_affine *index, atr_type type) {
+    atri_emitter *e = w->e;
+    atri_reg value = atri_cast(e, base_of(w, index), ATR_S64, type);
+    if (index->at[w->last] && w->nest->lanes)
+        value = atri_add(e, value, atri_ramp(e, type, w->nest->lanes, index->at[w->last]));
+    return is_ragged(w, index) ? atri_add(e, value, atri_cast(e, w->values[index->dynamic], ATR_S64, type)) : value;
+}
+
+static atri_reg within(writer *w, const atri_term *term) {
+    int64_t low, high;
+    atri_affine_range(&term->index, w->nest->loops, 0, &low, &high);
+    bool narrow = term->index.dynamic == ATRI_NO_TERM && low > INT32_MIN && high < INT32_MAX && term->bits < INT32_MAX;
+    atri_reg index = index_value(w, &term->index, narrow ? ATR_S32 : ATR_S64);
+    return atri_compare_unsigned(w->e, index, ATR_LT, atri_like_bits(index, term->bits));
+}
+
+/* `guard`, which may be NULL, in the real lanes alone. */
+static atri_reg real_lanes(writer *w, atri_reg guard) {
+    atri_reg ramp = atri_ramp(w->e, ATR_S32, w->nest->lanes, 1);
+    atri_reg real = atri_compare(w->e, ramp, ATR_LT, atri_like(ramp, w->count));
+    return guard ? atri_and(w->e, real, guard) : real;
+}
+
+static atri_reg load(writer *w, int number) {
+    atri_emitter *e = w->e;
+    const atri_term *term = &w->nest->terms[number];
+    int lanes = w->nest->lanes;
+    if (atri_is_transposed(w->nest, term)) return atri_load(e, atri_at(e, w->tiles[number], w->tile_row, lanes), lanes);
+    atri_reg guard = w->values[term->operands[0]];
+    int64_t stride = lanes ? term->index.at[w->last] : 0;
+    bool ragged = is_ragged(w, &term->index), masked = guard && atri_lanes(guard);
+    if (ragged || (guard && stride != 0 && stride != 1)) {
+        return atri_gather(e, w->buffers[term->buffer], index_value(w, &term->index, ATR_S64), real_lanes(w, guard));
+    }
+    atri_ptr from = atri_at(e, w->buffers[term->buffer], base_of(w, &term->index), 1);
+    if (masked && stride) return atri_load_masked(e, from, real_lanes(w, guard));
+    if (masked) guard = atri_any(e, real_lanes(w, guard));
+    if (guard) from = atri_choose(e, guard, from, atri_table(e, term->type, ATRI_MAX_LANES, NULL));
+    return stride ? atri_load_strided(e, from, stride, lanes, w->count) : atri_load(e, from, 0);
+}
+
+static atri_reg operation(writer *w, const atri_term *term) {
+    atri_reg operands[3];
+    int count = 0, lanes = 0;
+    for (; count < 3 && term->operands[count] != ATRI_NO_TERM; count++)
+        lanes |= atri_lanes(operands[count] = w->values[term->operands[count]]);
+    for (int i = 0; i < count; i++) operands[i] = atri_spread(w->e, operands[i], lanes);
+    atri_attrs attrs = {.compare = {term->attrs[0], term->attrs[1]}};
+    atr_type from = w->nest->terms[term->operands[count - 1]].type;
+    return atri_emit_operation(w->e, (atri_operation){term->op, from, term->type, &attrs}, operands);
+}
+
+/* Computes the terms that the loops in `known` allow, but for those that the loops in `before` already did. */
+static void compute_terms(writer *w, uint32_t known, uint32_t before, bool outermost) {
+    for (int i = 0; i < w->nest->term_count; i++) {
+        const atri_term *term = &w->nest->terms[i];
+        if (w->dependences[i] & ~known || !(outermost || w->dependences[i] & ~before)) continue;
+        switch (term->kind) {
+        case ATRI_TERM_CONSTANT: w->values[i] = atri_bits(w->e, term->type, 0, term->bits); break;
+        case ATRI_TERM_INDEX: w->values[i] = index_value(w, &term->index, term->type); break;
+        case ATRI_TERM_WITHIN: w->values[i] = within(w, term); break;
+        case ATRI_TERM_LOAD: w->values[i] = load(w, i); break;
+        case ATRI_TERM_OP: w->values[i] = operation(w, term); break;
+        case ATRI_TERM_STORE:
+        case ATRI_TERM_FOLD: break;
+        }
+    }
+}
+
+static void store(writer *w, const atri_term *term, atri_reg value) {
+    atri_ptr to = atri_at(w->e, w->buffers[term->buffer], base_of(w, &term->index), 1);
+    if (term->kind == ATRI_TERM_FOLD) to = atri_at(w->e, to, w->part, atri_fold_results(w->nest));
+    atri_store_strided(w->e, to, term->index.at[w->last], value, w->count);
+}
+
+static atri_ptr sums_in_memory(writer *w, int number) {
+    atri_ptr sums = atri_scratch(w->e, atri_sums_offset(w->nest, number), w->nest->terms[number].type);
+    return atri_at(w->e, sums, atri_sub(w->e, w->counter[w->last], w->begin[w->last]), 1);
+}
+
+static atri_reg fold_pair(writer *w, const atri_term *term, atri_reg a, atri_reg b) {
+    atri_reg result = NULL;
+    atri_emit_body(w->e, term->body, atri_lanes(a), (atri_reg[]){a, b}, &result);
+    return result;
+}
+
+static atri_reg identity(writer *w, const atri_term *term, int lanes) {
+    return atri_bits(w->e, term->type, lanes, term->bits);
+}
+
+static void fold_in_memory(writer *w, int first) {
+    int count = w->nest->terms[first].body->parameters.count / 2, lanes = w->nest->lanes;
+    atri_reg *arguments = ATRI_NEW(w->e->arena, atri_reg, 3 * count), *results = &arguments[(size_t)2 * count];
+    for (int i = 0; i < count; i++) {
+        arguments[i] = atri_load(w->e, sums_in_memory(w, first + i), lanes);
+        arguments[count + i] = vector_of(w, w->nest->terms[first + i].operands[0]);
+    }
+    atri_emit_body(w->e, w->nest->terms[first].body, lanes, arguments, results);
+    for (int i = 0; i < count; i++) atri_store(w->e, sums_in_memory(w, first + i), results[i]);
+}
+
+static void fold_in_register(writer *w, int number) {
+    const atri_term *term = &w->nest->terms[number];
+    atri_reg value = vector_of(w, term->operands[0]);
+    if (w->count < w->nest->lanes) value = atri_select(w->e, real_lanes(w, NULL), value, identity(w, term, 0));
+    atri_set(w->e, w->sums[number], fold_pair(w, term, atri_get(w->e, w->sums[number]), value));
+}
+
+static void write_outputs(writer *w) {
+    EACH_OUTPUT(i, w) {
+        const atri_term *term = &w->nest->terms[i];
+        if (term->kind == ATRI_TERM_STORE)
+            store(w, term, vector_of(w, term->operands[0]));
+        else if (w->nest->loops[w->last].folded)
+            fold_in_register(w, i);
+        else if (!term->part)
+            fold_in_memory(w, i);
+    }
+}
+
+/* Emits `body` in a loop over the task's whole vectors, and once more for a partial one. */
+static void for_lanes(writer *w, void (*body)(writer *)) {
+    atri_emitter *e = w->e;
+    int64_t lanes = max64(w->nest->lanes, 1), extent = w->nest->loops[w->last].extent, whole = extent / lanes * lanes;
+    w->count = (int)lanes;
+    if (whole) {
+        atri_reg end = whole < extent ? atri_lesser(e, w->end[w->last], atri_index(e, whole)) : w->end[w->last];
+        ATRI_FOR (e, i, w->begin[w->last], end, lanes) {
+            w->counter[w->last] = i;
+            body(w);
+        }
+    }
+    if (whole == extent) return;
+    w->count = (int)(extent - whole);
+    w->counter[w->last] = atri_index(e, whole);
+    ATRI_IF (e, atri_compare(e, w->end[w->last], ATR_EQ, atri_index(e, extent))) body(w);
+}
+
+static uint32_t loops_before(int loop) { return (uint32_t)(((uint64_t)1 << loop) - 1); }
+
+static void innermost(writer *w) {
+    compute_terms(w, UINT32_MAX, loops_before(w->last), false);
+    write_outputs(w);
+}
+
+/* A tile is a cache line's worth of the last loop but one, so that the transposed loads use each line whole. */
+static int64_t tile_rows(const writer *w) {
+    int64_t extent = w->nest->loops[w->last - 1].extent, lanes = w->nest->lanes;
+    return extent >= 2 * lanes && lanes < 16 ? 2 * lanes : min64(extent, lanes);
+}
+
+static void fill_tile(writer *w, int number) {
+    atri_emitter *e = w->e;
+    const atri_term *term = &w->nest->terms[number];
+    int lanes = w->nest->lanes, count = (int)min64(tile_rows(w), lanes);
+    atri_ptr corner = atri_at(e, w->buffers[term->buffer], base_of(w, &term->index), 1);
+    ATRI_FOR (e, row, atri_index(e, 0), atri_index(e, tile_rows(w)), lanes) {
+        atri_reg vectors[ATRI_MAX_LANES];
+        for (int i = 0; i < lanes; i++) {
+            atri_ptr from = atri_offset(e, atri_at(e, corner, row, 1), i * term->index.at[w->last]);
+            vectors[i] = i < w->count ? atri_load_first(e, from, lanes, count) : atri_zero(e, term->type, lanes);
+        }
+        atri_transpose_vectors(e, vectors, lanes, (int)atr_type_size(term->type));
+        atri_ptr to = atri_at(e, w->tiles[number], row, lanes);
+        for (int i = 0; i < count; i++) atri_store(e, atri_offset(e, to, (int64_t)i * lanes), vectors[i]);
+    }
+}
+
+/* The last tile is moved back to end with the loop, and its first rows are then skipped. */
+static void tile(writer *w) {
+    atri_emitter *e = w->e;
+    int across = w->last - 1;
+    atri_reg first = w->counter[across];
+    atri_reg corner = atri_lesser(e, first, atri_index(e, w->nest->loops[across].extent - tile_rows(w)));
+    w->counter[across] = corner;
+    for (int i = 0; i < w->nest->term_count; i++)
+        if (atri_is_transposed(w->nest, &w->nest->terms[i])) fill_tile(w, i);
+    ATRI_FOR (e, row, first, atri_lesser(e, atri_plus(e, first, tile_rows(w)), w->end[across]), 1) {
+        w->counter[across] = row;
+        w->tile_row = atri_sub(e, row, corner);
+        compute_terms(w, UINT32_MAX, loops_before(across), false);
+        write_outputs(w);
+    }
+    w->counter[across] = first;
+}
+
+static void start_sums(writer *w) {
+    EACH_OUTPUT(i, w) {
+        const atri_term *term = &w->nest->terms[i];
+        if (term->kind != ATRI_TERM_FOLD) continue;
+        int lanes = w->nest->lanes;
+        if (w->nest->loops[w->last].folded)
+            w->sums[i] = atri_variable(w->e, identity(w, term, lanes));
+        else
+            atri_store(w->e, sums_in_memory(w, i),
+                       w->nest->parts > 1 ? identity(w, term, lanes) : vector_of(w, term->operands[1]));
+    }
+}
+
+static atri_reg fold_lanes(writer *w, const atri_term *term, atri_reg sum) {
+    int picks[ATRI_MAX_LANES];
+    for (int i = 0; i < ATRI_MAX_LANES; i++) picks[i] = i;
+    for (int half = atri_lanes(sum) / 2; half > 1; half /= 2)
+        sum = fold_pair(w, term, atri_shuffle(w->e, sum, NULL, half, picks),
+                        atri_shuffle(w->e, sum, NULL, half, picks + half));
+    if (atri_lanes(sum)) sum = fold_pair(w, term, atri_lane(w->e, sum, 0), atri_lane(w->e, sum, 1));
+    return w->nest->parts > 1 ? sum : fold_pair(w, term, w->values[term->operands[1]], sum);
+}
+
+static void finish_sums(writer *w) {
+    EACH_OUTPUT(i, w) {
+        const atri_term *term = &w->nest->terms[i];
+        if (term->kind != ATRI_TERM_FOLD) continue;
+        store(w, term,
+              w->nest->loops[w->last].folded ? fold_lanes(w, term, atri_get(w->e, w->sums[i]))
+                                             : atri_load(w->e, sums_in_memory(w, i), w->nest->lanes));
+    }
+}
+
+static void for_sums(writer *w, void (*action)(writer *)) {
+    if (w->nest->loops[w->last].folded)
+        action(w);
+    else
+        for_lanes(w, action);
+}
+
+static void emit_loop(writer *w, int loop) {
+    if (loop == w->first_fold) for_sums(w, start_sums);
+    if (loop == w->last) {
+        for_lanes(w, w->nest->transposing ? tile : innermost);
+    } else {
+        bool tiled = w->nest->transposing && loop == w->last - 1;
+        ATRI_FOR (w->e, i, w->begin[loop], w->end[loop], tiled ? tile_rows(w) : 1) {
+            w->counter[loop] = i;
+            if (!tiled) compute_terms(w, loops_before(loop + 1), loops_before(loop), false);
+            emit_loop(w, loop + 1);
+        }
+    }
+    if (loop == w->first_fold) for_sums(w, finish_sums);
+}
+
+/* Finds the task's range on each loop. */
+static void find_ranges(writer *w) {
+    atri_emitter *e = w->e;
+    const atri_nest *nest = w->nest;
+    atri_reg task = e->task;
+    int64_t parts = 1;
+    w->part = atri_index(e, 0);
+    for (int i = w->last; i >= 0; i--) {
+        const atri_loop *loop = &nest->loops[i];
+        int64_t blocks = ceil_div(loop->extent, loop->block);
+        atri_reg block = atri_take_digit(e, &task, blocks);
+        w->begin[i] = atri_times(e, block, loop->block);
+        w->end[i] = atri_lesser(e, atri_plus(e, w->begin[i], loop->block), atri_index(e, loop->extent));
+        if (!loop->folded) continue;
+        w->part = atri_step_by(e, w->part, block, parts);
+        parts *= blocks;
+    }
+    if (!nest->unit) return;
+    atri_ptr bounds = atri_at(e, atri_buffer(e, nest->inputs + nest->outputs, ATR_S64), e->task, 1);
+    w->begin[0] = atri_times(e, atri_load(e, bounds, 0), nest->unit);
+    w->end[0] = atri_times(e, atri_load(e, atri_offset(e, bounds, 1), 0), nest->unit);
+    if (nest->loops[0].folded) w->part = e->task;
+}
+
+void atri_emit_nest(atri_emitter *e, const void *schedule) {
+    const atri_nest *nest = schedule;
+    writer w = {
+        .e = e,
+        .nest = nest,
+        .last = nest->loop_count - 1,
+        .first_fold = -1,
+        .dependences = atri_nest_dependences(e->arena, nest),
+        .values = ATRI_NEW(e->arena, atri_reg, nest->term_count + 1) + 1, /* ATRI_NO_TERM gives NULL */
+        .buffers = ATRI_NEW(e->arena, atri_ptr, nest->inputs + nest->outputs),
+        .tiles = ATRI_NEW(e->arena, atri_ptr, nest->term_count),
+        .sums = ATRI_NEW(e->arena, atri_var, nest->term_count),
+    };
+    for (int i = 0; i < nest->term_count; i++) {
+        const atri_term *term = &nest->terms[i];
+        if (term->kind == ATRI_TERM_LOAD || atri_is_output(term))
+            w.buffers[term->buffer] = atri_buffer(e, term->buffer, term->type);
+        if (atri_is_transposed(nest, term)) w.tiles[i] = atri_stack(e, term->type, tile_rows(&w) * nest->lanes);
+        if (term->kind == ATRI_TERM_FOLD) w.first_fold = 0;
+    }
+    while (w.first_fold >= 0 && w.first_fold < w.last && !nest->loops[w.first_fold].folded) w.first_fold++;
+    find_ranges(&w);
+    compute_terms(&w, 0, 0, true);
+    emit_loop(&w, 0);
+}

@@ -1,0 +1,175 @@
+/* What can be told from a nest's indices, and the order of its loops. */
+#include "codegen/loops/nest.h"
+
+#include "ir/build.h"
+#include "support/integer.h"
+
+#include <string.h>
+
+static size_t size_for(int term_count) { return sizeof(atri_nest) + (size_t)term_count * sizeof(atri_term); }
+size_t atri_nest_size(const atri_nest *nest) { return size_for(nest->term_count); }
+
+atri_nest *atri_new_nest(atri_arena *arena, int term_count) {
+    atri_nest *nest = atri_alloc(arena, 1, size_for(term_count));
+    nest->term_count = term_count;
+    nest->parts = 1;
+    return nest;
+}
+
+uint32_t *atri_nest_dependences(atri_arena *arena, const atri_nest *nest) {
+    uint32_t *sets = ATRI_NEW(arena, uint32_t, nest->term_count + 1) + 1; /* ATRI_NO_TERM depends on none */
+    for (int i = 0; i < nest->term_count; i++) {
+        const atri_term *term = &nest->terms[i];
+        sets[i] = sets[term->index.dynamic];
+        for (int k = 0; k < 3; k++) sets[i] |= sets[term->operands[k]];
+        for (int k = 0; k < nest->loop_count; k++) sets[i] |= (uint32_t)(term->index.at[k] != 0) << k;
+    }
+    return sets;
+}
+
+void atri_affine_range(const atri_affine *index, const atri_loop *loops, int first, int64_t *low, int64_t *high) {
+    const double far = 0x1p61; /* an index that may have wrapped is out of every range */
+    double reach = (double)index->constant * (index->constant < 0 ? -1 : 1);
+    *low = *high = index->constant;
+    for (int i = first; i < ATRI_MAX_LOOPS && reach < far; i++) {
+        if (!index->at[i]) continue;
+        reach += (double)index->at[i] * (double)(loops[i].extent - 1) * (index->at[i] < 0 ? -1 : 1);
+        if (reach < far) *(index->at[i] < 0 ? low : high) += index->at[i] * (loops[i].extent - 1);
+    }
+    if (reach < far) return;
+    *low = -(int64_t)far;
+    *high = (int64_t)far;
+}
+
+bool atri_folds_freely(const atri_nest *nest) {
+    atri_op op;
+    for (int i = 0; i < nest->term_count; i++) {
+        const atri_term *term = &nest->terms[i];
+        if (term->kind != ATRI_TERM_FOLD) continue;
+        if (!atri_body_op(term->body, &op) || nest->terms[term->operands[1]].kind != ATRI_TERM_CONSTANT) return false;
+    }
+    return true;
+}
+
+/* Moves a loop inwards, to be number `to`. */
+static void sink_loop(atri_nest *nest, int from, int to) {
+    size_t count = (size_t)(to - from);
+    atri_loop loop = nest->loops[from];
+    memmove(&nest->loops[from], &nest->loops[from + 1], count * sizeof loop);
+    nest->loops[to] = loop;
+    for (int i = 0; i < nest->term_count; i++) {
+        int64_t *at = nest->terms[i].index.at, step = at[from];
+        memmove(&at[from], &at[from + 1], count * sizeof step);
+        at[to] = step;
+    }
+}
+
+static bool merge_with_next(atri_nest *nest, int outer) {
+    atri_loop *inner = &nest->loops[outer + 1];
+    if (nest->loops[outer].folded != inner->folded) return false;
+    for (int i = 0; i < nest->term_count; i++) {
+        const int64_t *at = nest->terms[i].index.at;
+        if ((uint64_t)at[outer] != (uint64_t)at[outer + 1] * (uint64_t)inner->extent) return false;
+    }
+    int64_t extent;
+    if (__builtin_mul_overflow(inner->extent, nest->loops[outer].extent, &extent)) return false;
+    inner->block = inner->extent = extent;
+    int last = --nest->loop_count;
+    sink_loop(nest, outer, last);
+    nest->loops[last] = (atri_loop){0};
+    for (int i = 0; i < nest->term_count; i++) nest->terms[i].index.at[last] = 0;
+    return true;
+}
+
+static void merge_loops(atri_nest *nest) {
+    for (int i = nest->loop_count - 2; i >= 0; i--) merge_with_next(nest, i);
+}
+
+static int unit_stride_loads(const atri_nest *nest, int loop) {
+    int count = 0;
+    for (int i = 0; i < nest->term_count; i++)
+        count += nest->terms[i].kind == ATRI_TERM_LOAD && nest->terms[i].index.at[loop] == 1;
+    return count;
+}
+
+/* The order is: kept loops, folded loops, the lanes. The lanes are a folded loop only if memory runs along it. */
+static void arrange_fold(atri_nest *nest, const atri_target *target) {
+    int last = nest->loop_count - 1, kept = last;
+    while (kept >= 0 && nest->loops[kept].folded) kept--;
+    bool along_rows = kept < last && atri_folds_freely(nest);
+    if (along_rows && kept >= 0) {
+        bool contiguous = unit_stride_loads(nest, last) > unit_stride_loads(nest, kept);
+        along_rows =
+            contiguous && 8 * nest->loops[last].extent >= min64(target->vector_bytes, 8 * nest->loops[kept].extent);
+    }
+    for (int i = last, end = last; i >= 0; i--)
+        if (nest->loops[i].folded) sink_loop(nest, i, end--);
+    if (along_rows) return;
+    for (kept = last; kept >= 0 && nest->loops[kept].folded;) kept--;
+    if (kept >= 0)
+        sink_loop(nest, kept, last);
+    else
+        nest->loops[nest->loop_count++] = (atri_loop){1, 1, false};
+}
+
+static bool runs_across(const atri_nest *nest, const atri_term *term, int loop) {
+    enum { SHUFFLED_STRIDE = 4 }; /* up to this, a wide load and a shuffle do better */
+    return term->kind == ATRI_TERM_LOAD && term->index.dynamic == ATRI_NO_TERM && term->operands[0] == ATRI_NO_TERM &&
+           term->index.at[loop] == 1 && term->index.at[nest->loop_count - 1] > SHUFFLED_STRIDE;
+}
+
+bool atri_is_transposed(const atri_nest *nest, const atri_term *term) {
+    return nest->transposing && runs_across(nest, term, nest->loop_count - 2);
+}
+
+static void arrange_transpose(atri_nest *nest) {
+    for (int loop = nest->loop_count - 2; loop >= 0; loop--) {
+        for (int i = 0; i < nest->term_count; i++) {
+            if (nest->loops[loop].extent < 4 || !runs_across(nest, &nest->terms[i], loop)) continue;
+            sink_loop(nest, loop, nest->loop_count - 2);
+            nest->transposing = true;
+            return;
+        }
+    }
+}
+
+void atri_arrange_loops(atri_nest *nest, const atri_target *target) {
+    bool folds = false;
+    for (int i = 0; i < nest->term_count; i++) folds |= nest->terms[i].kind == ATRI_TERM_FOLD;
+    merge_loops(nest);
+    if (!nest->loop_count) nest->loops[nest->loop_count++] = (atri_loop){1, 1, false};
+    if (!folds) {
+        arrange_transpose(nest);
+        return;
+    }
+    arrange_fold(nest, target);
+    merge_loops(nest);
+}
+
+static bool touches(const atri_term *term, int buffer) {
+    return (term->kind == ATRI_TERM_LOAD || atri_is_output(term)) && term->buffer == buffer;
+}
+
+bool atri_keeps_to_slices(const atri_nest *nest, int buffer, int64_t elements) {
+    if (elements % nest->loops[0].extent) return false;
+    int64_t slice = elements / nest->loops[0].extent, low, high;
+    for (int i = 0; i < nest->term_count; i++) {
+        const atri_affine *index = &nest->terms[i].index;
+        if (!touches(&nest->terms[i], buffer)) continue;
+        atri_affine_range(index, nest->loops, 1, &low, &high);
+        if (index->dynamic != ATRI_NO_TERM || index->at[0] != slice || low < 0 || high >= slice) return false;
+    }
+    return true;
+}
+
+bool atri_may_overwrite(const atri_nest *nest, int output, int input) {
+    const atri_term *store = &nest->terms[nest->term_count - nest->inputs - nest->outputs + output];
+    if (store->kind != ATRI_TERM_STORE) return false;
+    for (int i = 0; i < nest->term_count; i++) {
+        const atri_term *term = &nest->terms[i];
+        if (!touches(term, input)) continue;
+        if (atr_type_size(term->type) != atr_type_size(store->type)) return false;
+        if (memcmp(&term->index, &store->index, sizeof term->index) != 0) return false;
+    }
+    return true;
+}

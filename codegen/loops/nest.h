@@ -1,0 +1,117 @@
+/* A nest: fused ops as one perfect loop nest around a straight-line body.
+ *
+ * Data movement leaves no trace in the body. It only shapes the affine indices of the loads. A nest is plain data, so
+ * it is its own schedule: it prints, and two that are equal compile once. */
+#ifndef ATRI_NEST_H
+#define ATRI_NEST_H
+
+#include "codegen/kernel.h"
+#include "support/text.h"
+
+enum { ATRI_MAX_LOOPS = 32, ATRI_NO_TERM = -1 };
+
+/* constant + the sum of at[i] * loop i's counter + the value of term `dynamic`, an s64. */
+typedef struct atri_affine {
+    int64_t constant, dynamic, at[ATRI_MAX_LOOPS];
+} atri_affine;
+
+typedef enum atri_term_kind {
+    ATRI_TERM_CONSTANT, /* bits */
+    ATRI_TERM_INDEX,    /* index */
+    ATRI_TERM_WITHIN,   /* 0 <= index < bits */
+    ATRI_TERM_LOAD,     /* buffer[index], or anything where operand 0, if there is one, is false */
+    ATRI_TERM_OP,       /* op(operands) */
+    ATRI_TERM_STORE,    /* buffer[index] = operand 0 */
+    ATRI_TERM_FOLD,     /* buffer[index] = operand 1, folded by `body` with operand 0 over the folded loops */
+} atri_term_kind;
+
+typedef struct atri_term {
+    atri_term_kind kind;
+    atr_type type;
+    atri_op op;
+    int buffer;
+    int operands[3];
+    int part;      /* a fold of several values is one term for each, in order */
+    uint64_t bits; /* for a fold, its identity, where the body has one */
+    int64_t attrs[2];
+    const atri_function *body;
+    atri_affine index;
+} atri_term;
+
+typedef struct atri_loop {
+    int64_t extent;
+    int64_t block;  /* what one task takes of it */
+    int64_t folded; /* is it reduced over? */
+} atri_loop;
+
+/* Loops are outermost first, and the last one fills the lanes. Inputs come before outputs among the buffers. */
+typedef struct atri_nest {
+    int loop_count, term_count;
+    int inputs, outputs;
+    int lanes;
+    int transposing; /* some loads run along the last loop but one, and go through a transposed tile */
+    /* If not 0, one more buffer holds the tasks' bounds on loop 0, in units of this many iterations. */
+    int64_t unit;
+    int64_t parts; /* a fold writes this many partial results, each as large as the whole */
+    atri_loop loops[ATRI_MAX_LOOPS];
+    atri_term terms[];
+} atri_nest;
+
+/* A nest, with the nodes that its buffers stand for. */
+typedef struct atri_fusion {
+    atri_nest *nest;
+    atri_nodes inputs;
+    atri_nodes outputs; /* one with a tuple's shape stands for a buffer for each item */
+    atri_nodes ops;     /* all that it computes */
+} atri_fusion;
+
+typedef enum atri_fate {
+    ATRI_COMPUTED,
+    ATRI_LOADED,
+    /* A multiply that its one user may take into a multiply-add. That is settled for the whole graph, and not left to
+     * LLVM, so that a value has the same bits in each loop that computes it. */
+    ATRI_CONTRACTED,
+} atri_fate;
+
+/* Fuses `outputs`, which all have one iteration space, with their operands, down to those that are loaded. */
+atri_fusion atri_translate(atri_nodes outputs, atri_fate (*fate)(atr_value node, void *context), void *context);
+
+/* ---- nest.c: queries and rearrangement ---- */
+
+atri_nest *atri_new_nest(atri_arena *arena, int term_count);
+size_t atri_nest_size(const atri_nest *nest);
+static inline bool atri_is_output(const atri_term *term) { return term->kind >= ATRI_TERM_STORE; }
+/* Stores, for each term, the set of loops that it depends on. */
+uint32_t *atri_nest_dependences(atri_arena *arena, const atri_nest *nest);
+/* The least and greatest value of the index's static part, over the loops from `first` on. */
+void atri_affine_range(const atri_affine *index, const atri_loop *loops, int first, int64_t *low, int64_t *high);
+/* Can its folds be done in any order, and so in parts? */
+bool atri_folds_freely(const atri_nest *nest);
+/* Orders the loops for memory, and merges those that can be. */
+void atri_arrange_loops(atri_nest *nest, const atri_target *target);
+/* Does iteration i of loop 0 keep to the i-th of equal slices of a buffer that has so many elements? */
+bool atri_keeps_to_slices(const atri_nest *nest, int buffer, int64_t elements);
+/* May the output be written over the input? */
+bool atri_may_overwrite(const atri_nest *nest, int output, int input);
+/* Is this load one that a transposing nest sends through its tile? */
+bool atri_is_transposed(const atri_nest *nest, const atri_term *term);
+
+/* ---- tasks.c: cutting into tasks. Each sets the nest's blocks, lanes and parts. ---- */
+
+atri_kernel atri_cut_nest(atri_arena *arena, atri_nest *nest, const atri_target *target);
+/* Task t takes the units from bounds[t] to bounds[t + 1], of the bounds[tasks] that loop 0 is divided into. */
+atri_kernel atri_cut_nest_at(atri_arena *arena, atri_nest *nest, const atri_target *target, int64_t tasks,
+                             const int64_t *bounds);
+/* The nest that folds the partial results of another. Its inputs and outputs follow the other's folds. */
+atri_nest *atri_combining_nest(atri_arena *arena, const atri_nest *nest);
+/* How many results each of its folds has. */
+int64_t atri_fold_results(const atri_nest *nest);
+
+/* ---- emit_nest.c ---- */
+
+void atri_emit_nest(atri_emitter *e, const void *schedule);
+/* Where a fold with sums in memory keeps the one for each term. Past the last term, it is the scratch that they need.
+ */
+int64_t atri_sums_offset(const atri_nest *nest, int term);
+
+#endif

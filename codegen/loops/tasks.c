@@ -1,0 +1,169 @@
+/* Cutting a nest into tasks, by its shape alone, so that results do not depend on the thread count. */
+#include "codegen/elementwise.h"
+#include "codegen/loops/body.h"
+#include "support/integer.h"
+
+#include <inttypes.h>
+
+enum {
+    TASK_CYCLES = 16 << 10,
+    LONGEST_SUM = 1024, /* terms that one accumulator takes; a longer sum is done in parts, which keeps it accurate */
+    SHORTEST_PART = 64, /* below this, writing the partial results costs too much */
+    WIDEST_SUMS = 2048, /* accumulators in memory, which must stay in L1 */
+};
+
+static atri_loop *lane_loop(atri_nest *nest) { return &nest->loops[nest->loop_count - 1]; }
+
+typedef struct body_cost {
+    int64_t widest; /* element, in bytes */
+    double instructions, bytes, flops;
+} body_cost;
+
+/* Of one trip through the innermost loop. */
+static body_cost cost_of(atri_arena *arena, const atri_nest *nest) {
+    const uint32_t *loops = atri_nest_dependences(arena, nest);
+    body_cost cost = {.widest = 4};
+    for (int i = 0; i < nest->term_count; i++) {
+        const atri_term *term = &nest->terms[i];
+        if (!(loops[i] >> (nest->loop_count - 1)) && !atri_is_output(term)) continue;
+        int64_t size = (int64_t)atr_type_size(term->type);
+        bool moves = term->kind == ATRI_TERM_LOAD || atri_is_output(term);
+        if (moves || term->type == ATR_F64) cost.widest = max64(cost.widest, size);
+        if (moves && term->kind != ATRI_TERM_FOLD && (loops[i] & 1)) cost.bytes += (double)size;
+        cost.instructions += term->kind == ATRI_TERM_OP ? atri_operation_cost(term->op, term->type) : 1;
+        cost.flops += (term->kind == ATRI_TERM_OP || term->kind == ATRI_TERM_FOLD) && atri_is(term->type, ATRI_FLOAT);
+    }
+    return cost;
+}
+
+static double cycles_per_element(body_cost cost, const atri_target *target) {
+    return cost.instructions / 2 * (double)cost.widest / target->vector_bytes + cost.bytes / target->bytes_per_cycle;
+}
+
+/* LLVM splits a vector that is wider than the target's into independent chains, which hides latency. */
+static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *target) {
+    enum { LONG_BODY = 24, HUGE_BODY = 160 };
+    int64_t extent = lane_loop(nest)->extent, lanes = target->vector_bytes / cost.widest, chains = 1;
+    if (nest->transposing) return (int)lanes;
+    if (lane_loop(nest)->folded && cost.instructions < LONG_BODY && extent >= 32 * lanes) chains = 4;
+    if (cost.instructions >= LONG_BODY && cost.instructions < HUGE_BODY && extent % (2 * lanes) == 0) chains = 2;
+    lanes = min64(lanes * chains, ATRI_MAX_LANES / 2);
+    while (lanes >= 2 * extent) lanes /= 2;
+    return lanes > 1 ? (int)lanes : 0;
+}
+
+static int64_t balanced(int64_t extent, int64_t most, int64_t multiple) {
+    return min64(extent, round_up(ceil_div(extent, ceil_div(extent, max64(most, 1))), multiple));
+}
+
+/* Gives the folded loops their blocks, and returns how many iterations of them a task makes. */
+static int64_t block_folded_loops(atri_nest *nest, int64_t most) {
+    int64_t taken = 1, lanes = max64(nest->lanes, 1);
+    for (int i = nest->loop_count - 1; i >= 0; i--) {
+        atri_loop *loop = &nest->loops[i];
+        if (!loop->folded) continue;
+        if (most) loop->block = balanced(loop->extent, most / taken, loop == lane_loop(nest) ? lanes : 1);
+        taken = min64(taken * min64(loop->block, INT32_MAX), INT32_MAX);
+        nest->parts *= ceil_div(loop->extent, loop->block);
+    }
+    return taken;
+}
+
+static void block_loops(atri_nest *nest, int64_t budget) {
+    int64_t lanes = max64(nest->lanes, 1), most = 0, taken;
+    bool folds = false;
+    for (int i = 0; i < nest->term_count; i++) folds |= nest->terms[i].kind == ATRI_TERM_FOLD;
+    atri_loop *last = lane_loop(nest);
+    if (atri_folds_freely(nest) && last->folded) most = LONGEST_SUM * min64(lanes, last->extent);
+    if (atri_folds_freely(nest) && !last->folded) most = clamp64(budget / last->extent, 2 * SHORTEST_PART, LONGEST_SUM);
+    taken = block_folded_loops(nest, most);
+
+    for (int i = nest->loop_count - 1; i >= 0; i--) {
+        atri_loop *loop = &nest->loops[i];
+        if (loop->folded) continue;
+        int64_t room = budget / taken, multiple = 1;
+        if (loop == last) {
+            multiple = lanes;
+            room = folds ? clamp64(room, WIDEST_SUMS / 4, WIDEST_SUMS) : nest->transposing ? 32 * lanes : room;
+        } else if (nest->transposing && loop == last - 1) {
+            multiple = 4 * lanes;
+        }
+        loop->block = balanced(loop->extent, max64(room, multiple), multiple);
+        taken *= loop->block;
+    }
+}
+
+static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost, const atri_target *target) {
+    atri_kernel kernel = {.emit = atri_emit_nest, .schedule = nest, .schedule_size = atri_nest_size(nest), .tasks = 1};
+    atri_text why = {.arena = arena};
+    double elements = 1;
+    bool folds = false;
+    for (int i = 0; i < nest->loop_count; i++) {
+        const atri_loop *loop = &nest->loops[i];
+        kernel.tasks *= ceil_div(loop->extent, loop->block);
+        elements *= (double)loop->extent;
+        folds |= loop->folded != 0;
+        atri_printf(&why, "%s%s%" PRId64, i ? " x " : "loops ", loop->folded ? "fold " : "", loop->extent);
+    }
+    atri_printf(&why, ", %d lanes, %d terms", nest->lanes ? nest->lanes : 1, nest->term_count);
+    if (nest->parts > 1) atri_printf(&why, ", in %" PRId64 " parts", nest->parts);
+    kernel.strategy = folds ? "fold" : nest->transposing ? "transpose" : "loop";
+    kernel.why = why.chars;
+    kernel.cycles = elements * cycles_per_element(cost, target);
+    kernel.flops = elements * cost.flops;
+    kernel.scratch_bytes = atri_sums_offset(nest, nest->term_count);
+    return kernel;
+}
+
+atri_kernel atri_cut_nest(atri_arena *arena, atri_nest *nest, const atri_target *target) {
+    body_cost cost = cost_of(arena, nest);
+    nest->lanes = choose_lanes(nest, cost, target);
+    block_loops(nest, (int64_t)(TASK_CYCLES / cycles_per_element(cost, target)) + 1);
+    return kernel_for(arena, nest, cost, target);
+}
+
+atri_kernel atri_cut_nest_at(atri_arena *arena, atri_nest *nest, const atri_target *target, int64_t tasks,
+                             const int64_t *bounds) {
+    body_cost cost = cost_of(arena, nest);
+    nest->lanes = choose_lanes(nest, cost, target);
+    nest->unit = nest->loops[0].extent / bounds[tasks];
+    if (nest->loops[0].folded) nest->parts = tasks;
+    /* Only the end of the lanes' loop may have a partial vector. */
+    for (int64_t task = 1; nest->loop_count == 1 && task < tasks; task++)
+        while (nest->lanes && bounds[task] * nest->unit % nest->lanes)
+            nest->lanes = nest->lanes > 2 ? nest->lanes / 2 : 0;
+    atri_kernel kernel = kernel_for(arena, nest, cost, target);
+    kernel.tasks = tasks;
+    return kernel;
+}
+
+int64_t atri_fold_results(const atri_nest *nest) {
+    int64_t results = 1;
+    for (int i = 0; i < nest->loop_count; i++) results *= nest->loops[i].folded ? 1 : nest->loops[i].extent;
+    return results;
+}
+
+atri_nest *atri_combining_nest(atri_arena *arena, const atri_nest *nest) {
+    int folds = 0;
+    for (int i = 0; i < nest->term_count; i++) folds += nest->terms[i].kind == ATRI_TERM_FOLD;
+    int64_t results = atri_fold_results(nest);
+    atri_nest *combining = atri_new_nest(arena, 3 * folds);
+    combining->inputs = combining->outputs = folds;
+    combining->loops[combining->loop_count++] = (atri_loop){nest->parts, nest->parts, true};
+    if (results > 1) combining->loops[combining->loop_count++] = (atri_loop){results, results, false};
+    for (int i = 0, k = 0; i < nest->term_count; i++) {
+        const atri_term *original = &nest->terms[i];
+        if (original->kind != ATRI_TERM_FOLD) continue;
+        atri_term *load = &combining->terms[k], *init = load + folds, *fold = init + folds;
+        *load = atri_blank_term(ATRI_TERM_LOAD, original->type);
+        *init = nest->terms[original->operands[1]];
+        *fold = atri_blank_term(ATRI_TERM_FOLD, original->type);
+        load->index.at[0] = results;
+        load->index.at[1] = fold->index.at[1] = results > 1;
+        load->buffer = fold->operands[0] = k;
+        fold->buffer = fold->operands[1] = folds + k++;
+        fold->body = original->body;
+        fold->bits = original->bits;
+    }
+    return combining;
+}

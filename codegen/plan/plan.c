@@ -1,0 +1,352 @@
+/* Giving each tensor a buffer, job by job, and turning control flow into jumps.
+ *
+ * A tensor is written straight into the buffer where it is wanted at the end, if that is free, or else over an input
+ * that dies here. What ends up elsewhere is copied last. That one rule serves a function's results, a loop's state and
+ * the results that a user pairs with parameters. */
+#include "codegen/loops/fuse.h"
+#include "codegen/plan/planner.h"
+#include "ir/walk.h"
+
+#include <string.h>
+
+typedef struct atri_tensor {
+    const atri_shape *shape;
+    atri_storage *buffer, *wanted;
+    int uses;   /* that are still to come */
+    bool owned; /* its buffer may be overwritten once it has none */
+} tensor;
+
+typedef struct task {
+    atr_value node;
+    atri_fusion fusion; /* if it is a loop */
+    ATRI_LIST(tensor *) inputs, outputs;
+    int updated; /* so many outputs start as the first inputs */
+} task;
+
+/* A function's tensors from outside, with tuples flattened. A result may be NULL if it is not wanted. */
+typedef struct frame {
+    atri_storage **parameters, **results;
+    bool *owned; /* for each parameter; NULL if none is */
+    atri_map tensors;
+} frame;
+
+static void plan_function(atri_planner *p, const atri_function *function, frame f);
+
+static tensor **tensors_of(const frame *f, atr_value node) { return (tensor **)atri_map_get(&f->tensors, node); }
+
+static int first_leaf(const atri_shape *tuple, int64_t index) {
+    if (tuple->leaves == tuple->count && tuple->nesting == 1) return (int)index;
+    int leaf = 0;
+    for (int i = 0; i < index; i++) leaf += tuple->items[i]->leaves;
+    return leaf;
+}
+
+static const atri_shape **leaf_shapes(const atri_shape *shape, const atri_shape **to) {
+    if (shape->type != ATR_TUPLE) *to++ = shape;
+    for (int i = 0; i < shape->count; i++) to = leaf_shapes(shape->items[i], to);
+    return to;
+}
+
+/* For each tensor of a loop's state, whether the body hands it on unchanged. */
+static bool *invariants(atri_planner *p, atr_value loop) {
+    const atri_function *body = loop->bodies.at[1];
+    bool *same = ATRI_NEW(p->arena, bool, loop->shape->leaves), *next = same;
+    for (int i = 0; body->root->op == ATRI_TUPLE && i < body->root->operands.count; i++) {
+        atr_value item = atri_operand(body->root, i);
+        bool kept =
+            item->op == ATRI_TUPLE_ELEMENT && item->attrs->index == i && atri_operand(item, 0)->op == ATRI_PARAMETER;
+        for (int k = 0; k < item->shape->leaves; k++) *next++ = kept;
+    }
+    return same;
+}
+
+static tensor **new_tensors(atri_planner *p, const atri_shape *shape) {
+    tensor **tensors = ATRI_NEW(p->arena, tensor *, shape->leaves);
+    const atri_shape **shapes = ATRI_NEW(p->arena, const atri_shape *, shape->leaves);
+    leaf_shapes(shape, shapes);
+    for (int i = 0; i < shape->leaves; i++) (tensors[i] = ATRI_NEW(p->arena, tensor, 1))->shape = shapes[i];
+    return tensors;
+}
+
+/* Some nodes are only other names for their operands' tensors. */
+static tensor **name_tensors(atri_planner *p, const frame *f, atr_value node) {
+    tensor **first = node->operands.count ? tensors_of(f, atri_operand(node, 0)) : NULL;
+    if (node->op == ATRI_RESHAPE || node->op == ATRI_BARRIER) return first;
+    if (node->op == ATRI_TUPLE_ELEMENT) return first + first_leaf(atri_operand(node, 0)->shape, node->attrs->index);
+    tensor **tensors = new_tensors(p, node->shape), **next = tensors;
+    for (int i = 0; node->op == ATRI_TUPLE && i < node->operands.count; i++)
+        for (int k = 0; k < atri_operand(node, i)->shape->leaves; k++)
+            *next++ = tensors_of(f, atri_operand(node, i))[k];
+    const bool *same = node->op == ATRI_WHILE ? invariants(p, node) : NULL;
+    for (int i = 0; same && i < node->shape->leaves; i++)
+        if (same[i]) tensors[i] = first[i];
+    if (node->op == ATRI_CONSTANT) tensors[0]->buffer = atri_constant_buffer(p, node->shape, node->attrs->literal);
+    return tensors;
+}
+
+static void hold(tensor *t, atri_storage *buffer) {
+    t->buffer = buffer;
+    t->owned = true;
+    buffer->holder = t;
+}
+
+static void bind_parameters(atri_planner *p, frame *f, const atri_function *function) {
+    int leaf = 0;
+    ATRI_EACH (parameter, function->parameters) {
+        tensor **tensors = new_tensors(p, (*parameter)->shape);
+        atri_map_put(p->arena, &f->tensors, *parameter, (const void *)tensors);
+        for (int i = 0; i < (*parameter)->shape->leaves; i++, leaf++) {
+            tensors[i]->buffer = f->parameters[leaf];
+            if (f->owned && f->owned[leaf]) hold(tensors[i], f->parameters[leaf]);
+        }
+    }
+}
+
+static void add_inputs(atri_planner *p, const frame *f, task *t, atr_values nodes) {
+    ATRI_EACH (node, nodes) {
+        for (int i = 0; i < (*node)->shape->leaves; i++) {
+            tensor *input = tensors_of(f, *node)[i];
+            input->uses++;
+            ATRI_PUSH(p->arena, t->inputs, input);
+        }
+    }
+}
+
+static task make_task(atri_planner *p, const frame *f, const atri_units *units, const atri_job *job) {
+    task t = {.node = job->members.at[0]->node};
+    atr_values outputs = {1, &job->members.at[0]->node};
+    if (job->members.at[0]->is_loop) {
+        t.fusion = atri_fuse_job(units, job, p->contracts);
+        atri_arrange_loops(t.fusion.nest, p->target);
+        t.updated = t.node->op == ATRI_DYNAMIC_UPDATE;
+        add_inputs(p, f, &t, (atr_values){t.updated, t.node->operands.at});
+        add_inputs(p, f, &t, atri_values(t.fusion.inputs));
+        outputs = atri_values(t.fusion.outputs);
+    } else {
+        t.updated = t.node->op == ATRI_KERNEL ? t.node->attrs->kernel->updated : 0;
+        if (t.node->op == ATRI_WHILE) t.updated = t.node->shape->leaves;
+        add_inputs(p, f, &t, t.node->operands);
+    }
+    ATRI_EACH (node, outputs)
+        for (int i = 0; i < (*node)->shape->leaves; i++) ATRI_PUSH(p->arena, t.outputs, tensors_of(f, *node)[i]);
+    return t;
+}
+
+static bool dies_here(const tensor *t) { return t->owned && t->uses == 1; }
+static bool is_vacant(const atri_storage *buffer) { return buffer && (!buffer->holder || !buffer->holder->uses); }
+
+static void copy(atri_planner *p, atri_storage *from, atri_storage *to) {
+    if (from != to && from->shape->bytes) atri_add_step(p, ATRI_STEP_COPY, from, to);
+}
+
+/* A tensor that gets a buffer is live from then on, even if nothing reads it. */
+static void hold_fresh(atri_planner *p, tensor *t) {
+    hold(t, is_vacant(t->wanted) ? t->wanted : atri_new_buffer(p, t->shape));
+}
+
+static void start_updates(atri_planner *p, const task *t) {
+    for (int i = 0; i < t->updated; i++) {
+        tensor *before = t->inputs.at[i], *after = t->outputs.at[i];
+        if (before == after) continue;
+        if (dies_here(before)) {
+            hold(after, before->buffer);
+        } else {
+            hold_fresh(p, after);
+            copy(p, before->buffer, after->buffer);
+        }
+    }
+}
+
+static atri_storage *output_buffer(atri_planner *p, const task *t, const atri_launch *launch, const tensor *output) {
+    int number = launch->buffers.count;
+    atri_storage *dying = NULL;
+    if (is_vacant(output->wanted) && atri_is_unread(p, launch, number, output->wanted)) return output->wanted;
+    for (int i = 0; launch->nest && i < launch->inputs; i++) {
+        const tensor *input = t->inputs.at[t->updated + i];
+        atri_storage *buffer = input->buffer;
+        if (!dies_here(input) || buffer->holder != input || buffer->shape->bytes != output->shape->bytes) continue;
+        if (!atri_may_overwrite(launch->nest, number, i) || !atri_is_unread(p, launch, number, buffer)) continue;
+        if (!dying || buffer == output->wanted) dying = buffer;
+    }
+    return dying ? dying : atri_new_buffer(p, output->shape);
+}
+
+static const char *describe(atri_planner *p, const task *t) {
+    enum { MOST_NAMED = 12 };
+    atri_text text = {.arena = p->arena};
+    if (!t->fusion.nest) return t->node->attrs->kernel->ops;
+    bool named[ATRI_OP_COUNT] = {[ATRI_RESHAPE] = true, [ATRI_BROADCAST] = true};
+    int count = 0;
+    atri_printf(&text, "%s:", atri_shape_text(p->graph, t->fusion.outputs.at[0]->shape));
+    ATRI_EACH (op, t->fusion.ops) {
+        if (named[(*op)->op] || count > MOST_NAMED) continue;
+        named[(*op)->op] = true;
+        atri_printf(&text, " %s", count++ < MOST_NAMED ? atri_ops[(*op)->op].name : "...");
+    }
+    if (!count) atri_printf(&text, " broadcast");
+    return text.chars;
+}
+
+static void plan_launch(atri_planner *p, const task *t) {
+    atri_launch launch = {.nest = t->fusion.nest, .inputs = t->inputs.count - t->updated, .ops = describe(p, t)};
+    if (!launch.nest) launch.kernel = *t->node->attrs->kernel;
+    for (int i = t->updated; i < t->inputs.count; i++) ATRI_PUSH(p->arena, launch.buffers, t->inputs.at[i]->buffer);
+    if (t->updated) atri_next_step(p);
+    atri_begin_launch(p, &launch);
+    for (int i = 0; i < t->outputs.count; i++) {
+        tensor *output = t->outputs.at[i];
+        if (i >= t->updated) hold(output, output_buffer(p, t, &launch, output));
+        ATRI_PUSH(p->arena, launch.buffers, output->buffer);
+    }
+    atri_end_launch(p, &launch);
+}
+
+static atri_storage **buffers_of(atri_planner *p, tensor **tensors, int count) {
+    atri_storage **buffers = ATRI_NEW(p->arena, atri_storage *, count);
+    for (int i = 0; i < count; i++) buffers[i] = tensors[i]->buffer;
+    return buffers;
+}
+
+/* Plans a body whose results go to the task's outputs, which it treats as its own meanwhile. */
+static void plan_body(atri_planner *p, const task *t, const atri_function *body, frame f) {
+    for (int i = 0; i < t->outputs.count; i++)
+        if (f.results[i]) f.results[i]->holder = NULL;
+    plan_function(p, body, f);
+    for (int i = 0; i < t->outputs.count; i++)
+        if (f.results[i]) f.results[i]->holder = t->outputs.at[i];
+}
+
+static void land(atri_planner *p, int jump) {
+    int target = atri_next_step(p);
+    p->actions.at[jump].step.target = target;
+}
+
+static void plan_while(atri_planner *p, const task *t) {
+    int count = t->outputs.count;
+    atri_storage **state = buffers_of(p, t->outputs.at, count), **changed = buffers_of(p, t->outputs.at, count);
+    bool *owned = ATRI_NEW(p->arena, bool, count);
+    int top = atri_next_step(p);
+    for (int i = 0; i < count; i++) {
+        owned[i] = t->inputs.at[i] != t->outputs.at[i];
+        if (!owned[i]) changed[i] = NULL;
+    }
+    atri_storage *again = atri_new_buffer(p, t->node->bodies.at[0]->root->shape);
+    ATRI_PUSH(p->arena, p->loops, top);
+    plan_function(p, t->node->bodies.at[0], (frame){state, &again});
+    int leave = atri_add_step(p, ATRI_STEP_UNLESS, again, NULL);
+    plan_body(p, t, t->node->bodies.at[1], (frame){state, changed, owned});
+    int back = atri_add_step(p, ATRI_STEP_JUMP, NULL, NULL);
+    p->actions.at[back].step.target = top;
+    p->loops.count--;
+    land(p, leave);
+}
+
+static void plan_conditional(atri_planner *p, const task *t) {
+    atri_bodies branches = t->node->bodies;
+    atri_storage *selector = t->inputs.at[0]->buffer;
+    bool on_pred = atri_type(atri_operand(t->node, 0)) == ATR_PRED;
+    atri_next_step(p);
+    ATRI_EACH (output, t->outputs) hold_fresh(p, *output);
+    int choice = atri_add_step(p, on_pred ? ATRI_STEP_UNLESS : ATRI_STEP_SWITCH, selector, NULL);
+    p->actions.at[choice].step.count = branches.count;
+    for (int i = 0; !on_pred && i < branches.count; i++) atri_add_step(p, ATRI_STEP_JUMP, NULL, NULL);
+
+    int *exits = ATRI_NEW(p->arena, int, branches.count);
+    tensor **arguments = t->inputs.at + 1;
+    for (int i = 0; i < branches.count; i++) {
+        if (!on_pred || i) land(p, on_pred ? choice : choice + 1 + i);
+        int count = atri_operand(t->node, i + 1)->shape->leaves;
+        frame f = {buffers_of(p, arguments, count), buffers_of(p, t->outputs.at, t->outputs.count)};
+        plan_body(p, t, branches.at[i], f);
+        exits[i] = atri_add_step(p, ATRI_STEP_JUMP, NULL, NULL);
+        arguments += count;
+    }
+    for (int i = 0; i < branches.count; i++) land(p, exits[i]);
+}
+
+/* A result that sits in another's place is first moved out of the way. */
+static void deliver(atri_planner *p, tensor **results, atri_storage **places, int count) {
+    atri_map overwritten = {0};
+    for (int i = 0; i < count; i++)
+        if (places[i] && results[i]->buffer != places[i]) atri_map_put(p->arena, &overwritten, places[i], places[i]);
+    for (int i = 0; i < count; i++) {
+        if (!places[i] || !atri_map_get(&overwritten, results[i]->buffer)) continue;
+        atri_storage *aside = atri_new_buffer(p, results[i]->shape);
+        copy(p, results[i]->buffer, aside);
+        results[i]->buffer = aside;
+    }
+    for (int i = 0; i < count; i++)
+        if (places[i]) copy(p, results[i]->buffer, places[i]);
+}
+
+static bool does_work(const atri_unit *unit) {
+    atri_op op = unit->node->op;
+    return unit->is_loop || op == ATRI_KERNEL || op == ATRI_WHILE || op == ATRI_CONDITIONAL;
+}
+
+static void plan_function(atri_planner *p, const atri_function *function, frame f) {
+    atri_units units = atri_find_units(p->arena, function);
+    bind_parameters(p, &f, function);
+    ATRI_EACH (unit, units.list)
+        if ((*unit)->node->op != ATRI_PARAMETER)
+            atri_map_put(p->arena, &f.tensors, (*unit)->node, (const void *)name_tensors(p, &f, (*unit)->node));
+
+    ATRI_LIST(task) tasks = {0};
+    for (const atri_job *job = atri_order_units(p->arena, &units); job; job = job->next)
+        if (does_work(job->members.at[0])) ATRI_PUSH(p->arena, tasks, make_task(p, &f, &units, job));
+
+    tensor **results = tensors_of(&f, function->root);
+    for (int i = 0; i < function->root->shape->leaves; i++) {
+        results[i]->uses++;
+        if (!results[i]->wanted) results[i]->wanted = f.results[i];
+    }
+    for (int i = tasks.count - 1; i >= 0; i--) {
+        for (int k = 0; k < tasks.at[i].updated; k++) {
+            tensor *before = tasks.at[i].inputs.at[k];
+            if (before->uses == 1) before->wanted = tasks.at[i].outputs.at[k]->wanted;
+        }
+    }
+
+    ATRI_EACH (t, tasks) {
+        ATRI_EACH (output, t->outputs) (*output)->uses++; /* no other output of the task may take its buffer */
+        start_updates(p, t);
+        (t->node->op == ATRI_WHILE         ? plan_while
+         : t->node->op == ATRI_CONDITIONAL ? plan_conditional
+                                           : plan_launch)(p, t);
+        ATRI_EACH (input, t->inputs) (*input)->uses--;
+        ATRI_EACH (output, t->outputs) (*output)->uses--;
+    }
+    deliver(p, results, f.results, function->root->shape->leaves);
+}
+
+const atri_shape *atri_arguments_shape(const atri_function *function) {
+    atr_graph *graph = function->root->graph;
+    const atri_shape **items = ATRI_NEW(&graph->arena, const atri_shape *, function->parameters.count);
+    for (int i = 0; i < function->parameters.count; i++) items[i] = function->parameters.at[i]->shape;
+    return atri_tuple_shape(graph, function->parameters.count, items);
+}
+
+static atri_storage **ports(atri_planner *p, const atri_shape *shape, atri_space space) {
+    atri_storage **buffers = ATRI_NEW(p->arena, atri_storage *, shape->leaves);
+    tensor **tensors = new_tensors(p, shape);
+    for (int i = 0; i < shape->leaves; i++) {
+        buffers[i] = atri_new_buffer(p, tensors[i]->shape);
+        buffers[i]->place = (atri_place){(int32_t)space, i, 0};
+    }
+    return buffers;
+}
+
+/* A paired argument moves to its result's buffer first. That costs nothing when the caller gives them one buffer. */
+void atri_plan_entry(atri_planner *p, const atri_function *function, const int *pairs) {
+    const atri_shape *arguments = atri_arguments_shape(function);
+    frame f = {ports(p, arguments, ATRI_ARGUMENT), ports(p, function->root->shape, ATRI_RESULT)};
+    f.owned = ATRI_NEW(p->arena, bool, arguments->leaves);
+    for (int i = 0; i < function->root->shape->leaves; i++) {
+        if (pairs[i] < 0) continue;
+        copy(p, f.parameters[pairs[i]], f.results[i]);
+        f.parameters[pairs[i]] = f.results[i];
+        f.owned[pairs[i]] = true;
+    }
+    plan_function(p, function, f);
+    atri_next_step(p);
+}

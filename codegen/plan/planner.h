@@ -1,0 +1,81 @@
+/* A program while it is planned: steps on buffers that have no addresses yet. */
+#ifndef ATRI_PLANNER_H
+#define ATRI_PLANNER_H
+
+#include "codegen/loops/nest.h"
+#include "codegen/schedule.h"
+
+typedef struct atri_storage {
+    const atri_shape *shape; /* of the first tensor that it holds */
+    atri_place place;        /* in the workspace, its offset comes last of all */
+    const void *constant;
+    int first, last; /* the steps in which it is live; `first` is -1 until one uses it */
+    int loop;        /* if not -1, it is live until the loop that starts at that step is over */
+    struct atri_tensor *holder;
+    /* What the step `last` does with it: */
+    bool written;
+    bool sliced; /* each task keeps to its own slice */
+} atri_storage;
+
+typedef ATRI_LIST(atri_storage *) atri_buffers;
+
+/* One kernel on its buffers, inputs first. */
+typedef struct atri_launch {
+    atri_kernel kernel; /* for a nest, unknown until its step is closed */
+    atri_nest *nest;
+    atri_buffers buffers;
+    int inputs;
+    const char *ops;
+} atri_launch;
+
+typedef struct atri_action {
+    atri_step step; /* only its kind, target and count are known */
+    ATRI_LIST(atri_launch) launches;
+    atri_buffers buffers; /* of a step that runs no kernel */
+    int64_t units;        /* of a run: into how many slices all of its launches divide their work */
+} atri_action;
+
+typedef struct atri_planner {
+    atri_arena *arena;
+    atr_graph *graph;
+    const atri_target *target;
+    bool chains;    /* may kernels share a step? */
+    bool contracts; /* may a multiply and an add round once? */
+    ATRI_LIST(atri_action) actions;
+    bool open;            /* the last action is a run that may take more launches */
+    ATRI_LIST(int) loops; /* the first step of each loop that is being planned */
+    atri_buffers buffers;
+    atri_map constants;
+} atri_planner;
+
+/* ---- steps.c ---- */
+
+atri_storage *atri_new_buffer(atri_planner *p, const atri_shape *shape);
+atri_storage *atri_constant_buffer(atri_planner *p, const atri_shape *shape, const void *data);
+/* Adds a step that runs no kernel, on up to two buffers, and returns its number. */
+int atri_add_step(atri_planner *p, atri_step_kind kind, atri_storage *first, atri_storage *second);
+/* The number of the next step, which is not merged with the last. */
+int atri_next_step(atri_planner *p);
+/* Picks the step for a launch that has its inputs but no outputs yet. */
+void atri_begin_launch(atri_planner *p, const atri_launch *launch);
+/* Has the step left the buffer free for the launch to write as its buffer `number`? */
+bool atri_is_unread(const atri_planner *p, const atri_launch *launch, int number, const atri_storage *buffer);
+void atri_end_launch(atri_planner *p, const atri_launch *launch);
+
+/* ---- plan.c ---- */
+
+/* The function's parameters as one tuple. */
+const atri_shape *atri_arguments_shape(const atri_function *function);
+/* Plans the entry function. `pairs` has, for each result, the argument whose buffer it may share, or -1. */
+void atri_plan_entry(atri_planner *p, const atri_function *function, const int *pairs);
+
+/* ---- allocate.c ---- */
+
+/* Places the workspace's buffers, and returns its size. */
+int64_t atri_allocate(atri_planner *p);
+
+/* ---- assemble.c ---- */
+
+atri_schedule atri_assemble(atri_planner *p, const atri_function *function, const int *pairs, atri_text *dump);
+
+#endif

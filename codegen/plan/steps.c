@@ -1,0 +1,184 @@
+/* Gathering kernels into steps.
+ *
+ * Kernels that divide their work into the same slices, and hand each other nothing but those, share a step: one task
+ * then calls them all on its slice, which stays in cache. That is how a bias and an activation follow a convolution,
+ * and how a layer norm makes one pass over memory. */
+#include "codegen/plan/planner.h"
+#include "support/integer.h"
+
+enum { FEWEST_SLICES = 8 };
+
+atri_storage *atri_new_buffer(atri_planner *p, const atri_shape *shape) {
+    atri_storage *buffer = ATRI_NEW(p->arena, atri_storage, 1);
+    *buffer = (atri_storage){.shape = shape, .first = -1, .last = -1, .loop = -1};
+    ATRI_PUSH(p->arena, p->buffers, buffer);
+    return buffer;
+}
+
+atri_storage *atri_constant_buffer(atri_planner *p, const atri_shape *shape, const void *data) {
+    atri_storage *buffer = atri_table_get(&p->constants, data, (size_t)shape->bytes);
+    if (buffer && buffer->shape->elements == shape->elements) return buffer;
+    buffer = atri_new_buffer(p, shape);
+    buffer->place.space = ATRI_CONSTANTS;
+    buffer->constant = data;
+    atri_table_put(p->arena, &p->constants, data, (size_t)shape->bytes, buffer);
+    return buffer;
+}
+
+static int last_step(const atri_planner *p) { return p->actions.count - 1; }
+static atri_action *last_action(const atri_planner *p) { return &p->actions.at[last_step(p)]; }
+
+static void touch(atri_planner *p, atri_storage *buffer, bool writes, bool sliced) {
+    bool again = buffer->last == last_step(p);
+    buffer->written = writes || (again && buffer->written);
+    buffer->sliced = sliced && (!again || buffer->sliced);
+    buffer->last = last_step(p);
+    if (buffer->first < 0) buffer->first = buffer->last;
+    for (int i = p->loops.count - 1; i >= 0 && p->loops.at[i] > buffer->first; i--) buffer->loop = p->loops.at[i];
+}
+
+static bool is_sliced(const atri_launch *launch, int number, const atri_storage *buffer) {
+    if (!launch->nest) return launch->kernel.bounds && number >= launch->inputs;
+    if (launch->nest->loops[0].folded && number >= launch->inputs &&
+        launch->nest->terms[launch->nest->term_count - launch->nest->outputs + number - launch->inputs].kind ==
+            ATRI_TERM_FOLD)
+        return false;
+    return atri_keeps_to_slices(launch->nest, number, buffer->shape->elements);
+}
+
+static void start_action(atri_planner *p, atri_step_kind kind) {
+    atri_next_step(p);
+    ATRI_PUSH(p->arena, p->actions, (atri_action){.step.kind = kind});
+}
+
+/* Sends a launch's folds to partial results, and returns the launch that combines those. */
+static atri_launch split_folds(atri_planner *p, atri_launch *launch) {
+    const atri_nest *nest = launch->nest;
+    atri_launch combine = {.nest = atri_combining_nest(p->arena, nest), .ops = "the parts of the folds before"};
+    atri_buffers results = {0};
+    for (int i = 0; i < nest->term_count; i++) {
+        const atri_term *term = &nest->terms[i];
+        if (term->kind != ATRI_TERM_FOLD) continue;
+        atr_dims dims = ATR_DIMS(nest->parts, atri_fold_results(nest));
+        atri_storage *parts = atri_new_buffer(p, atri_array(p->graph, term->type, dims));
+        touch(p, parts, true, false);
+        ATRI_PUSH(p->arena, results, launch->buffers.at[term->buffer]);
+        ATRI_PUSH(p->arena, combine.buffers, launch->buffers.at[term->buffer] = parts);
+    }
+    combine.inputs = results.count;
+    ATRI_EACH (result, results) ATRI_PUSH(p->arena, combine.buffers, *result);
+    return combine;
+}
+
+static int64_t largest_buffer(const atri_launch *launch) {
+    int64_t bytes = 0;
+    ATRI_EACH (buffer, launch->buffers) bytes = max64(bytes, (*buffer)->shape->bytes);
+    return bytes;
+}
+
+/* Where the tasks of a step with several launches begin and end, in units. Returns how many tasks there are. */
+static int64_t find_bounds(atri_planner *p, const atri_action *action, int64_t **bounds) {
+    enum { WHOLE_VECTORS = 16 };
+    const atri_launch *leader = &action->launches.at[0];
+    int64_t bytes = 0, units = action->units;
+    ATRI_EACH (launch, action->launches) bytes = max64(bytes, largest_buffer(launch));
+    int64_t block = max64(p->target->l2_bytes / 8 / ceil_div(bytes, units), 1);
+    if (block >= WHOLE_VECTORS) block -= block % WHOLE_VECTORS;
+    int64_t tasks = leader->nest ? ceil_div(units, block) : leader->kernel.tasks;
+    *bounds = ATRI_NEW(p->arena, int64_t, tasks + 1);
+    for (int64_t i = 0; i <= tasks; i++)
+        (*bounds)[i] =
+            leader->nest ? min64(i * block, units) : leader->kernel.bounds[i] / (leader->kernel.bounds[tasks] / units);
+    return tasks;
+}
+
+static void close_run(atri_planner *p) {
+    atri_action *action = last_action(p);
+    int64_t *bounds = NULL, tasks = action->launches.count > 1 ? find_bounds(p, action, &bounds) : 0;
+    ATRI_LIST(atri_launch) combines = {0};
+    p->open = false;
+    ATRI_EACH (launch, action->launches) {
+        if (!launch->nest) continue;
+        if (bounds) {
+            launch->kernel = atri_cut_nest_at(p->arena, launch->nest, p->target, tasks, bounds);
+            const atri_shape *shape = atri_array(p->graph, ATR_S64, ATR_DIMS(tasks + 1));
+            ATRI_PUSH(p->arena, launch->buffers, atri_constant_buffer(p, shape, bounds));
+            touch(p, launch->buffers.at[launch->buffers.count - 1], false, false);
+        } else {
+            launch->kernel = atri_cut_nest(p->arena, launch->nest, p->target);
+        }
+        if (launch->nest->parts > 1) ATRI_PUSH(p->arena, combines, split_folds(p, launch));
+    }
+    action->step.count = action->launches.at[0].kernel.tasks;
+    ATRI_EACH (combine, combines) {
+        start_action(p, ATRI_STEP_RUN);
+        atri_end_launch(p, combine);
+        close_run(p);
+    }
+}
+
+int atri_next_step(atri_planner *p) {
+    if (p->open) close_run(p);
+    return p->actions.count;
+}
+
+int atri_add_step(atri_planner *p, atri_step_kind kind, atri_storage *first, atri_storage *second) {
+    start_action(p, kind);
+    atri_storage *buffers[] = {first, second};
+    for (int i = 0; i < 2 && buffers[i]; i++) {
+        ATRI_PUSH(p->arena, last_action(p)->buffers, buffers[i]);
+        touch(p, buffers[i], i == 1, false);
+    }
+    if (kind == ATRI_STEP_COPY) last_action(p)->step.count = first->shape->bytes;
+    return last_step(p);
+}
+
+/* Into how many equal slices a launch's work divides, or 0 if it cannot share a step. */
+static int64_t units_of(const atri_launch *launch) {
+    if (launch->nest) {
+        bool in_order = launch->nest->loops[0].folded && !atri_folds_freely(launch->nest);
+        return in_order ? 0 : launch->nest->loops[0].extent;
+    }
+    if (!launch->kernel.bounds) return 0;
+    int64_t size = 0;
+    for (int64_t i = 1; i <= launch->kernel.tasks; i++) size = gcd64(size, launch->kernel.bounds[i]);
+    return launch->kernel.bounds[launch->kernel.tasks] / size;
+}
+
+/* The step's units once it takes the launch, or 0 if it should not. */
+static int64_t shared_units(const atri_planner *p, const atri_launch *launch) {
+    enum { MOST_LAUNCHES = 16 };
+    if (!p->open || !p->chains || !launch->nest || !units_of(launch) || !last_action(p)->units) return 0;
+    const atri_action *action = last_action(p);
+    const atri_launch *leader = &action->launches.at[0];
+    int64_t units = gcd64(action->units, units_of(launch)),
+            bytes = max64(largest_buffer(launch), largest_buffer(leader));
+    bool gains = false;
+    for (int i = 0; i < launch->inputs; i++) {
+        const atri_storage *buffer = launch->buffers.at[i];
+        if (buffer->last != last_step(p)) continue;
+        bool handed = buffer->sliced && is_sliced(launch, i, buffer);
+        if (buffer->written && !handed) return 0;
+        gains |= handed;
+    }
+    if (!gains || action->launches.count >= MOST_LAUNCHES || bytes < p->target->l2_bytes / 2) return 0;
+    if (leader->nest) return units >= FEWEST_SLICES && bytes / units <= p->target->l2_bytes / 2 ? units : 0;
+    return units == action->units && bytes / leader->kernel.tasks <= 4 * p->target->l2_bytes ? units : 0;
+}
+
+void atri_begin_launch(atri_planner *p, const atri_launch *launch) {
+    int64_t units = shared_units(p, launch);
+    if (!units) start_action(p, ATRI_STEP_RUN);
+    last_action(p)->units = units ? units : units_of(launch);
+    p->open = true;
+}
+
+bool atri_is_unread(const atri_planner *p, const atri_launch *launch, int number, const atri_storage *buffer) {
+    return buffer->last < last_step(p) || (buffer->sliced && is_sliced(launch, number, buffer));
+}
+
+void atri_end_launch(atri_planner *p, const atri_launch *launch) {
+    ATRI_PUSH(p->arena, last_action(p)->launches, *launch);
+    for (int i = 0; i < launch->buffers.count; i++)
+        touch(p, launch->buffers.at[i], i >= launch->inputs, is_sliced(launch, i, launch->buffers.at[i]));
+}

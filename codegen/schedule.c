@@ -1,0 +1,80 @@
+/* The last passes over a graph, which choose its kernels, and then the plan. */
+#include "codegen/schedule.h"
+
+#include "codegen/loops/fuse.h"
+#include "codegen/plan/planner.h"
+#include "codegen/strategies/strategy.h"
+#include "ir/build.h"
+#include "ir/walk.h"
+#include "lower/lower.h"
+
+typedef struct chooser {
+    const atri_target *target;
+    const atr_options *options;
+} chooser;
+
+/* Each part is written into its place by a loop of its own. */
+static atr_value concatenate_by_updates(atr_value node) {
+    atr_value whole = atri_splat(node, 0), starts[ATR_MAX_RANK];
+    int64_t axis = node->attrs->axes.at[0], start = 0;
+    ATRI_EACH (part, node->operands) {
+        for (int i = 0; i < atri_rank(node); i++)
+            starts[i] = atr_scalar(node->graph, ATR_S64, i == axis ? (double)start : 0);
+        whole = atr_dynamic_update_slice(whole, *part, (atr_values){atri_rank(node), starts});
+        start += atri_dim(*part, axis);
+    }
+    return whole;
+}
+
+/* A fold can be done in parts only if it starts from a constant. */
+static atr_value fold_then_add_init(atr_value node) {
+    atri_op op;
+    if (!atri_body_op(node->bodies.at[0], &op) || atri_operand(node, 1)->op == ATRI_CONSTANT) return NULL;
+    atr_value operands[] = {atri_operand(node, 0), atri_identity(node->graph, op, atri_type(node))};
+    atr_value init = atr_broadcast(atri_operand(node, 1), node->shape->dims, ATR_NO_DIMS);
+    atr_value folded = atri_remake(node->graph, node, operands, node->bodies.at);
+    return atri_make(node->graph, (atri_spec){op, ATR_VALUES(init, folded)});
+}
+
+static atr_value choose_kernel(atr_value node, void *context) {
+    const chooser *c = context;
+    if (node->op == ATRI_CONVOLUTION || node->op == ATRI_DOT)
+        return atri_schedule_contraction(node, c->target, c->options);
+    if (node->op == ATRI_SORT) return atri_schedule_sort(node, c->target);
+    if (node->op == ATRI_TOP_K) return atri_schedule_top_k(node, c->target);
+    if (node->op == ATRI_SCATTER) return atri_schedule_scatter(node, c->target);
+    if (node->op == ATRI_REDUCE) return fold_then_add_init(node);
+    if (node->op == ATRI_CONCATENATE && node->operands.count > ATRI_FUSED_PARTS) return concatenate_by_updates(node);
+    return NULL;
+}
+
+atri_schedule atri_schedule_function(const atri_function *function, const atri_target *target,
+                                     const atr_options *options, atri_text *dump) {
+    atr_graph *graph = function->root->graph;
+    function = atri_legalize(function);
+    function =
+        atri_rewrite(graph, function, (atri_pass){choose_kernel, &(chooser){target, options}, .control_only = true});
+
+    int *pairs = ATRI_NEW(&graph->arena, int, function->root->shape->leaves);
+    for (int i = 0; i < function->root->shape->leaves; i++) pairs[i] = -1;
+    for (int i = 0; i < options->pair_count; i++) pairs[options->pairs[i].result] = options->pairs[i].parameter;
+    atri_planner planner = {.arena = &graph->arena, .graph = graph, .target = target, .chains = !options->no_optimize};
+    planner.contracts = target->has_fma && !options->exact && !options->no_optimize;
+    atri_plan_entry(&planner, function, pairs);
+    return atri_assemble(&planner, function, pairs, dump);
+}
+
+atri_map atri_fused_groups(const atri_function *function) {
+    atri_arena *arena = &function->root->graph->arena;
+    atri_map groups = {0};
+    atri_units units = atri_find_units(arena, function);
+    int count = 0;
+    for (const atri_job *job = atri_order_units(arena, &units); job; job = job->next) {
+        if (!job->members.at[0]->is_loop) continue;
+        atri_nodes ops = atri_job_nodes(arena, &units, job);
+        const char *label = ops.count > 1 ? atri_format(arena, "loop %d", count++) : NULL;
+        ATRI_EACH (op, ops)
+            if (label && !atri_map_get(&groups, *op)) atri_map_put(arena, &groups, *op, label);
+    }
+    return groups;
+}
