@@ -53,6 +53,7 @@ shared_library('atrous', link_whole: atrous, dependencies: [llvm, threads, libm]
 pkgconfig.generate(name: 'atrous', description: 'A graph compiler for convolutions and their gradients, on CPUs',
   libraries: ['-L${libdir}', '-latrous'], libraries_private: [llvm, threads, libm])
 atrous_program = executable('atrous', cli_sources, dependencies: atrous_dep, install: true)
+install_man('cli/atrous.1')
 meson.override_find_program('atrous', atrous_program)
 
 if get_option('tests') and not meson.is_subproject()

@@ -226,7 +226,8 @@ void cli_read_flags(cli_request *request, int argc, char **argv) {
     if (count > 2 && !(command & RUNNING)) USAGE("%s takes one module, but is also given '%s'", words[0], words[2]);
     if (command == GRAD && !request->wrt) USAGE("grad needs --wrt");
     if (command == AOT && !request->out) USAGE("aot needs -o NAME");
-    if (request->options.draw && request->stage > ATR_SCHEDULE) USAGE("--format dot draws no stage after schedule");
+    if (request->options.draw && request->stage > ATR_OPTIMIZED)
+        USAGE("--format dot draws parsed, lowered or optimized");
     request->module = words[1];
     request->arguments = words + 2;
     request->argument_count = count - 2;

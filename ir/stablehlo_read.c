@@ -317,8 +317,8 @@ static result_names scan_result_names(atri_scanner *s) {
 static void bind_results(atri_scanner *s, atri_region *region, result_names names, atr_values results) {
     int64_t named = 0;
     ATRI_EACH (name, names) named += name->count;
-    ATRI_REQUIRE(!named || named == results.count, "expected names for %d results, given %" PRId64, results.count,
-                 named);
+    ATRI_REQUIRE(!named || named == results.count, "its count of results is %d, but the names are for %" PRId64,
+                 results.count, named);
     ATRI_EACH (name, names) {
         bind(s, region, name->name, (atr_values){name->count, results.at});
         results.at += name->count;

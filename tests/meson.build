@@ -7,6 +7,7 @@ suites = [
   'rounds',
   'runtime',
   'threads',
+  'text',
 ]
 
 # These run only with `meson test --setup slow --suite slow`.
