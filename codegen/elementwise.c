@@ -149,7 +149,10 @@ static atri_reg on_floats(floats f, atri_op op, const atri_reg *x) {
 
 /* ---- Ops that read a float as its bits, whatever its width ---- */
 
-static atr_type integer_like(atr_type type) { return type == ATR_F64 ? ATR_S64 : type == ATR_F32 ? ATR_S32 : ATR_S16; }
+static atr_type integer_like(atr_type type) {
+    if (atri_is(type, ATRI_HALF)) return ATR_S16;
+    return type == ATR_F64 ? ATR_S64 : ATR_S32;
+}
 
 atri_reg atri_emit_order_key(atri_emitter *e, atri_reg x, atr_type type) {
     if (!atri_is(type, ATRI_FLOAT)) return x;

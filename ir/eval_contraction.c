@@ -172,11 +172,9 @@ static void convolve(const atri_convolution *c, bool depthwise, layer *l, const 
 void atri_eval_convolution(const atri_task *task) {
     atr_value node = task->node, tensors[3];
     atri_convolution c = node->op == ATRI_CONVOLUTION ? node->attrs->convolution : atri_forward_convolution(node);
-    bool depthwise =
-        node->op == ATRI_DEPTHWISE || node->op == ATRI_DEPTHWISE_INPUT || node->op == ATRI_DEPTHWISE_FILTER;
     layer l = {.unknown = unknown_of(node->op), .real = is_real(task)};
     atr_dims order = arrange(task, &c.labels, &l, tensors);
     if (atri_operand(node, 0)->shape->elements && atri_operand(node, 1)->shape->elements)
-        convolve(&c, depthwise, &l, tensors);
+        convolve(&c, atri_is_depthwise(node->op), &l, tensors);
     store_sums(task, l.data[l.unknown], &order);
 }

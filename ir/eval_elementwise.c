@@ -170,11 +170,11 @@ static void one_element(atr_value node, atr_type type, const char *const x[3], c
     default:
         if (atri_is(type, ATRI_FLOAT)) {
             double v[3] = {0};
-            for (int i = 0; i < node->operands.count; i++) v[i] = atri_read_double(type, x[i]);
+            for (int i = 0; i < 3 && i < node->operands.count; i++) v[i] = atri_read_double(type, x[i]);
             atri_write_double(to, result, on_floats(node->op, v[0], v[1], v[2]));
         } else {
             uint64_t v[3] = {0};
-            for (int i = 0; i < node->operands.count; i++) v[i] = atri_read_bits(type, x[i]);
+            for (int i = 0; i < 3 && i < node->operands.count; i++) v[i] = atri_read_bits(type, x[i]);
             atri_write_bits(to, result, on_integers(node->op, type, v[0], v[1], v[2]));
         }
     }
