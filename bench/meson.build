@@ -1,1 +1,6 @@
 executable('call', 'call.c', dependencies: atrous_dep)
+
+ulps = executable('ulps', 'ulps.c', dependencies: atrous_dep)
+foreach cpu : ['native', host_machine.cpu_family() == 'x86_64' ? 'x86-64' : 'generic']
+  test('ulps on ' + cpu, ulps, args: ['50000', cpu], timeout: 600, suite: 'quick')
+endforeach

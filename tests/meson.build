@@ -3,6 +3,9 @@ suites = [
   'lowering',
   'passes',
   'rewrites',
+  'elementwise',
+  'ops',
+  'random_graphs',
   'api',
   'rounds',
   'runtime',
@@ -16,6 +19,9 @@ slow_suites = [
 
 # Code that several suites share.
 support_sources = files(
+  'support/generator.c',
+  'support/generator_folds.c',
+  'support/generator_maps.c',
   'support/graphs.c',
   'support/programs.c',
   'support/suite.c',

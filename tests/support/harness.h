@@ -32,6 +32,13 @@ void assert_contains(const char *text, const char *part, const char *file, int l
 
 /* ---- Graphs and programs. `options` may be NULL. ---- */
 
+/* The oldest CPU of the host's architecture. */
+#ifdef __x86_64__
+#define BASELINE_CPU "x86-64"
+#else
+#define BASELINE_CPU "generic"
+#endif
+
 atr_graph *new_graph(void);
 atr_graph *parse(const char *text);
 atr_graph *parse_file(const char *path);
