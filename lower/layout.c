@@ -20,7 +20,11 @@ typedef struct chooser {
     atr_value original;
 } chooser;
 
-/* ---- What a convolution wants. Its ports are 0 and 1 for the operands, and 2 for the result. ---- */
+/* ---- What a convolution wants ---- */
+
+enum { LHS, RHS, RESULT, PORTS };
+
+static atr_value port_tensor(atr_value node, int port) { return port == RESULT ? node : atri_operand(node, port); }
 
 /* A filter gradient sums over the images, so they are on its contracted axis. Images are nearly always the first
  * axis. Where they are not, it shows by a window that is larger than the result. */
@@ -39,14 +43,18 @@ static bool is_filter_gradient(atr_value node) {
 /* The axis that has the channels, or -1 if the port is a filter. */
 static int64_t channel_axis(atr_value node, int port) {
     const atri_labels *labels = &node->attrs->convolution.labels;
-    if (is_filter_gradient(node)) return port == 0 ? labels->lhs.batch : port == 1 ? labels->rhs.batch : -1;
-    return port == 0 ? labels->lhs.feature : port == 2 ? labels->out.feature : -1;
+    if (is_filter_gradient(node)) return port == LHS ? labels->lhs.batch : port == RHS ? labels->rhs.batch : -1;
+    return port == LHS ? labels->lhs.feature : port == RESULT ? labels->out.feature : -1;
 }
 
 static bool comes_last(atr_value x, const atr_dims *order, int64_t axis) {
     for (int i = atri_dims_find(order, axis) + 1; i < order->count; i++)
         if (atri_dim(x, order->at[i]) > 1) return atri_dim(x, axis) == 1;
     return true;
+}
+
+static atr_dims with_last(atr_value x, int64_t axis) {
+    return atri_dims_join(atri_dims_others(&ATR_DIMS(axis), atri_rank(x)), ATR_DIMS(axis));
 }
 
 /* ---- Flooding a region ---- */
@@ -58,11 +66,14 @@ typedef struct region {
 } region;
 
 /* A broadcast or an iota costs the same in any order, and one of them may serve many regions. */
-static bool is_free(atr_value x) { return x->op == ATRI_BROADCAST || x->op == ATRI_IOTA || !atri_rank(x); }
-
 static void reach(region *r, atr_value x, atr_dims order) {
     chooser *c = r->chooser;
-    if (is_free(x) || atri_keeps_order(&x->shape->dims, &order) || atri_map_get(&c->orders, x)) return;
+    if (x->op == ATRI_BROADCAST) {
+        order = atri_order_among(&order, &x->attrs->axes);
+        x = atri_operand(x, 0);
+    }
+    if (x->op == ATRI_IOTA || !atri_rank(x)) return;
+    if (atri_keeps_order(&x->shape->dims, &order) || atri_map_get(&c->orders, x)) return;
     atri_map_put(c->arena, &c->orders, x, atri_copy(c->arena, &order, sizeof order));
     ATRI_PUSH(c->arena, r->tensors, x);
 }
@@ -93,7 +104,7 @@ static bool cross(region *r, atr_value node, atr_value to, const atr_dims *order
 
 /* Returns whether the op that makes x can make it in this order. */
 static bool visit_maker(region *r, atr_value x, const atr_dims *order) {
-    if (x->op == ATRI_CONVOLUTION) return visit_port(r, x, 2, x, order);
+    if (x->op == ATRI_CONVOLUTION) return visit_port(r, x, RESULT, x, order);
     if (x->op == ATRI_TRANSPOSE || x->op == ATRI_RESHAPE) return cross(r, x, atri_operand(x, 0), order);
     if (x->op == ATRI_CONSTANT || x->op == ATRI_REDUCE) return true;
     if (!atri_can_permute(x, order)) return false;
@@ -104,20 +115,20 @@ static bool visit_maker(region *r, atr_value x, const atr_dims *order) {
 /* Returns whether `user` can read x in this order. */
 static bool visit_user(region *r, atr_value user, atr_value x, const atr_dims *order) {
     if (!user) return false;
-    if (user->op == ATRI_CONVOLUTION) return visit_port(r, user, atri_operand(user, 0) != x, x, order);
+    if (user->op == ATRI_CONVOLUTION) return visit_port(r, user, atri_operand(user, 0) == x ? LHS : RHS, x, order);
     if (user->op == ATRI_TRANSPOSE || user->op == ATRI_RESHAPE) return cross(r, user, user, order);
     if (user->op == ATRI_BROADCAST) return true;
     if (!atri_can_permute(user, order)) return false;
-    if (user->op != ATRI_REDUCE) reach(r, user, *order);
+    reach(r, user, atri_result_order(user, order));
     return true;
 }
 
 static void flood(chooser *c, atr_value seed, int64_t channels) {
     static const atr_dims unchanged = {0};
     atr_dims now = atri_dims_range(0, atri_rank(seed));
-    if (channels < 0 || comes_last(seed, &now, channels)) return;
+    if (channels < 0 || seed->op == ATRI_BROADCAST || comes_last(seed, &now, channels)) return;
     region r = {c};
-    reach(&r, seed, atri_dims_join(atri_dims_others(&ATR_DIMS(channels), now.count), ATR_DIMS(channels)));
+    reach(&r, seed, with_last(seed, channels));
     for (int i = 0; i < r.tensors.count; i++) {
         atr_value x = r.tensors.at[i];
         const atr_dims *order = atri_map_get(&c->orders, x);
@@ -137,19 +148,28 @@ static const atr_dims *order_of(const chooser *c, atr_value original) {
     return order && order->count ? order : NULL;
 }
 
+/* None if the port stays as it is. */
+static atr_dims port_order(const chooser *c, int port) {
+    atr_value x = port_tensor(c->original, port);
+    int64_t channels = channel_axis(c->original, port);
+    if (channels < 0) return ATR_NO_DIMS;
+    if (x->op == ATRI_BROADCAST) return with_last(x, channels);
+    return order_of(c, x) ? *order_of(c, x) : ATR_NO_DIMS;
+}
+
 static atr_value rebuild_convolution(const chooser *c, atr_value node) {
     atri_convolution conv = node->attrs->convolution;
     atri_layout *layouts[] = {&conv.labels.lhs, &conv.labels.rhs, &conv.labels.out};
     atr_value operands[] = {atri_operand(node, 0), atri_operand(node, 1)};
     atr_dims places = {0};
-    for (int port = 0; port < 3; port++) {
-        const atr_dims *order = order_of(c, port < 2 ? atri_operand(c->original, port) : c->original);
-        if (!order || channel_axis(c->original, port) < 0) order = NULL;
-        places = order ? atri_dims_inverse(order) : ATR_NO_DIMS;
-        if (order) *layouts[port] = atri_relabel(*layouts[port], conv.labels.spatial_count, &places);
-        if (order && port < 2) operands[port] = atr_transpose(operands[port], *order);
+    for (int port = 0; port < PORTS; port++) {
+        atr_dims order = port_order(c, port);
+        places = atri_dims_inverse(&order);
+        if (!order.count) continue;
+        *layouts[port] = atri_relabel(*layouts[port], conv.labels.spatial_count, &places);
+        if (port != RESULT) operands[port] = atr_transpose(operands[port], order);
     }
-    atr_value result = atri_convolve(operands[0], operands[1], &conv, atri_type(node));
+    atr_value result = atri_convolve(operands[LHS], operands[RHS], &conv, atri_type(node));
     return places.count ? atr_transpose(result, places) : result;
 }
 
@@ -179,8 +199,8 @@ const atri_function *atri_choose_layouts(const atri_function *function) {
     atr_graph *graph = function->root->graph;
     chooser c = {&graph->arena, atri_find_uses(&graph->arena, function)};
     ATRI_EACH (node, c.uses.order)
-        for (int port = 0; (*node)->op == ATRI_CONVOLUTION && port < 3; port++)
-            flood(&c, port < 2 ? atri_operand(*node, port) : *node, channel_axis(*node, port));
+        for (int port = 0; (*node)->op == ATRI_CONVOLUTION && port < PORTS; port++)
+            flood(&c, port_tensor(*node, port), channel_axis(*node, port));
     if (!c.orders.count) return function;
     return atri_rewrite(graph, function, (atri_pass){rebuild, &c, .control_only = true, .original = &c.original});
 }

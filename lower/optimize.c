@@ -6,8 +6,9 @@
 #include "support/integer.h"
 
 static atri_topic *const topics[] = {
-    atri_simplify_shapes,     atri_fold_constants,      atri_simplify_slices,       atri_simplify_algebra,
-    atri_gather_coefficients, atri_simplify_reductions, atri_simplify_contractions, atri_share_commuted,
+    atri_simplify_shapes,  atri_fold_constants,        atri_simplify_slices,
+    atri_simplify_algebra, atri_gather_coefficients,   atri_simplify_reductions,
+    atri_sink_reshapes,    atri_simplify_contractions, atri_share_commuted,
 };
 
 static atr_value simplify_node(atr_value node, void *simplifier) {
@@ -29,6 +30,7 @@ const atri_function *atri_optimize(const atri_function *function, bool exact) {
     function = atri_recognise_masks(function);
     function = atri_simplify(function, exact, false);
     function = atri_absorb_users(function, exact);
+    if (!exact) function = atri_share_partial_sums(function);
     function = atri_choose_layouts(function);
     return atri_simplify(function, exact, true);
 }

@@ -50,12 +50,17 @@ static atri_attrs permuted_attrs(atr_value node, const atr_dims *order) {
     return attrs;
 }
 
-/* The order in which a reduction leaves the axes that it keeps. */
-static atr_dims reduced_order(atr_value node, const atr_dims *order) {
-    atr_dims kept = atri_dims_others(&node->attrs->axes, order->count), result = {0};
+atr_dims atri_order_among(const atr_dims *order, const atr_dims *axes) {
+    atr_dims result = {0};
     ATRI_EACH (axis, *order)
-        if (atri_dims_has(&kept, *axis)) atri_dims_push(&result, atri_dims_find(&kept, *axis));
+        if (atri_dims_has(axes, *axis)) atri_dims_push(&result, atri_dims_find(axes, *axis));
     return result;
+}
+
+atr_dims atri_result_order(atr_value node, const atr_dims *order) {
+    if (node->op != ATRI_REDUCE) return *order;
+    atr_dims kept = atri_dims_others(&node->attrs->axes, order->count);
+    return atri_order_among(order, &kept);
 }
 
 atr_value atri_permute(atr_value node, const atr_dims *order) {
@@ -65,7 +70,7 @@ atr_value atri_permute(atr_value node, const atr_dims *order) {
         operands[i] = atri_rank(operand) ? atr_transpose(operand, *order) : operand;
     }
     atri_attrs attrs = permuted_attrs(node, order);
-    atr_dims out = node->op == ATRI_REDUCE ? reduced_order(node, order) : *order;
+    atr_dims out = atri_result_order(node, order);
     atr_value result = atri_reshaped_op(node, operands, &attrs, atri_dims_pick(&node->shape->dims, &out));
     return atr_transpose(result, atri_dims_inverse(&out));
 }

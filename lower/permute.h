@@ -8,6 +8,11 @@
 bool atri_can_permute(atr_value node, const atr_dims *order);
 /* The node's value, computed on operands in that order and transposed back. */
 atr_value atri_permute(atr_value node, const atr_dims *order);
+/* The order in which it computes that value. */
+atr_dims atri_result_order(atr_value node, const atr_dims *order);
+
+/* The order of a tensor that has only some of the axes. */
+atr_dims atri_order_among(const atr_dims *order, const atr_dims *axes);
 
 /* Finds the order of a reshape's other side, `to`, under which it is still a reshape.
  * There is none if it merges axes that `order` has parted. */

@@ -96,6 +96,5 @@ atr_value atri_simplify_reductions(atr_value node, atri_simplifier *simplifier) 
     atri_op op;
     if (node->op != ATRI_REDUCE || !atri_body_op(node->bodies.at[0], &op)) return NULL;
     atr_value simpler = drop_unit_axes(node, op);
-    if (simpler || op != ATRI_ADD || !atri_may_regroup(node, simplifier->exact)) return simpler;
-    return atri_is_splat(atri_operand(node, 1), 0) ? factor_sum(node) : NULL;
+    return simpler || simplifier->exact || !atri_is_loose_sum(node) ? simpler : factor_sum(node);
 }

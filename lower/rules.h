@@ -18,6 +18,7 @@ typedef atr_value atri_topic(atr_value node, atri_simplifier *simplifier);
 
 atri_topic atri_fold_constants;        /* constants.c */
 atri_topic atri_simplify_shapes;       /* shapes.c */
+atri_topic atri_sink_reshapes;         /* reshapes.c */
 atri_topic atri_simplify_slices;       /* slices.c */
 atri_topic atri_simplify_algebra;      /* algebra.c */
 atri_topic atri_share_commuted;        /* algebra.c */
@@ -35,6 +36,7 @@ const atri_function *atri_inline_calls(const atri_function *function);
 const atri_function *atri_recognise_masks(const atri_function *function);
 /* Applies every rule until none applies. */
 const atri_function *atri_simplify(const atri_function *function, bool exact, bool layouts_chosen);
+const atri_function *atri_share_partial_sums(const atri_function *function);
 const atri_function *atri_absorb_users(const atri_function *function, bool exact);
 const atri_function *atri_choose_layouts(const atri_function *function);
 

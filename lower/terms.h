@@ -25,4 +25,11 @@ static inline bool atri_may_regroup(atr_value node, bool exact) {
     return !exact && (atri_type(node) == ATR_F32 || atri_type(node) == ATR_F64);
 }
 
+/* Is the node a sum from 0 that may be regrouped, unless the options are exact? */
+static inline bool atri_is_loose_sum(atr_value node) {
+    atri_op op;
+    return node->op == ATRI_REDUCE && atri_may_regroup(node, false) && atri_body_op(node->bodies.at[0], &op) &&
+           op == ATRI_ADD && atri_is_splat(atri_operand(node, 1), 0);
+}
+
 #endif
