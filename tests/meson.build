@@ -1,5 +1,8 @@
 # Suite NAME is tests/NAME.c, and builds as tests/test_NAME.
 suites = [
+  'builder',
+  'gradient_values',
+  'gradients',
   'lowering',
   'passes',
   'rewrites',
