@@ -49,7 +49,7 @@ if get_option('wheel')
 endif
 
 shared_library('atrous', link_whole: atrous, dependencies: [llvm, threads, libm], version: meson.project_version(),
-  install: true)
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'api/exports.map', install: true)
 pkgconfig.generate(name: 'atrous', description: 'A graph compiler for convolutions and their gradients, on CPUs',
   libraries: ['-L${libdir}', '-latrous'], libraries_private: [llvm, threads, libm])
 atrous_program = executable('atrous', cli_sources, dependencies: atrous_dep, install: true)

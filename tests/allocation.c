@@ -36,7 +36,7 @@ void __wrap_free(void *block) {
 static const char layer[] = "ENTRY main {\n"
                             "  x = f32[1,5,2] parameter(0)\n"
                             "  w = f32[2,2,1] parameter(1)\n"
-                            "  ROOT y = f32[1,4,2] depthwise-conv(x, w)\n"
+                            "  ROOT y = f32[1,4,2] depthwise-conv(x, w), padding=VALID\n"
                             "}\n";
 
 static const char loop[] =
@@ -78,10 +78,8 @@ static void print_schedule(atr_error *error) { free(atr_print(loop_graph, ATR_SC
 static void compile_layer(atr_error *error) { atr_program_free(atr_compile(layer_graph, NULL, error)); }
 static void write_object(atr_error *error) { atr_write_object(loop_graph, object, NULL, error); }
 
-/* Once an entry is written, the rounds that follow fail in reading it. */
 static void compile_with_threads_and_cache(atr_error *error) {
-    for (int i = 0; i < 2; i++)
-        atr_program_free(atr_compile(loop_graph, ATR_OPTIONS(.threads = 2, .cache = folder), error));
+    atr_program_free(atr_compile(loop_graph, ATR_OPTIONS(.threads = 2, .cache = folder), error));
 }
 
 static void interpret(atr_error *error) {
@@ -97,25 +95,29 @@ static void (*const uses[])(atr_error *) = {
     write_object, compile_with_threads_and_cache, interpret,
 };
 
+static void fail_each_allocation(void (*use)(atr_error *)) {
+    long doomed = 0;
+    for (bool reached = true; reached; doomed++) {
+        atr_error error = {0};
+        long before = live;
+        countdown = doomed;
+        use(&error);
+        reached = atomic_exchange(&countdown, -1) < 0;
+        long leaked = live - before;
+        ck_assert_msg(!leaked, "when allocation %ld fails, %ld blocks leak", doomed, leaked);
+        ck_assert_msg(error.status == (reached ? ATR_OUT_OF_MEMORY : ATR_OK), "allocation %ld: status %d: %s", doomed,
+                      error.status, error.message);
+    }
+    ck_assert_int_gt(doomed, 10);
+}
+
 START_TEST(a_failed_allocation_gives_an_error_and_leaks_nothing) {
     layer_graph = parse(layer);
     loop_graph = parse(loop);
     folder = temporary_folder();
     object = atri_format(&test_arena, "%s/loop", folder);
-    for (long doomed = 0;; doomed++) {
-        atr_error error = {0};
-        long before = live;
-        countdown = doomed;
-        uses[_i](&error);
-        bool reached = atomic_exchange(&countdown, -1) < 0;
-        long leaked = live - before;
-        ck_assert_msg(!leaked, "when allocation %ld fails, %ld blocks leak", doomed, leaked);
-        ck_assert_msg(error.status == (reached ? ATR_OUT_OF_MEMORY : ATR_OK), "allocation %ld: status %d: %s", doomed,
-                      error.status, error.message);
-        if (reached) continue;
-        ck_assert_int_gt(doomed, 10);
-        break;
-    }
+    fail_each_allocation(uses[_i]);
+    if (uses[_i] == compile_with_threads_and_cache) fail_each_allocation(uses[_i]); /* now that it hits */
 }
 END_TEST
 
