@@ -37,5 +37,11 @@ compiler_sources += files(
   'strategies/direct.c',
   'strategies/im2col.c',
   'strategies/matmul.c',
+  'strategies/sliding.c',
+  'strategies/sliding_emit.c',
   'strategies/tile.c',
+  'strategies/toom.c',
+  'strategies/transform.c',
+  'strategies/winograd.c',
+  'strategies/winograd_plan.c',
 )

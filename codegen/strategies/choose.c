@@ -10,7 +10,8 @@
 #include <math.h>
 #include <string.h>
 
-static const atri_strategy *const strategies[] = {&atri_matmul, &atri_direct, &atri_im2col};
+static const atri_strategy *const strategies[] = {&atri_matmul, &atri_direct, &atri_im2col, &atri_sliding,
+                                                  &atri_winograd};
 
 const char *atr_strategy_name(int index) {
     return index >= 0 && index < ATRI_LENGTH(strategies) ? strategies[index]->name : NULL;
