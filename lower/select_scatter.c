@@ -20,13 +20,13 @@ enum {
 static atr_value positions(atr_value x, const atr_dims *axes) {
     atr_dims sizes = atri_dims_pick(&x->shape->dims, axes), steps = atri_dims_strides(&sizes);
     atr_type type = atri_dims_product(&sizes) <= INT32_MAX ? ATR_S32 : ATR_S64;
-    atr_value sum = axes->count ? NULL : atri_full(x->graph, type, x->shape->dims, 0);
+    atr_value sum = axes->count ? NULL : atr_scalar(x->graph, type, 0);
     for (int i = 0; i < axes->count; i++) {
-        atr_value term = atr_iota(x->graph, type, x->shape->dims, (int)axes->at[i]);
+        atr_value term = atr_iota(x->graph, type, sizes, i);
         if (steps.at[i] != 1) term = atr_mul(term, atri_splat(term, (double)steps.at[i]));
         sum = sum ? atr_add(sum, term) : term;
     }
-    return sum;
+    return axes->count == atri_rank(x) ? sum : atr_broadcast(sum, x->shape->dims, *axes);
 }
 
 /* (best, its position, next, its position) gives the better pair. Padding never wins. */

@@ -37,19 +37,26 @@ static atr_value slice_broadcast(atr_value broadcast, const atri_slice *slice, c
     return atr_broadcast(part, *dims, *axes);
 }
 
+/* A slice goes through one concatenation or pad. If it followed a chain of them, many slices would take square time. */
+static bool is_patchwork(atr_value x) {
+    if (x->op == ATRI_SLICE) x = atri_operand(x, 0);
+    return x->op == ATRI_CONCATENATE || x->op == ATRI_PAD;
+}
+
 /* When the slice lies within one part. */
 static atr_value slice_concatenate(atr_value whole, atri_slice slice, const atr_dims *dims) {
     int64_t axis = whole->attrs->axes.at[0], length = (dims->at[axis] - 1) * slice.strides.at[axis] + 1;
     const atr_value *part = whole->operands.at;
     for (; slice.starts.at[axis] >= atri_dim(*part, axis); part++) slice.starts.at[axis] -= atri_dim(*part, axis);
-    if (slice.starts.at[axis] + length > atri_dim(*part, axis)) return NULL;
+    if (slice.starts.at[axis] + length > atri_dim(*part, axis) || is_patchwork(*part)) return NULL;
     return take(*part, slice.starts, dims, slice.strides);
 }
 
 /* A slice without strides is a negative pad, and the two add up. */
 static atr_value slice_pad(atr_value padded, const atri_slice *slice) {
     atri_pad pad = padded->attrs->pad;
-    if (!all_are(&slice->strides, 1) || !all_are(&pad.interior, 0)) return NULL;
+    if (!all_are(&slice->strides, 1) || !all_are(&pad.interior, 0) || is_patchwork(atri_operand(padded, 0)))
+        return NULL;
     for (int i = 0; i < atri_rank(padded); i++) {
         pad.low.at[i] -= slice->starts.at[i];
         pad.high.at[i] -= atri_dim(padded, i) - slice->limits.at[i];
