@@ -23,6 +23,7 @@ slow_suites = [
 # Code that several suites share.
 support_sources = files(
   'support/generator.c',
+  'support/generator_contractions.c',
   'support/generator_folds.c',
   'support/generator_maps.c',
   'support/graphs.c',

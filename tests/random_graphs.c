@@ -58,6 +58,12 @@ static tensors run_in_place(const atr_program *program, const atr_options *optio
     return out;
 }
 
+static const char *any_strategy(uint64_t *random) {
+    int count = 1;
+    while (atr_strategy_name(count)) count++;
+    return atr_strategy_name((int)(next_random(random) % (uint64_t)count));
+}
+
 static void free_pool(void *pool) { atr_pool_free(pool); }
 
 /* One thread that stands for many, and takes their shares last to first. */
@@ -78,8 +84,9 @@ static void check(trial *t, bool no_optimize, bool exact) {
     if (next_random(&t->random) % 2) choose_pairs(&options, t->arguments, t->expected, &t->random);
     uint64_t target = next_random(&t->random) % 4;
     if (target == 1) options.cpu = BASELINE_CPU;
-    const char *what = atri_format(&test_arena, "%s (no_optimize %d, exact %d, %d pairs, for %s)", t->path, no_optimize,
-                                   exact, options.pair_count,
+    if (next_random(&t->random) % 2) options.strategy = any_strategy(&t->random);
+    const char *what = atri_format(&test_arena, "%s (no_optimize %d, exact %d, %d pairs, %s strategy, %s CPU)", t->path,
+                                   no_optimize, exact, options.pair_count, options.strategy ? options.strategy : "any",
                                    options.cpu ? options.cpu
                                    : target    ? "native"
                                                : "wide");

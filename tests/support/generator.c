@@ -5,6 +5,7 @@
 #include "ir/walk.h"
 
 #include <math.h>
+#include <string.h>
 
 int64_t between(generator *g, int64_t low, int64_t high) {
     return low + (int64_t)(next_random(g->random) % (uint64_t)max64(high - low + 1, 1));
@@ -145,8 +146,10 @@ static void add_parameters(atr_graph *graph, atr_values like, atr_value *paramet
 
 /* Takes and returns values like `state`. The first is a counter, which goes up by one. */
 static atr_graph *random_body(const generator *outer, atr_values state) {
-    generator g = {outer->random,      new_graph(),       outer->depth + 1,
-                   outer->approximate, outer->usual_type, outer->most_elements};
+    generator g = *outer;
+    g.graph = new_graph();
+    g.depth++;
+    memset(&g.pool, 0, sizeof g.pool);
     atr_value values[MOST_STATE] = {0};
     add_parameters(g.graph, state, values);
     for (int i = 0; i < state.count; i++) keep(&g, values[i], SMALL);
@@ -188,7 +191,11 @@ static void make_control(generator *g, item x) {
     atr_value tuple = NULL;
     switch (between(g, 0, 5)) {
     case 0: tuple = atr_call(random_body(g, state), state); break;
-    case 1: tuple = atr_optimization_barrier(atr_tuple(g->graph, state)); break;
+    case 1:
+        tuple = atr_tuple(g->graph,
+                          ATR_VALUES(atr_tuple(g->graph, ATR_VALUES(counter, x.node)), atr_tuple(g->graph, state)));
+        tuple = atr_tuple_element(atr_optimization_barrier(tuple), 1);
+        break;
     case 2:
     case 3: tuple = random_conditional(g, state); break;
     default: tuple = random_while(g, state);
@@ -200,15 +207,24 @@ static void make_control(generator *g, item x) {
 static void add_ops(generator *g, int64_t count) {
     static const struct {
         maker *make;
-        int weight; /* in a hundred */
-    } makers[] = {{make_elementwise, 27}, {make_movement, 33},   {make_reduce, 11}, {make_window, 6},
-                  {make_gather, 5},       {make_scatter, 4},     {make_sort, 2},    {make_dot, 3},
-                  {make_layer, 2},        {make_convolution, 2}, {make_control, 5}};
+        int weights[2]; /* in a hundred: for any graph, and for a network */
+    } makers[] = {{make_elementwise, {26, 20}}, {make_movement, {32, 12}}, {make_reduce, {10, 8}},
+                  {make_window, {6, 8}},        {make_gather, {5, 1}},     {make_scatter, {4, 1}},
+                  {make_sort, {2, 0}},          {make_dot, {3, 6}},        {make_layer, {2, 24}},
+                  {make_convolution, {2, 8}},   {make_norm, {3, 10}},      {make_control, {5, 2}}};
     while (count--) {
         int which = 0;
-        for (int64_t draw = between(g, 0, 99); draw >= makers[which].weight; which++) draw -= makers[which].weight;
+        int64_t draw = between(g, 0, 99);
+        while ((draw -= makers[which].weights[g->network]) >= 0) which++;
         makers[which].make(g, any_item(g));
     }
+}
+
+static atr_dims image_dims(generator *g) {
+    atr_dims dims = ATR_DIMS(between(g, 1, 5));
+    for (int64_t axes = one_in(g, 4) ? between(g, 1, 3) : 2; axes; axes--) atri_dims_push(&dims, between(g, 3, 20));
+    atri_dims_push(&dims, ONE_OF(g, int64_t, 1, 3, 4, 8, 12, 16, 20, 32, 48));
+    return dims;
 }
 
 static atr_dims first_dims(generator *g, bool large) {
@@ -216,6 +232,7 @@ static atr_dims first_dims(generator *g, bool large) {
         atr_dims dims = {0};
         for (int64_t rank = one_in(g, 20) ? between(g, 0, 5) : between(g, 1, 4); rank; rank--)
             atri_dims_push(&dims, any_size(g));
+        if (g->network) dims = image_dims(g);
         if (large && dims.count) {
             int64_t others = max64(atri_dims_product(&dims), 1);
             dims.at[between(g, 0, dims.count - 1)] *= max64(between(g, 20000, 100000) / others, 1);
@@ -241,12 +258,13 @@ static void choose_results(generator *g) {
 
 static void generate(void *context) {
     generator *g = context;
-    bool large = one_in(g, 10);
-    g->most_elements = large ? 200000 : 6000;
-    g->usual_type = one_in(g, 2) ? ATR_F32 : any_type(g, ATRI_ANY);
+    g->network = one_in(g, 5);
+    bool large = !g->network && one_in(g, 10);
+    g->most_elements = large ? 200000 : g->network ? 40000 : 6000;
+    g->usual_type = one_in(g, 2) ? ATR_F32 : any_type(g, g->network ? ATRI_FLOAT : ATRI_ANY);
     atr_dims dims = first_dims(g, large);
     keep(g, atr_parameter(g->graph, g->usual_type, dims), SMALL);
-    add_ops(g, between(g, 2, large ? 7 : 12));
+    add_ops(g, between(g, 2, large || g->network ? 7 : 12));
     choose_results(g);
 }
 

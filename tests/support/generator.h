@@ -26,6 +26,7 @@ typedef struct generator {
     atr_graph *graph;
     int depth; /* of bodies, which take no new parameters */
     bool approximate;
+    bool network; /* images, and the ops of a neural network */
     atr_type usual_type;
     int64_t most_elements;
     ATRI_LIST(item) pool;
@@ -34,7 +35,7 @@ typedef struct generator {
 /* Adds an op on `x` to the pool, if it can. */
 typedef void maker(generator *g, item x);
 maker make_elementwise, make_movement, make_gather, make_scatter, make_reduce, make_window, make_sort, make_dot,
-    make_convolution, make_layer;
+    make_convolution, make_layer, make_norm;
 
 int64_t between(generator *g, int64_t low, int64_t high); /* both included */
 bool one_in(generator *g, int count);
@@ -44,6 +45,10 @@ int64_t any_size(generator *g);
 atr_type any_type(generator *g, int set);
 atr_dims shuffled(generator *g, atr_dims list);
 atr_dims some_axes(generator *g, int rank); /* in order */
+
+void move_along(generator *g, atr_window *window, int axis, int64_t size, bool dilate);
+atr_value any_slice(generator *g, atr_value x, atr_dims axes);
+atr_value any_pad(generator *g, atr_value x, atr_value fill, atr_dims axes);
 
 /* A value of this shape: one of the pool's, something made from one, or a new leaf. */
 item value_of(generator *g, atr_type type, atr_dims dims);

@@ -1,4 +1,4 @@
-/* The random generator's reductions, windows, sorts and contractions. */
+/* The random generator's reductions, windows and sorts. */
 #include "tests/support/generator.h"
 
 #include <math.h>
@@ -71,12 +71,47 @@ void make_reduce(generator *g, item x) {
     if (atri_type(y) != ATR_PRED) keep(g, atr_sub(within(x, 100).node, within(spread, 100).node), 200);
 }
 
-static void move_along(generator *g, atr_window *window, int i, int64_t size, bool dilate) {
-    window->strides[i] = one_in(g, 2) ? 1 : between(g, 1, 3);
-    window->low[i] = one_in(g, 2) ? 0 : between(g, size > 4 ? -1 : 0, 2);
-    window->high[i] = one_in(g, 2) ? 0 : between(g, size > 4 ? -1 : 0, 2);
-    if (dilate && one_in(g, 6)) window->lhs_dilations[i] = between(g, 2, 3);
-    if (dilate && one_in(g, 6)) window->rhs_dilations[i] = between(g, 2, 3);
+/* x, or its square, with values that are the same along `axes` as terms and factors. */
+static item polynomial(generator *g, item x, const atr_dims *axes) {
+    atr_dims dims = dims_of(x), kept = atri_dims_others(axes, dims.count);
+    for (int64_t steps = between(g, 0, 2); steps; steps--) {
+        if (one_in(g, 4)) kept = some_axes(g, dims.count);
+        item other = within(value_of(g, atri_type(x.node), atri_dims_pick(&dims, &kept)), SMALL);
+        other.node = atr_broadcast(other.node, dims, kept);
+        if (one_in(g, 4)) other = x;
+        if (one_in(g, 2))
+            x = (item){atr_mul(x.node, other.node), x.bound * other.bound};
+        else
+            x = (item){(one_in(g, 2) ? atr_add : atr_sub)(x.node, other.node), x.bound + other.bound};
+    }
+    return one_in(g, 4) ? (item){atr_neg(x.node), x.bound} : x;
+}
+
+/* Several sums over one tensor, as in a norm and its gradient, which the optimizer shares and factors. */
+void make_norm(generator *g, item x) {
+    x = within(converted(x, atri_type(x.node) == ATR_F64 ? ATR_F64 : ATR_F32), SMALL);
+    atr_dims dims = dims_of(x), axes = some_axes(g, dims.count);
+    for (int64_t sums = between(g, 2, 4); sums; sums--) {
+        if (one_in(g, 3)) axes = one_in(g, 2) ? some_axes(g, dims.count) : atri_dims_range(0, dims.count - 1);
+        atr_dims folded = atri_dims_pick(&dims, &axes);
+        item terms = polynomial(g, x, &axes);
+        double bound = terms.bound * (double)atri_dims_product(&folded);
+        if (bound > exact_limit(ATR_F32)) return;
+        item sum = {atr_sum(terms.node, axes), bound};
+        keep(g, sum.node, bound);
+        if (!one_in(g, 3)) continue;
+        atr_value centre = atr_broadcast(within(sum, SMALL).node, dims, atri_dims_others(&axes, dims.count));
+        x = (item){atr_sub(x.node, centre), x.bound + SMALL};
+        keep(g, x.node, x.bound);
+    }
+}
+
+void move_along(generator *g, atr_window *window, int axis, int64_t size, bool dilate) {
+    window->strides[axis] = one_in(g, 2) ? 1 : between(g, 1, 3);
+    window->low[axis] = one_in(g, 2) ? 0 : between(g, size > 4 ? -1 : 0, 2);
+    window->high[axis] = one_in(g, 2) ? 0 : between(g, size > 4 ? -1 : 0, 2);
+    if (dilate && one_in(g, 6)) window->lhs_dilations[axis] = between(g, 2, 3);
+    if (dilate && one_in(g, 6)) window->rhs_dilations[axis] = between(g, 2, 3);
 }
 
 static void select_and_scatter(generator *g, item x, const atr_window *window, int64_t taps) {
@@ -136,110 +171,4 @@ void make_sort(generator *g, item x) {
     atr_return(body, ATR_VALUES(less));
     atr_values operands = {count, (atr_value[]){x.node, other.node}};
     keep_all(g, atr_sort(operands, (int)between(g, 0, rank - 1), body), fmax(x.bound, other.bound));
-}
-
-/* Sums are exact in f32, and a 16-bit result is rounded once. An approximate sum is off by far less than a half. */
-static void keep_contraction(generator *g, atr_value y, int64_t terms) {
-    double bound = SMALL * SMALL * (double)terms;
-    if (!atri_is(atri_type(y), ATRI_FLOAT) || !g->approximate)
-        keep(g, y, bound);
-    else if (bound <= fmin(exact_limit(atri_type(y)), 20000))
-        keep(g, atr_round_even(y), bound);
-}
-
-static atr_type result_type(generator *g, item x) {
-    if (!one_in(g, 4)) return ATR_NO_TYPE;
-    static const atr_type wider[ATR_TUPLE] = {
-        [ATR_S8] = ATR_S32, [ATR_U8] = ATR_S32, [ATR_F16] = ATR_F32, [ATR_BF16] = ATR_F32, [ATR_F32] = ATR_F64};
-    return wider[atri_type(x.node)];
-}
-
-static atr_value factor(generator *g, item x, atr_dims dims) {
-    return within(value_of(g, atri_type(x.node), dims), SMALL).node;
-}
-
-void make_dot(generator *g, item x) {
-    atr_dims axes = shuffled(g, some_axes(g, atri_rank(x.node))), dims = dims_of(x);
-    atr_dims other = atri_dims_pick(&dims, &axes), result = dims;
-    for (int64_t extra = between(g, 0, 2); extra; extra--) {
-        atri_dims_push(&other, any_size(g));
-        atri_dims_push(&result, other.at[other.count - 1]);
-    }
-    atr_dims order = shuffled(g, atri_dims_range(0, other.count)), places = atri_dims_inverse(&order);
-    atr_dot_options options = {.size = sizeof options, .type = result_type(g, x)};
-    int64_t terms = 1;
-    for (int i = 0; i < axes.count; i++) {
-        bool batch = one_in(g, 4);
-        atri_dims_push(batch ? &options.lhs_batch : &options.lhs_contracting, axes.at[i]);
-        atri_dims_push(batch ? &options.rhs_batch : &options.rhs_contracting, places.at[i]);
-        if (batch) continue;
-        terms *= other.at[i];
-        result.at[axes.at[i]] = 1;
-    }
-    if (!fits(g, other) || !fits(g, result)) return;
-    keep_contraction(g, atr_dot(within(x, SMALL).node, factor(g, x, atri_dims_pick(&other, &order)), &options), terms);
-}
-
-/* Labels for axes whose roles are numbered: the two letters first, and then the spatial ones. */
-static const char *labels_for(const atr_dims *roles, const char *letters) {
-    char *text = ATRI_NEW(&test_arena, char, roles->count + 1);
-    for (int i = 0; i < roles->count; i++) text[i] = letters[roles->at[i]];
-    return text;
-}
-
-void make_convolution(generator *g, item x) {
-    int rank = atri_rank(x.node);
-    if (rank < 2 || rank > 5 || atri_type(x.node) == ATR_PRED) return;
-    atr_dims roles[3], dims = dims_of(x);
-    for (int i = 0; i < 3; i++) roles[i] = shuffled(g, atri_dims_range(0, rank));
-    atr_dims places = atri_dims_inverse(&roles[0]), sizes = atri_dims_pick(&dims, &places);
-    bool by_batch = one_in(g, 4);
-    int64_t grouped = sizes.at[!by_batch], groups = gcd64(grouped, ONE_OF(g, int64_t, 1, 6, max64(grouped, 1)));
-    atr_convolution_options options = {sizeof options, by_batch ? 1 : groups, by_batch ? groups : 1, result_type(g, x)};
-    atr_dims filter =
-        ATR_DIMS(groups * between(g, 1, groups > 1 ? 2 : 18), sizes.at[1] / max64(options.feature_groups, 1));
-    atr_window window = {.size = sizeof window};
-    int64_t terms = filter.at[1];
-    for (int i = 0; i < rank - 2; i++) {
-        atri_dims_push(&filter, between(g, 1, 3));
-        terms *= filter.at[i + 2];
-        move_along(g, &window, i, sizes.at[i + 2], true);
-        window.reversed[i] = one_in(g, 5);
-    }
-    if (!fits(g, filter)) return;
-    const char *labels = atri_format(&test_arena, "%s_%s->%s", labels_for(&roles[0], "bf012"),
-                                     labels_for(&roles[1], "oi012"), labels_for(&roles[2], "bf012"));
-    atr_value w = factor(g, x, atri_dims_pick(&filter, &roles[1]));
-    keep_contraction(g, atr_convolution(within(x, SMALL).node, w, labels, &window, &options), terms);
-}
-
-void make_layer(generator *g, item x) {
-    int rank = atri_rank(x.node);
-    if (rank < 3 || rank > 5 || !is_float(x)) return;
-    atr_conv_options options = {.size = sizeof options, .padding = ONE_OF(g, atr_padding, ATR_VALID, ATR_SAME)};
-    options.channels_first = one_in(g, 3);
-    atr_dims filter = {0};
-    for (int i = 0; i < rank - 2; i++) {
-        atri_dims_push(&filter, ONE_OF(g, int64_t, 1, 2, 3, 3, 3));
-        options.strides[i] = one_in(g, 4) ? 2 : 1;
-        options.dilations[i] = one_in(g, 6) ? 2 : 1;
-    }
-    int64_t features = atri_dim(x.node, options.channels_first ? 1 : rank - 1), taps = atri_dims_product(&filter);
-    bool depthwise = features <= 67 && one_in(g, 2);
-    filter = atri_dims_join(filter, ATR_DIMS(features, depthwise ? between(g, 1, 2) : any_size(g)));
-    if (!fits(g, filter)) return;
-    atr_value input = within(x, SMALL).node, w = factor(g, x, filter);
-    atr_value y = (depthwise ? atr_depthwise_conv : atr_conv)(input, w, &options);
-    if (one_in(g, 2) || !fits(g, y->shape->dims)) {
-        keep_contraction(g, y, taps * features);
-        return;
-    }
-    atr_value dy = factor(g, x, y->shape->dims);
-    if (one_in(g, 2)) {
-        y = (depthwise ? atr_depthwise_conv_backprop_input : atr_conv_backprop_input)(w, dy, dims_of(x), &options);
-        keep_contraction(g, y, taps * filter.at[rank - 1]);
-    } else {
-        y = (depthwise ? atr_depthwise_conv_backprop_filter : atr_conv_backprop_filter)(input, dy, filter, &options);
-        keep_contraction(g, y, x.node->shape->elements / max64(features, 1));
-    }
 }

@@ -61,7 +61,8 @@ static void on_bits(generator *g, item x) {
 static void bitcast(generator *g, item x) {
     atr_type from = atri_type(x.node), to = any_type(g, ATRI_INTEGER);
     int64_t parts = (int64_t)(atr_type_size(to) / atr_type_size(from)), rank = atri_rank(x.node);
-    if (from == ATR_PRED || (parts > 1 && (!rank || atri_dim(x.node, rank - 1) != parts))) return;
+    if (from == ATR_PRED || (parts > 1 && (!rank || atri_dim(x.node, rank - 1) % parts))) return;
+    if (parts > 1) x.node = atr_reshape(x.node, ATR_DIMS(x.node->shape->elements / parts, parts));
     keep(g, atr_bitcast(with_plain_zeros(x).node, to), 0);
 }
 
@@ -131,33 +132,38 @@ static atr_dims smaller(generator *g, atr_dims dims) {
     return dims;
 }
 
-static atr_value slice(generator *g, atr_value x) {
-    atr_dims limits = smaller(g, x->shape->dims), starts = limits, strides = limits;
-    for (int i = 0; i < limits.count; i++) {
-        starts.at[i] = between(g, 0, atri_dim(x, i) - limits.at[i]);
-        limits.at[i] += starts.at[i];
-        strides.at[i] = one_in(g, 4) ? between(g, 2, 3) : 1;
+atr_value any_slice(generator *g, atr_value x, atr_dims axes) {
+    atr_dims limits = x->shape->dims, sizes = smaller(g, limits);
+    atr_dims starts = atri_dims_fill(limits.count, 0), strides = atri_dims_fill(limits.count, 1);
+    ATRI_EACH (axis, axes) {
+        starts.at[*axis] = between(g, 0, limits.at[*axis] - sizes.at[*axis]);
+        limits.at[*axis] = starts.at[*axis] + sizes.at[*axis];
+        if (one_in(g, 4)) strides.at[*axis] = between(g, 2, 3);
     }
     return atr_slice(x, starts, limits, strides);
 }
 
-static void pad(generator *g, item x) {
-    atr_dims low = atri_dims_fill(atri_rank(x.node), 0), high = low, interior = low, axes = some_axes(g, low.count);
+atr_value any_pad(generator *g, atr_value x, atr_value fill, atr_dims axes) {
+    atr_dims low = atri_dims_fill(atri_rank(x), 0), high = low, interior = low;
     ATRI_EACH (axis, axes) {
-        int64_t size = atri_dim(x.node, *axis);
+        int64_t size = atri_dim(x, *axis);
         low.at[*axis] = between(g, -min64(size, 2), 4);
         high.at[*axis] = between(g, -min64(size + low.at[*axis], 2), 4);
         interior.at[*axis] = one_in(g, 3) ? between(g, 1, 2) : 0;
     }
+    return atr_pad(x, fill, low, high, interior);
+}
+
+static void pad(generator *g, item x) {
     item fill = value_of(g, atri_type(x.node), ATR_NO_DIMS);
-    keep(g, atr_pad(x.node, fill.node, low, high, interior), fmax(x.bound, fill.bound));
+    keep(g, any_pad(g, x.node, fill.node, some_axes(g, atri_rank(x.node))), fmax(x.bound, fill.bound));
 }
 
 static void concatenate(generator *g, item x) {
     if (!atri_rank(x.node)) return;
-    int axis = (int)between(g, 0, atri_rank(x.node) - 1), count = (int)between(g, 1, 4);
+    int axis = (int)between(g, 0, atri_rank(x.node) - 1), count = (int)between(g, 1, one_in(g, 3) ? 7 : 3);
     int64_t place = between(g, 0, count - 1);
-    atr_value parts[4];
+    atr_value parts[7];
     double bound = 0;
     for (int i = 0; i < count; i++) {
         atr_dims dims = dims_of(x);
@@ -197,7 +203,7 @@ void make_movement(generator *g, item x) {
     case 3: keep(g, atr_transpose(x.node, shuffled(g, atri_dims_range(0, rank))), x.bound); break;
     case 4: keep(g, broadcast(g, x.node), x.bound); break;
     case 5: keep(g, atr_reverse(x.node, some_axes(g, rank)), x.bound); break;
-    case 6: keep(g, slice(g, x.node), x.bound); break;
+    case 6: keep(g, any_slice(g, x.node, atri_dims_range(0, rank)), x.bound); break;
     case 7: pad(g, x); break;
     case 8: concatenate(g, x); break;
     default: dynamic(g, x, one_in(g, 2));
