@@ -94,10 +94,10 @@ static atr_value simplify_power(atr_value a, atr_value b, bool exact) {
     return atri_is_splat(b, 4) ? atr_mul(atr_mul(a, a), atr_mul(a, a)) : NULL;
 }
 
-static atr_value simplify_select(atr_value test, atr_value on_true, atr_value on_false) {
-    if (on_true == on_false || atri_is_splat(test, 1)) return on_true;
-    if (atri_is_splat(test, 0)) return on_false;
-    return test->op == ATRI_NOT ? atr_select(atri_operand(test, 0), on_false, on_true) : NULL;
+static atr_value simplify_select(atr_value test, atr_value a, atr_value b) {
+    if (a == b || atri_is_splat(test, 1)) return a;
+    if (atri_is_splat(test, 0)) return b;
+    return test->op == ATRI_NOT ? atr_select(atri_operand(test, 0), b, a) : NULL;
 }
 
 /* Widening a float loses nothing, so a conversion after it can start from the narrow value. */
@@ -118,7 +118,8 @@ atr_value atri_simplify_algebra(atr_value node, atri_simplifier *simplifier) {
     case ATRI_ADD: return simplify_add(a, b);
     case ATRI_SUB: return simplify_subtract(a, b);
     case ATRI_MUL: return simplify_multiply(a, b);
-    case ATRI_DIV: return simplify_divide(a, b, simplifier->exact);
+    case ATRI_DIV:
+        return simplify_divide(a, b, simplifier->exact || atri_map_get(&simplifier->sharp, simplifier->original));
     case ATRI_POW: return simplify_power(a, b, simplifier->exact);
     case ATRI_NEG: return simplify_negate(a);
     case ATRI_NOT: return a->op == ATRI_NOT ? atri_operand(a, 0) : NULL;

@@ -3,6 +3,7 @@
 #include "ir/walk.h"
 #include "lower/lower.h"
 #include "lower/rules.h"
+#include "lower/uses.h"
 #include "support/integer.h"
 
 static atri_topic *const topics[] = {
@@ -19,10 +20,28 @@ static atr_value simplify_node(atr_value node, void *simplifier) {
     return simpler;
 }
 
+/* floor(49 / 49) is 1, but floor(49 * (1 / 49)) can be 0. */
+static bool has_steps(atr_value node) {
+    if (node->op == ATRI_CONVERT) return !atri_is(atri_type(node), ATRI_FLOAT);
+    return node->op == ATRI_FLOOR || node->op == ATRI_CEIL || node->op == ATRI_ROUND || node->op == ATRI_ROUND_EVEN ||
+           node->op == ATRI_COMPARE;
+}
+
+static atri_map find_sharp_nodes(atri_arena *arena, const atri_function *function) {
+    atri_nodes nodes = atri_find_uses(arena, function).order;
+    atri_map sharp = {0};
+    ATRI_EACH (node, nodes)
+        for (int i = 0; has_steps(*node) && i < (*node)->operands.count; i++)
+            atri_map_put(arena, &sharp, atri_operand(*node, i), *node);
+    return sharp;
+}
+
 const atri_function *atri_simplify(const atri_function *function, bool exact, bool layouts_chosen) {
     atr_graph *graph = function->root->graph;
     atri_simplifier simplifier = {exact, layouts_chosen, .folding_budget = 1 << 20, .arena = &graph->arena};
-    return atri_rewrite(graph, function, (atri_pass){simplify_node, &simplifier, .repeat = true});
+    simplifier.sharp = find_sharp_nodes(&graph->arena, function);
+    atri_pass pass = {simplify_node, &simplifier, .repeat = true, .original = &simplifier.original};
+    return atri_rewrite(graph, function, pass);
 }
 
 const atri_function *atri_optimize(const atri_function *function, bool exact) {

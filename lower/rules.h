@@ -10,8 +10,10 @@ typedef struct atri_simplifier {
     bool layouts_chosen;    /* then the transposes around a convolution are there on purpose */
     int64_t folding_budget; /* in elements */
     atri_arena *arena;
-    atri_map folded;   /* the constants that folding made */
-    atri_map commuted; /* the first order in which each commutative op met its operands */
+    atr_value original; /* the node at hand, as it was before its operands were simplified */
+    atri_map sharp;     /* the nodes whose last bit can decide a whole step in their user */
+    atri_map folded;    /* the constants that folding made */
+    atri_map commuted;  /* the first order in which each commutative op met its operands */
 } atri_simplifier;
 
 typedef atr_value atri_topic(atr_value node, atri_simplifier *simplifier);
