@@ -159,7 +159,9 @@ static void print_float(const printer *p, uint64_t bits) {
     atr_type type = p->shape->type;
     uint64_t magnitude = bits & ~sign_bit(type), infinity = float_bits(type, INFINITY);
     if (bits != magnitude) atri_printf(p->text, "-");
-    if (magnitude < infinity)
+    if (bits == sign_bit(type))
+        atri_printf(p->text, "0.0"); /* XLA reads -0 as an integer, and loses the sign */
+    else if (magnitude < infinity)
         print_finite(p, fabs(atri_read_double(type, p->next)), magnitude);
     else if (magnitude == infinity || magnitude - infinity == quiet_bit(type))
         atri_printf(p->text, "%s", magnitude == infinity ? "inf" : "nan");

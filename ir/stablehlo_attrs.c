@@ -9,7 +9,8 @@
 
 /* These change no value. Nor does any attribute of a dialect, such as mhlo.sharding. */
 static const char hints[] = "precision precision_config algorithm result_accuracy indices_are_sorted unique_indices "
-                            "is_stable name version composite_attributes sharding no_inline arg_attrs res_attrs";
+                            "is_stable name version composite_attributes sharding no_inline arg_attrs res_attrs "
+"result_layout source_layout xla_shape";
 
 /* What StableHLO's two forms call each of HLO's fields, where that differs. */
 static const struct {

@@ -17,7 +17,9 @@ static const struct {
     {"stablehlo.broadcast", ATRI_BROADCAST},
     {"chlo.constant", ATRI_CONSTANT},
     {"chlo.square", ATRI_MUL},
-    {"stablehlo.real stablehlo.imag sdy.sharding_constraint sdy.reshard", ATRI_RESHAPE},
+    {"mhlo.erf", ATRI_ERF},
+    {"mhlo.topk", ATRI_TOP_K},
+    {"stablehlo.real stablehlo.imag mhlo.copy sdy.sharding_constraint sdy.reshard", ATRI_RESHAPE},
 };
 
 atri_op atri_find_operation(atri_mlir *m, atri_span name) {

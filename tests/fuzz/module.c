@@ -3,6 +3,7 @@
 #include "ir/text.h"
 #include "lower/lower.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,8 @@
 #endif
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);
 
 typedef struct trial {
     atri_arena arena;
@@ -66,4 +69,49 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     atri_arena_free(&t.arena);
     return 0;
+}
+
+static size_t digits_at(const uint8_t *data, size_t size, size_t at) {
+    size_t end = at;
+    while (end < size && isdigit(data[end])) end++;
+    return end - at;
+}
+
+/* Changing bytes seldom keeps the declared shapes consistent. So half of the mutations put an edge value in place of
+ * one number, or of every number that equals it, and get as far as the verifier's arithmetic and the lowering. */
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed) {
+    static const char *const edges[] = {"0",
+                                        "1",
+                                        "2",
+                                        "3",
+                                        "-1",
+                                        "17",
+                                        "65536",
+                                        "2147483647",
+                                        "4294967296",
+                                        "274877906944",
+                                        "4611686018427387904",
+                                        "9223372036854775807",
+                                        "-9223372036854775807"};
+    const char *edge = edges[(unsigned)rand_r(&seed) % (sizeof edges / sizeof *edges)];
+    size_t chosen = size ? (size_t)rand_r(&seed) % size : 0, made = 0;
+    while (chosen < size && !isdigit(data[chosen])) chosen++;
+    while (chosen && isdigit(data[chosen - 1])) chosen--;
+    size_t length = digits_at(data, size, chosen);
+    int mode = rand_r(&seed) % 4;
+    if (!length || mode >= 2) return LLVMFuzzerMutate(data, size, max_size);
+
+    uint8_t *copy = malloc(max_size);
+    for (size_t at = 0, step; copy && at < size; at += step) {
+        size_t digits = digits_at(data, size, at);
+        bool replaced = mode ? at == chosen : digits == length && !memcmp(data + at, data + chosen, length);
+        step = digits ? digits : 1;
+        size_t added = replaced ? strlen(edge) : step;
+        if (made + added > max_size) break;
+        memcpy(copy + made, replaced ? (const uint8_t *)edge : data + at, added);
+        made += added;
+    }
+    if (made) memcpy(data, copy, made);
+    free(copy);
+    return made;
 }
