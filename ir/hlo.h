@@ -4,6 +4,19 @@
 
 #include "ir/read.h"
 
+typedef struct atri_hlo {
+    atri_scanner *s;
+    atri_symbols symbols;
+    atri_map ops; /* a name, to its atri_op_info */
+} atri_hlo;
+
+/* With or without its %. */
+atri_span atri_hlo_read_name(atri_scanner *s, const char *what);
+void atri_hlo_skip_value(atri_scanner *s);
+void atri_hlo_skip_signature(atri_scanner *s);
+/* From just past its name. `context` is an atri_hlo. */
+const atri_function *atri_hlo_read_computation(void *context, const atri_symbol *symbol);
+
 const atri_shape *atri_scan_shape(atri_scanner *s);
 void atri_skip_shape(atri_scanner *s);
 

@@ -1,4 +1,4 @@
-/* Reads HLO text. The field tables of ir/attrs.c say which attributes each op has. */
+/* Reads one computation of HLO text. The field tables of ir/attrs.c say which attributes each op has. */
 #include "ir/hlo.h"
 #include "ir/literal.h"
 
@@ -10,12 +10,6 @@ static const char hints[] =
     "metadata sharding frontend_attributes backend_config control-predecessors parameter_replication statistics origin "
     "original_value operand_precision precision_config algorithm result_accuracy indices_are_sorted unique_indices "
     "is_stable is_composite kind output_to_operand_aliasing";
-
-typedef struct reader {
-    atri_scanner *s;
-    atri_symbols symbols;
-    atri_map ops; /* a name, to its atri_op_info */
-} reader;
 
 typedef struct definition {
     atr_value value;
@@ -29,14 +23,18 @@ typedef struct computation {
 } computation;
 
 typedef struct instruction {
+    atri_span name; /* of the op */
     atri_op op;
+    const atri_composition *composition; /* in place of `op` */
+    atr_value epsilon;
+    const char *operand_shape; /* of the last operand, in the text */
     atri_nodes operands;
     ATRI_LIST(const atri_function *) bodies;
     atri_attrs attrs;
     uint32_t given; /* a bit for each field */
 } instruction;
 
-static atri_span read_name(atri_scanner *s, const char *what) {
+atri_span atri_hlo_read_name(atri_scanner *s, const char *what) {
     atri_accept(s, "%");
     return atri_scan_word(s, what);
 }
@@ -51,7 +49,7 @@ static void check_shape(atri_scanner *s, const char *place, const atri_shape *de
 static const definition *read_operand(atri_scanner *s, const computation *c) {
     const char *start = s->at;
     const atri_shape *shape = *start == '(' || start[atri_peek_word(s).size] == '[' ? atri_scan_shape(s) : NULL;
-    atri_span name = read_name(s, "an operand");
+    atri_span name = atri_hlo_read_name(s, "an operand");
     const definition *operand = atri_table_get(&c->values, name.at, name.size);
     if (!operand) ATRI_FAIL_AT(s, name.at, ATR_INVALID, "'%s' is not defined above", atri_show(s, name));
     if (shape) check_shape(s, start, shape, operand->value);
@@ -70,7 +68,7 @@ static atr_value read_constant(atri_scanner *s, const atri_shape *shape) {
     return atri_make(s->graph, (atri_spec){ATRI_TUPLE, {shape->count, items}});
 }
 
-static void skip_value(atri_scanner *s) {
+void atri_hlo_skip_value(atri_scanner *s) {
     if (*s->at == '"')
         atri_scan_string(s);
     else if (*s->at == '{')
@@ -79,20 +77,22 @@ static void skip_value(atri_scanner *s) {
         atri_scan_word(s, "a value");
 }
 
-static void read_body(reader *r, instruction *in, int place) {
+static void read_body(atri_hlo *r, instruction *in, int place) {
     while (in->bodies.count <= place) ATRI_PUSH(r->s->scratch, in->bodies, NULL);
-    in->bodies.at[place] = atri_resolve(r->s, &r->symbols, read_name(r->s, "a computation's name"));
+    in->bodies.at[place] = atri_resolve(r->s, &r->symbols, atri_hlo_read_name(r->s, "a computation's name"));
 }
 
-static void read_field(reader *r, instruction *in, const atri_field *field) {
+static void read_field(atri_hlo *r, instruction *in, const atri_field *field) {
     atri_scanner *s = r->s;
     if (field->kind == ATRI_FIELD_BODY) {
         read_body(r, in, (int)field->offset);
     } else if (field->kind == ATRI_FIELD_BRANCHES) {
         atri_expect(s, "{");
         for (int i = 0; atri_more(s, "}", i); i++) read_body(r, in, i);
+    } else if (field->kind == ATRI_FIELD_LITERAL) {
+        in->epsilon = atri_scan_literal(s, atri_array(s->graph, ATR_F32, ATR_NO_DIMS), "{}");
     } else if (in->op == ATRI_COMPARE && field->optional && atri_span_in(atri_peek_word(s), "SIGNED UNSIGNED")) {
-        skip_value(s); /* the operands' type says as much */
+        atri_hlo_skip_value(s); /* the operands' type says as much */
     } else {
         atri_scan_field(s, field, &in->attrs);
     }
@@ -102,14 +102,17 @@ static void read_field(reader *r, instruction *in, const atri_field *field) {
                      "expected %s with one entry for each spatial axis, given none", field->name);
 }
 
-/* A conditional on a pred, and a fusion, name their bodies in their own way. */
-static const atri_field *fields_of(const instruction *in, bool fusion) {
+/* Where the text has other attributes than the op has fields. */
+static const atri_field *fields_of(const instruction *in) {
     static const atri_field either[] = {
         {"true_computation", ATRI_FIELD_BODY, 0}, {"false_computation", ATRI_FIELD_BODY, 1}, {0}};
     static const atri_field fused[] = {{"calls", ATRI_FIELD_BODY, 0}, {0}}, none[] = {{0}};
+    static const atri_field norm[] = {
+        {"epsilon", ATRI_FIELD_LITERAL}, {"feature_index", ATRI_FIELD_INT, offsetof(atri_attrs, index)}, {0}};
+    if (in->composition) return in->composition->is_norm ? norm : none;
     if (in->op == ATRI_CONDITIONAL && in->operands.count && atri_type(in->operands.at[0]) == ATR_PRED) return either;
     if (atri_ops[in->op].class == ATRI_LEAF && in->op != ATRI_IOTA) return none;
-    return fusion ? fused : atri_ops[in->op].fields;
+    return atri_span_is(in->name, "fusion") ? fused : atri_ops[in->op].fields;
 }
 
 static _Noreturn void refuse_attribute(atri_scanner *s, atri_span name, const atri_field *fields) {
@@ -120,8 +123,9 @@ static _Noreturn void refuse_attribute(atri_scanner *s, atri_span name, const at
               known.size ? known.chars : "none");
 }
 
-static void read_attributes(reader *r, instruction *in, const atri_field *fields, const char *op_at) {
+static void read_attributes(atri_hlo *r, instruction *in) {
     atri_scanner *s = r->s;
+    const atri_field *fields = fields_of(in);
     atri_default_fields(in->op, &in->attrs);
     while (atri_accept(s, ",")) {
         atri_span name = atri_scan_word(s, "an attribute");
@@ -131,14 +135,14 @@ static void read_attributes(reader *r, instruction *in, const atri_field *fields
         while (fields[i].name && !atri_span_is(name, fields[i].name)) i++;
         if (!fields[i].name) {
             if (!atri_span_in(name, hints)) refuse_attribute(s, name, fields);
-            skip_value(s);
+            atri_hlo_skip_value(s);
             continue;
         }
         ATRI_REQUIRE(!(in->given >> i & 1), "attribute '%s' is given twice", fields[i].name);
         in->given |= 1U << i;
         read_field(r, in, &fields[i]);
     }
-    s->blame = op_at;
+    s->blame = in->name.at;
     for (int i = 0; fields[i].name; i++) {
         if (atri_span_is(atri_peek_word(s), fields[i].name) && s->at[strlen(fields[i].name)] == '=')
             atri_expected(s, "',' before an attribute");
@@ -146,13 +150,16 @@ static void read_attributes(reader *r, instruction *in, const atri_field *fields
     }
 }
 
-/* Some of XLA's ops are not ours: a fusion is read as a call, and the others as if they were reshapes. */
-static atri_op find_op(reader *r, atri_span name) {
-    const atri_op_info *info = atri_table_get(&r->ops, name.at, name.size);
-    if (info) return (atri_op)(info - atri_ops);
-    if (atri_span_is(name, "fusion")) return ATRI_CALL;
-    if (atri_span_in(name, "bitcast copy real imag")) return ATRI_RESHAPE;
-    atri_refuse_op(r->s, name);
+static void read_op(atri_hlo *r, instruction *in) {
+    atri_scanner *s = r->s;
+    in->name = atri_scan_word(s, "an op");
+    const atri_op_info *info = atri_table_get(&r->ops, in->name.at, in->name.size);
+    if (info)
+        in->op = (atri_op)(info - atri_ops);
+    else
+        in->composition = atri_find_composition(in->name);
+    if (!info && !in->composition) atri_refuse_op(s, in->name);
+    s->op = info ? info->name : in->composition->name;
 }
 
 static atr_value read_leaf(atri_scanner *s, computation *c, atri_op op, const atri_shape *shape) {
@@ -164,47 +171,47 @@ static atr_value read_leaf(atri_scanner *s, computation *c, atri_op op, const at
     return c->parameters.at[c->parameters.count - 1];
 }
 
-static atr_value read_expression(reader *r, computation *c) {
+static void read_operands(atri_scanner *s, const computation *c, instruction *in) {
+    while (atri_more(s, ")", in->operands.count)) {
+        const definition *operand = read_operand(s, c);
+        ATRI_PUSH(s->scratch, in->operands, operand->value);
+        in->operand_shape = operand->shape;
+    }
+}
+
+static atr_value read_expression(atri_hlo *r, computation *c) {
     atri_scanner *s = r->s;
     const char *shape_at = s->at;
+    instruction in = {0};
     atri_skip_shape(s); /* the op comes first, so that a message about the shape can name it */
-    atri_span name = atri_scan_word(s, "an op");
-    instruction in = {.op = find_op(r, name)};
-    s->op = atri_span_is(name, atri_ops[in.op].hlo) ? atri_ops[in.op].name : NULL;
+    read_op(r, &in);
     atri_seek(s, shape_at);
     const atri_shape *shape = atri_scan_shape(s);
-    atri_seek(s, name.at + name.size);
-
-    atr_value value = NULL;
+    atri_seek(s, in.name.at + in.name.size);
     atri_expect(s, "(");
-    if (in.op == ATRI_CONSTANT || in.op == ATRI_PARAMETER) {
-        value = read_leaf(s, c, in.op, shape);
+    if (!in.composition && (in.op == ATRI_CONSTANT || in.op == ATRI_PARAMETER)) {
+        atr_value leaf = read_leaf(s, c, in.op, shape);
         atri_expect(s, ")");
+        read_attributes(r, &in);
+        return leaf;
     }
-    const definition *operand = NULL;
-    while (!value && atri_more(s, ")", in.operands.count)) {
-        operand = read_operand(s, c);
-        ATRI_PUSH(s->scratch, in.operands, operand->value);
-    }
-    read_attributes(r, &in, fields_of(&in, atri_span_is(name, "fusion")), name.at);
-    if (value) return value;
-    if (in.op != ATRI_RESHAPE || atri_span_is(name, "reshape") || in.operands.count != 1)
-        return atri_make_written(
-            s, (atri_spec){in.op, atri_values(in.operands), {in.bodies.count, in.bodies.at}, &in.attrs, shape});
+    read_operands(s, c, &in);
+    read_attributes(r, &in);
+    atri_spec spec = {in.op, atri_values(in.operands), {in.bodies.count, in.bodies.at}, &in.attrs, shape};
+    if (!in.composition) return atri_make_written(s, spec);
 
-    value = operand->value;
-    if (atri_span_is(name, "bitcast")) value = atri_relayout(s, value, operand->shape, shape, shape_at);
-    if (atri_span_in(name, "real imag")) value = atri_part(value, atri_span_is(name, "imag"));
+    atr_value value = atri_compose(in.composition, spec.operands, (atri_norm){in.epsilon, in.attrs.index});
+    if (atri_span_is(in.name, "bitcast")) value = atri_relayout(s, value, in.operand_shape, shape, shape_at);
     check_shape(s, shape_at, shape, value);
     return value;
 }
 
-static void read_instruction(reader *r, computation *c) {
+static void read_instruction(atri_hlo *r, computation *c) {
     atri_scanner *s = r->s;
     const char *start = s->blame = s->at;
     bool root = atri_accept_word(s, "ROOT");
     ATRI_REQUIRE(!root || !c->root, "a computation has only one ROOT");
-    atri_span name = read_name(s, "an instruction or '}'");
+    atri_span name = atri_hlo_read_name(s, "an instruction or '}'");
     ATRI_REQUIRE(!atri_table_get(&c->values, name.at, name.size), "'%s' is defined twice", atri_show(s, name));
     atri_expect(s, "=");
     definition *defined = ATRI_NEW(s->scratch, definition, 1);
@@ -234,7 +241,7 @@ static void check_signature(atri_scanner *s, atr_values parameters, atr_value ro
     int count = 0;
     if (!atri_accept(s, "(")) return;
     for (; atri_more(s, ")", count); count++) {
-        atri_span name = read_name(s, "a parameter's name");
+        atri_span name = atri_hlo_read_name(s, "a parameter's name");
         atri_expect(s, ":");
         const atri_shape *shape = atri_scan_shape(s);
         if (count < parameters.count) check_shape(s, name.at, shape, parameters.at[count]);
@@ -247,18 +254,18 @@ static void check_signature(atri_scanner *s, atr_values parameters, atr_value ro
     check_shape(s, start, atri_scan_shape(s), root);
 }
 
-static void skip_signature(atri_scanner *s) {
+void atri_hlo_skip_signature(atri_scanner *s) {
     if (*s->at != '(') return;
     atri_skip_group(s);
     atri_expect(s, "->");
     atri_skip_shape(s);
 }
 
-static const atri_function *read_computation(void *context, const atri_symbol *symbol) {
-    reader *r = context;
+const atri_function *atri_hlo_read_computation(void *context, const atri_symbol *symbol) {
+    atri_hlo *r = context;
     atri_scanner *s = r->s;
     computation c = {0};
-    skip_signature(s);
+    atri_hlo_skip_signature(s);
     atri_expect(s, "{");
     while (!atri_accept(s, "}")) read_instruction(r, &c);
     s->blame = symbol->name.at;
@@ -269,59 +276,4 @@ static const atri_function *read_computation(void *context, const atri_symbol *s
     atri_seek(s, symbol->text);
     check_signature(s, parameters, root);
     return function;
-}
-
-static void skip_attributes(atri_scanner *s) {
-    while (atri_accept(s, ",")) {
-        atri_scan_word(s, "an attribute");
-        atri_expect(s, "=");
-        skip_value(s);
-    }
-}
-
-/* XLA lists the source locations that metadata refers to in numbered rows, under headings. */
-static void skip_tables(atri_scanner *s) {
-    while (atri_span_in(atri_peek_word(s), "FileNames FunctionNames FileLocations StackFrames")) {
-        skip_value(s);
-        while (atri_is_digit(*s->at)) {
-            atri_scan_int(s);
-            skip_value(s);
-        }
-    }
-}
-
-/* Declares every computation, and returns the entry's name. One that is never closed is left for its reading to
- * refuse, which finds the very place. */
-static atri_span declare_computations(reader *r) {
-    atri_scanner *s = r->s;
-    atri_span entry = {0}, name;
-    do {
-        s->blame = s->at;
-        bool is_entry = atri_accept_word(s, "ENTRY");
-        ATRI_REQUIRE(!is_entry || !entry.at, "a module has only one ENTRY");
-        name = read_name(s, "a computation");
-        if (is_entry) entry = name;
-        atri_declare(s, &r->symbols, name, s->at);
-        skip_signature(s);
-        if (*s->at != '{')
-            atri_expected(s, atri_format(s->scratch, "'{' to open computation '%s'", atri_show(s, name)));
-        atri_try_skip_group(s);
-        skip_attributes(s);
-        skip_tables(s);
-    } while (*s->at);
-    return entry.at ? entry : name;
-}
-
-void atri_read_hlo(atri_scanner *s) {
-    reader r = {.s = s, .symbols = {.read = read_computation, .reader = &r}};
-    for (const atri_op_info *info = atri_ops; info < atri_ops + ATRI_OP_COUNT; info++)
-        if (info->hlo) atri_table_put(s->scratch, &r.ops, info->hlo, strlen(info->hlo), info);
-    if (atri_accept_word(s, "HloModule")) {
-        s->graph->name = atri_format(&s->graph->arena, "%s", atri_show(s, read_name(s, "the module's name")));
-        skip_attributes(s);
-    }
-    skip_tables(s);
-    atri_span entry = declare_computations(&r);
-    ATRI_EACH (symbol, r.symbols.all) atri_resolve(s, &r.symbols, (*symbol)->name);
-    s->graph->entry = atri_resolve(s, &r.symbols, entry);
 }

@@ -45,14 +45,6 @@ atr_value atri_filled(atr_value scalar, atr_dims dims) {
     return atri_make(scalar->graph, (atri_spec){ATRI_BROADCAST, ATR_VALUES(scalar), .shape = shape});
 }
 
-atr_value atri_part(atr_value x, bool imaginary) {
-    ATRI_REQUIRE(atri_is(atri_type(x), ATRI_FLOAT), "expected floats, given %s", atri_shape_text(x->graph, x->shape));
-    if (!imaginary) return x;
-    atri_spec zero = {ATRI_CONSTANT, .attrs = ATRI_ATTRS(.literal = &(uint64_t){0})};
-    zero.shape = atri_array(x->graph, atri_type(x), ATR_NO_DIMS);
-    return atri_filled(atri_make(x->graph, zero), x->shape->dims);
-}
-
 static atr_value spread_like(atr_value operand, atr_value like) {
     return atri_rank(operand) || atri_type(operand) == ATR_TUPLE ? operand : atri_filled(operand, like->shape->dims);
 }
@@ -104,8 +96,8 @@ void atri_default_fields(atri_op op, atri_attrs *attrs) {
 
 static const char foreign_ops[] =
     "acos acosh add-dependency after-all all-gather all-gather-done all-gather-start all-reduce all-reduce-done "
-    "all-reduce-start all-to-all asin asinh async-done async-start async-update atanh batch-norm-grad "
-    "batch-norm-inference batch-norm-training cholesky collective-broadcast collective-permute "
+    "all-reduce-start all-to-all asin asinh async-done async-start async-update atanh cholesky "
+    "collective-broadcast collective-permute "
     "collective-permute-done collective-permute-start complex copy-done copy-start cosh create-token cross-replica-sum "
     "custom-call domain dynamic-broadcast-in-dim dynamic-conv dynamic-gather dynamic-iota dynamic-pad dynamic-reshape "
     "einsum fft get-dimension-size infeed map outfeed partition-id ragged-all-to-all ragged-dot real-dynamic-slice "

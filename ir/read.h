@@ -2,7 +2,7 @@
 #ifndef ATRI_READ_H
 #define ATRI_READ_H
 
-#include "ir/scan.h"
+#include "ir/compose.h"
 
 /* Each reads a whole module, and sets the graph's name and entry. */
 void atri_read_hlo(atri_scanner *s);
@@ -35,8 +35,6 @@ void atri_check_depth(atri_scanner *s, int depth, const char *what);
 atr_value atri_make_written(atri_scanner *s, atri_spec spec);
 /* Repeats a scalar. */
 atr_value atri_filled(atr_value scalar, atr_dims dims);
-/* The real or imaginary part of a real number. */
-atr_value atri_part(atr_value x, bool imaginary);
 
 /* Refuses an op: as unsupported if XLA or StableHLO has it, and else as invalid. */
 _Noreturn void atri_refuse_op(atri_scanner *s, atri_span name);

@@ -34,6 +34,7 @@ typedef struct atri_region {
 typedef struct atri_operation {
     atri_span name;
     atri_op op;
+    const atri_composition *composition; /* in place of `op` */
     atri_nodes operands;
     atri_attributes attributes;
     ATRI_LIST(const atri_region *) regions;
@@ -67,7 +68,8 @@ void atri_check_attributes(atri_scanner *s, atri_attributes attributes);
 
 /* ---- stablehlo_ops.c ---- */
 
-atri_op atri_find_operation(atri_mlir *m, atri_span name);
+/* Sets the op or the composition that the name stands for. */
+void atri_find_operation(atri_mlir *m, atri_operation *operation);
 /* Makes the operation's nodes, and returns its results. It moves the scanner. */
 atr_values atri_build_operation(atri_mlir *m, atri_operation *operation);
 /* One value as it is, and any other number as a tuple. */

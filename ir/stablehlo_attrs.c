@@ -3,6 +3,7 @@
 #include "ir/scalar.h"
 #include "ir/stablehlo.h"
 #include "ir/text.h"
+#include "support/integer.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -10,7 +11,7 @@
 /* These change no value. Nor does any attribute of a dialect, such as mhlo.sharding. */
 static const char hints[] = "precision precision_config algorithm result_accuracy indices_are_sorted unique_indices "
                             "is_stable name version composite_attributes sharding no_inline arg_attrs res_attrs "
-"result_layout source_layout xla_shape";
+                            "result_layout source_layout xla_shape";
 
 /* What StableHLO's two forms call each of HLO's fields, where that differs. */
 static const struct {
@@ -272,7 +273,7 @@ static atr_dims convert_axis(atri_scanner *s, const atri_operation *operation) {
 
 static void convert_named(atri_scanner *s, const atri_operation *operation, const atri_field *field, void *to) {
     const char *names = field->name;
-    for (size_t i = 0; i < sizeof renamed / sizeof *renamed; i++)
+    for (int i = 0; i < ATRI_LENGTH(renamed); i++)
         if (!strcmp(field->name, renamed[i].hlo)) names = renamed[i].names;
     /* A struct of dimension numbers leaves out whatever is empty or 0. */
     if (field->optional || operation->op == ATRI_GATHER || operation->op == ATRI_SCATTER) {

@@ -1,7 +1,9 @@
 /* Turns StableHLO's operations into nodes. Several results travel as a tuple, and regions become functions. */
 #include "ir/dims.h"
+#include "ir/literal.h"
 #include "ir/stablehlo.h"
 #include "ir/walk.h"
+#include "support/integer.h"
 
 #include <string.h>
 
@@ -16,18 +18,20 @@ static const struct {
     {"stablehlo.dot", ATRI_DOT},
     {"stablehlo.broadcast", ATRI_BROADCAST},
     {"chlo.constant", ATRI_CONSTANT},
-    {"chlo.square", ATRI_MUL},
     {"mhlo.erf", ATRI_ERF},
     {"mhlo.topk", ATRI_TOP_K},
-    {"stablehlo.real stablehlo.imag mhlo.copy sdy.sharding_constraint sdy.reshard", ATRI_RESHAPE},
 };
 
-atri_op atri_find_operation(atri_mlir *m, atri_span name) {
+void atri_find_operation(atri_mlir *m, atri_operation *operation) {
+    atri_span name = operation->name;
     const atri_op_info *info = atri_table_get(&m->ops, name.at, name.size);
-    if (info) return (atri_op)(info - atri_ops);
-    for (size_t i = 0; i < sizeof stand_ins / sizeof *stand_ins; i++)
-        if (atri_span_in(name, stand_ins[i].names)) return stand_ins[i].op;
-    atri_refuse_op(m->s, name);
+    for (int i = 0; !info && i < ATRI_LENGTH(stand_ins); i++)
+        if (atri_span_in(name, stand_ins[i].names)) info = &atri_ops[stand_ins[i].op];
+    if (info)
+        operation->op = (atri_op)(info - atri_ops);
+    else if (memchr(name.at, '.', name.size))
+        operation->composition = atri_find_composition(name);
+    if (!info && !operation->composition) atri_refuse_op(m->s, name);
 }
 
 static atr_value tuple_of(atr_graph *graph, atr_values items) {
@@ -149,9 +153,16 @@ static atr_value build_call(atri_mlir *m, const atri_operation *operation, const
                      (atri_spec){ATRI_CALL, atri_values(operation->operands), ATRI_BODIES(callee), NULL, declared});
 }
 
-static atr_value only_operand(const atri_operation *operation) {
-    expect_count("operand", operation->operands.count, 1);
-    return operation->operands.at[0];
+static atr_value build_composition(atri_scanner *s, const atri_operation *operation) {
+    atri_norm norm = {0};
+    expect_count("region", operation->regions.count, 0);
+    if (operation->composition->is_norm) {
+        atri_visit_required(s, operation->attributes, "epsilon");
+        norm.epsilon = atri_scan_literal(s, atri_array(s->graph, ATR_F32, ATR_NO_DIMS), "[]");
+        atri_visit_required(s, operation->attributes, "feature_index");
+        norm.feature_index = atri_scan_int(s);
+    }
+    return atri_compose(operation->composition, atri_values(operation->operands), norm);
 }
 
 /* The short forms of dot_general and broadcast_in_dim imply their axes. */
@@ -162,8 +173,9 @@ static void read_attributes(atri_scanner *s, const atri_operation *operation, at
         attrs->dot.rhs_contracting = ATR_DIMS(0);
     } else if (atri_span_is(operation->name, "stablehlo.broadcast")) {
         atri_visit_required(s, operation->attributes, "broadcast_sizes sizes");
+        expect_count("operand", operation->operands.count, 1);
         int added = atri_scan_list(s).count;
-        attrs->axes = atri_dims_range(added, added + atri_rank(only_operand(operation)));
+        attrs->axes = atri_dims_range(added, added + atri_rank(operation->operands.at[0]));
     } else {
         atri_convert_attributes(s, operation, attrs);
     }
@@ -171,7 +183,7 @@ static void read_attributes(atri_scanner *s, const atri_operation *operation, at
 
 static atr_value build_node(atri_mlir *m, atri_operation *operation, const atri_shape *declared) {
     atri_scanner *s = m->s;
-    atri_span name = operation->name;
+    if (operation->composition) return build_composition(s, operation);
     if (operation->op == ATRI_CONDITIONAL) return build_conditional(s, operation, declared);
     if (operation->op == ATRI_CALL) return build_call(m, operation, declared);
     atri_attrs attrs;
@@ -182,17 +194,8 @@ static atr_value build_node(atri_mlir *m, atri_operation *operation, const atri_
         atri_visit_required(s, operation->attributes, "value");
         return atri_scan_dense(s);
     }
-    if (operation->op == ATRI_RESHAPE && atri_span_in(name, "stablehlo.real stablehlo.imag"))
-        return atri_part(only_operand(operation), atri_span_is(name, "stablehlo.imag"));
-    if (operation->op == ATRI_RESHAPE && !atri_span_is(name, "stablehlo.reshape")) return only_operand(operation);
-    atr_value operands[2];
-    if (atri_span_is(name, "chlo.square")) {
-        operands[0] = operands[1] = only_operand(operation);
-        spec.operands = (atr_values){2, operands};
-    } else if (operation->op == ATRI_BARRIER) {
-        operands[0] = atri_pack(s->graph, spec.operands);
-        spec.operands = (atr_values){1, operands};
-    }
+    atr_value packed = operation->op == ATRI_BARRIER ? atri_pack(s->graph, spec.operands) : NULL;
+    if (packed) spec.operands = (atr_values){1, &packed};
     atri_check_attributes(s, operation->attributes); /* a misspelt attribute explains what the verifier would say */
     return atri_make_written(s, spec);
 }

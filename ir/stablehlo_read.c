@@ -190,9 +190,11 @@ static void scan_reducer(atri_mlir *m, atri_region *body) {
 /* `applies stablehlo.add` stands for a body of that one op. */
 static void scan_applied(atri_mlir *m, atri_region *body, const atri_shape *type) {
     atri_scanner *s = m->s;
-    atri_op op = atri_find_operation(m, atri_scan_word(s, "an op"));
+    atri_operation applied = {.name = atri_scan_word(s, "an op")};
+    atri_find_operation(m, &applied);
+    atri_op op = applied.op;
     ATRI_REQUIRE(atri_ops[op].class == ATRI_ELEMENTWISE && atri_ops[op].arity == 2 && op != ATRI_COMPARE,
-                 "expected it to apply a binary op, given %s", atri_ops[op].name);
+                 "expected it to apply a binary op, given %s", atri_show(s, applied.name));
     add_parameter(s, body, type);
     add_parameter(s, body, type);
     ATRI_PUSH(s->scratch, body->results, atri_make(s->graph, (atri_spec){op, atri_values(body->parameters)}));
@@ -278,8 +280,9 @@ static void scan_operation(atri_mlir *m, atri_region *region, atri_operation *op
     bool generic = *s->at == '"';
     s->blame = s->at;
     operation->name = generic ? atri_scan_string(s) : atri_scan_word(s, "an op");
-    operation->op = atri_find_operation(m, operation->name);
+    atri_find_operation(m, operation);
     s->op = is_return(operation) ? "return" : atri_ops[operation->op].name;
+    if (operation->composition) s->op = operation->composition->name;
     if (generic)
         scan_generic(m, region, operation);
     else if (operation->op == ATRI_WHILE)
