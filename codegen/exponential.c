@@ -28,9 +28,10 @@ static double underflow(floats f) { return -(f->bias + f->mantissa + 0.25) * M_L
 static double overflow(floats f) { return (f->bias + 1.25) * M_LN2; }
 static double negligible(floats f) { return -(f->mantissa + 3) * M_LN2; }
 
-/* 2^n may be out of range when the result is not, so it is applied in two halves. */
+/* 2^n may be out of range when the result is not, so it is applied in two halves. At the lower limit both
+ * are exactly 0, so that a softmax's masked entries cause no underflow, which is slow on some CPUs. */
 atri_reg atri_long_exp(floats f, atri_reg x, atri_reg tail) {
-    reduced p = reduce(f, at_most(f, at_least(f, x, underflow(f)), overflow(f)), f->bias);
+    reduced p = reduce(f, at_most(f, at_least(f, x, -2 * f->bias * M_LN2), overflow(f)), f->bias);
     atri_reg y = tail ? plus(f, small_expm1(f, add(f, p.r, tail)), 1) : small_exp(f, p.r);
     atri_reg half = shift_down(f, p.field, 1);
     return mul(f, mul(f, y, power_of_two(f, half)), power_of_two(f, sub(f, p.field, half)));
