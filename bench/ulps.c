@@ -116,7 +116,7 @@ static double worst_error(const struct function *f, bool wide, long samples, con
 }
 
 int main(int argc, char **argv) {
-    long samples = argc > 1 ? strtol(argv[1], NULL, 10) : 4000000;
+    long samples = argc > 1 ? strtol(argv[1], NULL, 10) : 1000000;
     bool holds = samples > 0;
     printf("| function | f32 | f64 |\n|---|---|---|\n");
     for (size_t i = 0; i < sizeof functions / sizeof functions[0]; i++) {

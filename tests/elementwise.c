@@ -152,7 +152,8 @@ START_TEST(matches_the_evaluator) {
     s.dims = way == SCALARS ? ATR_NO_DIMS : ATR_DIMS(count);
     atr_error error;
     ck_assert_msg(!atri_try(build, &s, &error), "%s", error.message);
-    const atr_options *options = ATR_OPTIONS(.no_optimize = true, .cpu = way == BASELINE ? BASELINE_CPU : NULL);
+    const atr_options *options =
+        ATR_OPTIONS(.no_optimize = way != WIDE, .exact = true, .cpu = way == BASELINE ? BASELINE_CPU : NULL);
     const atr_program *program = (way == WIDE ? compile_wide : compile)(s.graph, options);
 
     tensors arguments = random_arguments(program, 0);

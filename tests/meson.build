@@ -7,6 +7,7 @@ suites = [
   'passes',
   'rewrites',
   'elementwise',
+  'folds',
   'ops',
   'random_graphs',
   'api',

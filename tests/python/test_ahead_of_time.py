@@ -104,17 +104,54 @@ def arm_runtime(tmp_path_factory):
     return folder / "build/libatrous-runtime.a"
 
 
+def run_on_arm(folder, flags, cpu, runtime, arguments, like):
+    shell(f"atrous aot -o m {flags}", folder)
+    shell(f"aarch64-linux-gnu-gcc -static -I'{ROOT}/include' {DRIVER} m.o {runtime}", folder)
+    done = run(f"qemu-aarch64 -cpu {cpu} ./a.out", folder, arguments)
+    assert done.returncode == 0, done.stderr
+    offset = 0
+    for result in like:
+        yield np.frombuffer(done.stdout, result.dtype, result.size, offset).reshape(result.shape)
+        offset += result.nbytes
+
+
 @pytest.mark.parametrize(("strategy", "cpu"), [(name, "generic") for name in STRATEGIES] + [("", "neoverse-v2")])
 def test_neon_kernels_match_the_evaluator(tmp_path, compile_layers, arguments, arm_runtime, strategy, cpu):
     flags = f"'{LAYERS}' --target aarch64-linux-gnu --cpu {cpu}" + (strategy and f" --strategy {strategy}")
     assert strategy in shell(f"atrous dump --stage schedule {flags}")
-    shell(f"atrous aot -o m {flags}", tmp_path)
-    shell(f"aarch64-linux-gnu-gcc -static -I'{ROOT}/include' {DRIVER} m.o {arm_runtime}", tmp_path)
-    done = run(f"qemu-aarch64 -cpu {'cortex-a53' if cpu == 'generic' else 'max'} ./a.out", tmp_path, arguments)
-    assert done.returncode == 0, done.stderr
-    offset = 0
-    for expected in compile_layers(engine="interp")(*arguments):
-        actual = np.frombuffer(done.stdout, expected.dtype, expected.size, offset).reshape(expected.shape)
+    results = compile_layers(engine="interp")(*arguments)
+    on_arm = run_on_arm(tmp_path, flags, "cortex-a53" if cpu == "generic" else "max", arm_runtime, arguments, results)
+    for actual, expected in zip(on_arm, results, strict=True):
         tolerance = {2: 2e-3, 4: 2e-5, 8: 1e-12}[expected.itemsize] * float(abs(expected).max())
         np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
-        offset += expected.nbytes
+
+
+@pytest.mark.parametrize("kind", ["s8", "u32", "s64", "u64", "f16", "f32", "f64"])
+def test_neon_elementwise_ops_match_the_evaluator(tmp_path, package, arm_runtime, kind):
+    dtype = np.dtype(f"{kind[0].replace('s', 'i')}{int(kind[1:]) // 8}")
+    edges = np.array([0, 1, 2, 3, 7, 31, 64, 127, 2**31, 2**63 - 1])
+    if dtype.kind == "f":
+        edges = np.array([*edges, 1e-7, 0.3, 0.5, 2.5, np.finfo(dtype).smallest_subnormal, 1e22, np.inf, np.nan])
+    with np.errstate(over="ignore"):
+        edges = np.concatenate([edges, -edges]).astype(dtype)
+    arguments = [grid.ravel() for grid in np.meshgrid(edges, edges)]
+    sets = "ANY|NUMBER|" + ("FLOAT" if dtype.kind == "f" else "INTEGER|BITS")
+    table = re.findall(rf'"(\S+)", +\S+ +([12]), ELEMENTWISE, (?:{sets}), +none', (ROOT / "ir/ops.def").read_text())
+    ops = [(kind, name, "a" if arity == "1" else "a, b") for name, arity in table if "convert" not in name]
+    ops = [("pred" if name == "is-finite" else to, name, operands) for to, name, operands in ops]
+    ops += [(to, "convert", "a") for to in ("s8", "u16", "s32", "u64", "f16", "f32", "f64")]
+    shapes = [f"{to}[{edges.size**2}]" for to, _, _ in ops]
+    lines = [f"{name} = {kind}[{edges.size**2}] parameter({i})" for i, name in enumerate("ab")]
+    lines += [f"r{i} = {shapes[i]} {name}({operands})" for i, (_, name, operands) in enumerate(ops)]
+    lines += [f"ROOT all = ({', '.join(shapes)}) tuple({', '.join(f'r{i}' for i in range(len(ops)))})"]
+    text = "HloModule m\nENTRY main {\n" + "\n".join(lines) + "\n}\n"
+    (tmp_path / "module").write_text(text)
+    results = import_module("atrous").compile(text, engine="interp")(*arguments)
+    on_arm = run_on_arm(tmp_path, "module --target aarch64-linux-gnu", "cortex-a53", arm_runtime, arguments, results)
+    for (_, name, _), actual, expected in zip(ops, on_arm, results, strict=True):
+        if expected.dtype.kind == "f":
+            info = np.finfo(expected.dtype)
+            ulps = 1 if expected.itemsize == 2 else 70 if name == "erfc" else 10
+            np.testing.assert_allclose(actual, expected, ulps * info.eps, info.smallest_subnormal, err_msg=name)
+        else:
+            np.testing.assert_array_equal(actual, expected, name)
