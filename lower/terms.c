@@ -32,9 +32,8 @@ static bool product_is_in_range(atr_value a, atr_value b) {
 }
 
 static atr_value merge_factors(atr_value node) {
-    atr_value x = atri_operand(node, 0), outer = atri_operand(node, 1);
-    if (!is_scaled(node) || !is_scaled(x)) return NULL;
-    atr_value inner = atri_operand(x, 1);
+    if (!is_scaled(node) || !is_scaled(atri_operand(node, 0))) return NULL;
+    atr_value x = atri_operand(node, 0), outer = atri_operand(node, 1), inner = atri_operand(x, 1);
     if (!stay_small(inner, outer) || !product_is_in_range(inner, outer)) return NULL;
     return atr_mul(atri_operand(x, 0), atr_mul(inner, outer));
 }
