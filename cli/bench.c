@@ -11,7 +11,7 @@ enum { MIN_RUNS = 3, MAX_RUNS = 1 << 20 };
 
 double cli_seconds(void) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
@@ -28,10 +28,12 @@ typedef struct timing {
 static timing time_runs(const cli_call *call, const atr_run_options *options, double min_time) {
     static double seconds[MAX_RUNS];
     int runs = 0;
-    for (double total = 0; runs < MIN_RUNS || (total < min_time && runs < MAX_RUNS); total += seconds[runs++]) {
+    double total = 0;
+    while (runs < MIN_RUNS || (total < min_time && runs < MAX_RUNS)) {
         double start = cli_seconds();
         cli_run(call, options);
         seconds[runs] = cli_seconds() - start;
+        total += seconds[runs++];
     }
     qsort(seconds, (size_t)runs, sizeof *seconds, ascending);
     return (timing){runs, (seconds[(runs - 1) / 2] + seconds[runs / 2]) / 2, seconds[0]};
@@ -50,7 +52,7 @@ static void print_json_string(const char *key, const char *string) {
         if (*c < ' ' || *c == '"' || *c == '\\')
             printf("\\u%04x", *c);
         else
-            putchar(*c);
+            printf("%c", *c);
     }
     printf("\", ");
 }

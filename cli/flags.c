@@ -162,7 +162,7 @@ static void set(cli_request *request, flag which, const char *value) {
     case PROFILE: request->profile = true; break;
     case OF: request->of = read_number("--of", value); break;
     case WRT: request->wrt = read_numbers("--wrt", value, ",", "numbers such as 0,2", &request->wrt_count); break;
-    case ENGINE: options->engine = (atr_engine)choose(which, value, "jit|interp"); break;
+    case ENGINE: options->engine = choose(which, value, "jit|interp") ? ATR_INTERP : ATR_JIT; break;
     case THREADS: options->threads = read_number("--threads", value); break;
     case CPU: options->cpu = value; break;
     case TARGET: options->target = value; break;

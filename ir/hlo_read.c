@@ -109,7 +109,8 @@ static const atri_field *fields_of(const instruction *in) {
     static const atri_field fused[] = {{"calls", ATRI_FIELD_BODY, 0}, {0}}, none[] = {{0}};
     static const atri_field norm[] = {
         {"epsilon", ATRI_FIELD_LITERAL}, {"feature_index", ATRI_FIELD_INT, offsetof(atri_attrs, index)}, {0}};
-    if (in->composition) return in->composition->is_norm ? norm : none;
+    const atri_field *const taken[] = {none, atri_ops[ATRI_REVERSE].fields, norm};
+    if (in->composition) return taken[in->composition->takes];
     if (in->op == ATRI_CONDITIONAL && in->operands.count && atri_type(in->operands.at[0]) == ATR_PRED) return either;
     if (atri_ops[in->op].class == ATRI_LEAF && in->op != ATRI_IOTA) return none;
     return atri_span_is(in->name, "fusion") ? fused : atri_ops[in->op].fields;
@@ -200,7 +201,8 @@ static atr_value read_expression(atri_hlo *r, computation *c) {
     atri_spec spec = {in.op, atri_values(in.operands), {in.bodies.count, in.bodies.at}, &in.attrs, shape};
     if (!in.composition) return atri_make_written(s, spec);
 
-    atr_value value = atri_compose(in.composition, spec.operands, (atri_norm){in.epsilon, in.attrs.index});
+    atri_given given = {in.epsilon, in.epsilon ? in.attrs.index : in.attrs.axes.at[0]};
+    atr_value value = atri_compose(in.composition, spec.operands, given);
     if (atri_span_is(in.name, "bitcast")) value = atri_relayout(s, value, in.operand_shape, shape, shape_at);
     check_shape(s, shape_at, shape, value);
     return value;

@@ -102,7 +102,7 @@ static const char foreign_ops[] =
     "custom-call domain dynamic-broadcast-in-dim dynamic-conv dynamic-gather dynamic-iota dynamic-pad dynamic-reshape "
     "einsum fft get-dimension-size infeed map outfeed partition-id ragged-all-to-all ragged-dot real-dynamic-slice "
     "recv recv-done reduce-scatter replica-id rng rng-bit-generator rng-get-and-update-state scaled-dot scan send "
-    "send-done set-dimension-size sinh stochastic-convert torch-index-select triangular-solve unary-einsum "
+    "send-done sinh stochastic-convert torch-index-select triangular-solve unary-einsum "
     "uniform-dequantize uniform-quantize";
 
 /* StableHLO's names are HLO's with a dialect and underscores. Any name in another dialect may be right. */

@@ -51,7 +51,7 @@ void atri_note_attribute(atri_scanner *s, atri_attributes *attributes, const cha
     add(s, attributes, (atri_span){name, strlen(name)});
 }
 
-/* The fields of a struct of dimension numbers, or of a window, join the op's own. */
+/* The fields of a struct of dimension numbers, of a window or of an encoded MHLO op join the op's own. */
 static void scan_entries(atri_scanner *s, atri_attributes *attributes, const char *close, bool nested) {
     for (int64_t i = 0; atri_more(s, close, i); i++) {
         atri_span name = *s->at == '"' ? atri_scan_string(s) : atri_scan_word(s, "an attribute");
@@ -59,6 +59,10 @@ static void scan_entries(atri_scanner *s, atri_attributes *attributes, const cha
         if (!nested && (atri_accept(s, "#stablehlo.gather<") || atri_accept(s, "#stablehlo.scatter<") ||
                         atri_accept(s, "#stablehlo.dot<"))) {
             scan_entries(s, attributes, ">", true);
+            continue;
+        }
+        if (!nested && atri_span_is(name, "mhlo.attributes") && atri_accept(s, "{")) {
+            scan_entries(s, attributes, "}", true);
             continue;
         }
         add(s, attributes, name);

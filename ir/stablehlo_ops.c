@@ -42,13 +42,13 @@ atr_value atri_pack(atr_graph *graph, atr_values values) {
     return values.count == 1 ? values.at[0] : tuple_of(graph, values);
 }
 
-static atri_nodes items_of(atri_scanner *s, atr_value tuple) {
-    atri_nodes items = {0};
+static atr_values items_of(atri_scanner *s, atr_value tuple) {
+    atr_value *items = ATRI_NEW(s->scratch, atr_value, tuple->shape->count);
     for (int i = 0; i < tuple->shape->count; i++) {
         atri_spec item = {ATRI_TUPLE_ELEMENT, ATR_VALUES(tuple), .attrs = ATRI_ATTRS(.index = i)};
-        ATRI_PUSH(s->scratch, items, atri_make(s->graph, item));
+        items[i] = atri_make(s->graph, item);
     }
-    return items;
+    return (atr_values){tuple->shape->count, items};
 }
 
 static void expect_count(const char *what, int given, int wanted) {
@@ -85,7 +85,7 @@ static atr_value build_conditional(atri_scanner *s, const atri_operation *operat
 typedef struct loop {
     int carried;
     atr_value parameter;
-    atri_nodes items; /* of the parameter */
+    atr_values items; /* of the parameter */
     atri_map item_of; /* a captured value, to its place in `items` */
 } loop;
 
@@ -154,15 +154,17 @@ static atr_value build_call(atri_mlir *m, const atri_operation *operation, const
 }
 
 static atr_value build_composition(atri_scanner *s, const atri_operation *operation) {
-    atri_norm norm = {0};
+    atri_given given = {0};
     expect_count("region", operation->regions.count, 0);
-    if (operation->composition->is_norm) {
+    if (operation->composition->takes == ATRI_TAKES_EPSILON_AND_AXIS) {
         atri_visit_required(s, operation->attributes, "epsilon");
-        norm.epsilon = atri_scan_literal(s, atri_array(s->graph, ATR_F32, ATR_NO_DIMS), "[]");
-        atri_visit_required(s, operation->attributes, "feature_index");
-        norm.feature_index = atri_scan_int(s);
+        given.epsilon = atri_scan_literal(s, atri_array(s->graph, ATR_F32, ATR_NO_DIMS), "[]");
     }
-    return atri_compose(operation->composition, atri_values(operation->operands), norm);
+    if (operation->composition->takes != ATRI_TAKES_NOTHING) {
+        atri_visit_required(s, operation->attributes, given.epsilon ? "feature_index" : "dimension dim");
+        given.axis = atri_scan_int(s);
+    }
+    return atri_compose(operation->composition, atri_values(operation->operands), given);
 }
 
 /* The short forms of dot_general and broadcast_in_dim imply their axes. */
@@ -206,7 +208,7 @@ static atr_values build(atri_mlir *m, atri_operation *operation) {
     atri_types types = operation->results;
     atr_value value =
         build_node(m, operation, types.count == 1 ? types.at[0] : atri_tuple_shape(s->graph, types.count, types.at));
-    if (types.count != 1 && atri_type(value) == ATR_TUPLE) return atri_values(items_of(s, value));
+    if (types.count != 1 && atri_type(value) == ATR_TUPLE) return items_of(s, value);
     return (atr_values){1, (const atr_value *)atri_copy(s->scratch, (const void *)&value, sizeof value)};
 }
 

@@ -280,6 +280,9 @@ static void scan_operation(atri_mlir *m, atri_region *region, atri_operation *op
     bool generic = *s->at == '"';
     s->blame = s->at;
     operation->name = generic ? atri_scan_string(s) : atri_scan_word(s, "an op");
+    /* This is how XLA writes an op that it has and StableHLO lacks. */
+    if (!strncmp(s->at, "@mhlo.", strlen("@mhlo.")) && atri_span_is(operation->name, "stablehlo.custom_call"))
+        operation->name = atri_scan_symbol(s);
     atri_find_operation(m, operation);
     s->op = is_return(operation) ? "return" : atri_ops[operation->op].name;
     if (operation->composition) s->op = operation->composition->name;
