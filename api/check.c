@@ -1,5 +1,6 @@
 /* The gradient checker. It fills one result's Jacobian from the derived graph, a row in each run, and compares that
  * with a reference: central differences in f64, or for a graph with 16-bit floats its own analytic Jacobian in f32. */
+#include "api/pipeline.h"
 #include "api/widen.h"
 #include "ir/scalar.h"
 #include "ir/walk.h"
@@ -194,7 +195,7 @@ atr_status atr_check_gradients(const atr_graph *graph, const void *const *argume
     c.options.size = sizeof c.options;
     c.options.pair_count = 0; /* they name the results of the caller's graph, not of those derived here */
     c.report.size = report->size;
-    atr_status status = atri_try(check, &c, error);
+    atr_status status = atri_try_isolated(check, &c, error);
     atri_arena_free(&c.arena);
     if (status == ATR_OK) memcpy(report, &c.report, report->size < sizeof c.report ? report->size : sizeof c.report);
     return status;

@@ -35,8 +35,9 @@ typedef struct widener {
 } widener;
 
 static const atri_shape *widen_shape(const widener *w, const atri_shape *shape) {
-    bool narrow = atri_is(shape->type, ATRI_FLOAT) && atr_type_size(shape->type) < atr_type_size(w->type);
-    if (shape->type != ATR_TUPLE) return atri_array(w->graph, narrow ? w->type : shape->type, shape->dims);
+    if (atri_is(shape->type, ATRI_FLOAT) && atr_type_size(shape->type) < atr_type_size(w->type))
+        return atri_array(w->graph, w->type, shape->dims);
+    if (shape->type != ATR_TUPLE) return atri_array(w->graph, shape->type, shape->dims);
     const atri_shape **items = ATRI_NEW(&w->graph->arena, const atri_shape *, shape->count);
     for (int i = 0; i < shape->count; i++) items[i] = widen_shape(w, shape->items[i]);
     return atri_tuple_shape(w->graph, shape->count, items);

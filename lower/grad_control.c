@@ -92,24 +92,28 @@ static const atri_function *reverse_branch(atr_graph *graph, const branch *b, co
     return atri_on_tuple(graph, b->back.function->parameters, atr_tuple(graph, atri_values(results)));
 }
 
+static void add_receivers(atr_graph *graph, receivers *all, const branch *b) {
+    for (int i = 0; i < b->arguments.count; i++) {
+        if (!b->back.reached[i] || atri_map_get(&all->seen, b->slots[i])) continue;
+        atri_map_put(&graph->arena, &all->seen, b->slots[i], b->slots[i]);
+        ATRI_PUSH(&graph->arena, all->slots, b->slots[i]);
+        ATRI_PUSH(&graph->arena, all->values, b->arguments.at[i]);
+    }
+}
+
 void atri_grad_conditional(const atri_step *s) {
     atr_graph *graph = s->tape->graph;
     int count = s->node->bodies.count;
     const bool *active = active_inputs(s), *seeded = seeded_outputs(s);
-    atr_values arguments = arguments_of(s), cotangents = cotangents_of(s);
     const atr_value *known = known_arguments(s, active);
+    atr_values arguments = arguments_of(s), cotangents = cotangents_of(s);
     branch *branches = ATRI_NEW(&graph->arena, branch, count);
     receivers all = {0};
     for (int i = 0, first = 1; i < count; first += branches[i++].arguments.count) {
-        branch *b = &branches[i];
-        *b = (branch){{atri_operand(s->node, i + 1)->shape->leaves, arguments.at + first}, s->inputs.at + first};
-        b->back = atri_pullback_of(s->tape, atri_flatten(s->node->bodies.at[i], known + first), active + first, seeded);
-        for (int k = 0; k < b->arguments.count; k++) {
-            if (!b->back.reached[k] || atri_map_get(&all.seen, b->slots[k])) continue;
-            atri_map_put(&graph->arena, &all.seen, b->slots[k], b->slots[k]);
-            ATRI_PUSH(&graph->arena, all.slots, b->slots[k]);
-            ATRI_PUSH(&graph->arena, all.values, b->arguments.at[k]);
-        }
+        const atri_function *body = atri_flatten(s->node->bodies.at[i], known + first);
+        atri_pullback back = atri_pullback_of(s->tape, body, active + first, seeded);
+        branches[i] = (branch){{body->parameters.count, arguments.at + first}, s->inputs.at + first, back};
+        add_receivers(graph, &all, &branches[i]);
     }
 
     atr_value *operands = ATRI_NEW(&graph->arena, atr_value, count + 1);
@@ -165,15 +169,16 @@ static const atr_value *record_turns(const atri_function *body, atr_values state
     atr_graph *graph = body->root->graph;
     counted_loop loop = {graph};
     atr_value turn = carry(&loop, atr_scalar(graph, ATR_S32, 0));
-    atri_nodes now = {0}, records = {0};
-    ATRI_EACH (start, state) ATRI_PUSH(&graph->arena, now, carry(&loop, *start));
+    atri_nodes records = {0};
+    atr_value *now = ATRI_NEW(&graph->arena, atr_value, state.count);
+    for (int i = 0; i < state.count; i++) now[i] = carry(&loop, state.at[i]);
     for (int i = 0; i < state.count; i++) {
         if (!needed[i]) continue;
-        atr_value record = carry(&loop, atri_full(graph, atri_type(now.at[i]), with_rows(trips, now.at[i]), 0));
-        atr_value row = atr_reshape(now.at[i], with_rows(1, now.at[i]));
+        atr_value record = carry(&loop, atri_full(graph, atri_type(now[i]), with_rows(trips, now[i]), 0));
+        atr_value row = atr_reshape(now[i], with_rows(1, now[i]));
         ATRI_PUSH(&graph->arena, records, atr_dynamic_update_slice(record, row, start_of_row(record, turn)));
     }
-    return run_loop(&loop, joined(graph, atri_apply(body, now.at), atri_values(records)), trips) + state.count;
+    return run_loop(&loop, joined(graph, atri_apply(body, now), atri_values(records)), trips) + state.count;
 }
 
 /* Which parameters the gradients read. */

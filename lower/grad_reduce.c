@@ -16,7 +16,7 @@ static void combine(atr_value fold, const atri_function *body, atr_value *argume
     atri_map widened = {0};
     atri_nodes order = atri_postorder(&graph->arena, body->root->operands);
     ATRI_EACH (each, order) {
-        atr_value node = *each, operands[3], wide;
+        atr_value node = *each, operands[3] = {0}, wide;
         bool idle = node->op == ATRI_BROADCAST || node->op == ATRI_RESHAPE;
         bool simple = idle || node->op == ATRI_STOP_GRADIENT || atri_class_of(node) <= ATRI_ELEMENTWISE;
         if (!simple || atri_rank(node)) atri_no_rule(fold, "its body holds more than elementwise ops on scalars");

@@ -16,7 +16,8 @@
     "turn { s = (s32[], f32[4]) parameter(0) i = s32[] get-tuple-element(s), index=0\n"                                \
     "v = f32[4] get-tuple-element(s), index=1\nw = f32[4] add(v, v) j = s32[] " next "\n"                              \
     "ROOT r = (s32[], f32[4]) tuple(j, w) }\n" ENTRY(                                                                  \
-        "e = f32[1] slice(x), slice={[0:1]}\nf = f32[] reshape(e) i = s32[] " start "\n" SPLAT("one", "1") result)
+        "e = f32[1] slice(x), slice={[0:1]}\nf = f32[] reshape(e) i = s32[] " start                                    \
+        "\n" SPLAT("one", "1") "\n" result)
 #define OVER(v)                                                                                                        \
     "s = (s32[], f32[4]) tuple(i, " v ") l = (s32[], f32[4]) while(s), condition=more, body=turn\n"                    \
     "z = f32[4] get-tuple-element(l), index=1\n"
