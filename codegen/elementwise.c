@@ -181,7 +181,10 @@ static atri_reg reduce_precision(atri_emitter *e, const atri_attrs *attrs, atr_t
     return atri_reinterpret(e, atri_or(e, kept, atri_xor(e, bits, size)), type);
 }
 
-static atr_type computed_as(atr_type type) { return atri_is(type, ATRI_HALF) ? ATR_F32 : type; }
+static atr_type computed_as(atr_type type) {
+    if (atri_is(type, ATRI_HALF)) return ATR_F32;
+    return type;
+}
 
 static atri_reg compare(atri_emitter *e, const atri_attrs *attrs, atr_type type, const atri_reg *x) {
     atr_direction direction = (atr_direction)attrs->compare.direction;

@@ -32,6 +32,7 @@ typedef struct routine {
     step *at;
     int count;
     int argument_count, result_count;
+    int64_t *result_bytes;
     tensor **arguments, **results; /* for a call from outside, or from an op with a scalar body */
 } routine;
 
@@ -105,6 +106,13 @@ static const int *item_starts(atri_arena *arena, atri_map *known, const atri_sha
     return starts;
 }
 
+/* Returns the end of the list. */
+static int64_t *list_bytes(int64_t *list, const atri_shape *shape) {
+    if (shape->type != ATR_TUPLE) *list++ = shape->bytes;
+    for (int i = 0; i < shape->count; i++) list = list_bytes(list, shape->items[i]);
+    return list;
+}
+
 static routine *prepare(atri_evaluator *ev, const atri_function *function) {
     routine *r = atri_map_get(&ev->routines, function);
     if (r) return r;
@@ -119,6 +127,8 @@ static routine *prepare(atri_evaluator *ev, const atri_function *function) {
     }
     r->arguments = ATRI_NEW(arena, tensor *, r->argument_count);
     r->results = ATRI_NEW(arena, tensor *, r->result_count);
+    r->result_bytes = ATRI_NEW(arena, int64_t, r->result_count);
+    list_bytes(r->result_bytes, function->root->shape);
 
     atri_map steps = {0}, starts = {0};
     for (int i = 0; i < order.count; i++) {
@@ -243,17 +253,15 @@ static void run_on_buffers(atri_evaluator *ev, const atri_function *function, co
     drop(ev, r->arguments, r->argument_count);
     /* A result that is an argument is saved before any other is written over that argument. */
     for (int i = 0; i < r->result_count; i++) {
-        int64_t bytes = atri_leaf_shape(function->root->shape, i)->bytes;
+        int64_t bytes = r->result_bytes[i];
         if (r->results[i]->kind != BORROWED || !bytes) continue;
         tensor *copy = allocate(ev, bytes, 1);
         memcpy(copy->data, r->results[i]->data, (size_t)bytes);
         drop(ev, &r->results[i], 1);
         r->results[i] = copy;
     }
-    for (int i = 0; i < r->result_count; i++) {
-        int64_t bytes = atri_leaf_shape(function->root->shape, i)->bytes;
-        if (bytes) memcpy(results[i], r->results[i]->data, (size_t)bytes);
-    }
+    for (int i = 0; i < r->result_count; i++)
+        if (r->result_bytes[i]) memcpy(results[i], r->results[i]->data, (size_t)r->result_bytes[i]);
     drop(ev, r->results, r->result_count);
 }
 
