@@ -83,12 +83,13 @@ static uint64_t read_payload(const reader *r) {
 static uint64_t read_float(const reader *r) {
     atr_type type = r->shape->type;
     atri_scanner *s = r->s;
-    if (is_hex(s->at)) return read_magnitude(r, s->at, all_bits(type)); /* MLIR's spelling of the bits */
+    bool in_mlir = *r->open == '[';
+    if (in_mlir && is_hex(s->at)) return read_magnitude(r, s->at, all_bits(type)); /* the bits themselves */
     uint64_t sign = *s->at == '-' ? sign_bit(type) : 0, infinity = float_bits(type, INFINITY);
     if (atri_accept_word(s, sign ? "-inf" : "inf")) return sign | infinity;
     if (atri_accept_word(s, sign ? "-nan" : "nan")) return sign | infinity | read_payload(r);
     const char *digits = s->at + (sign != 0);
-    if (!atri_is_digit(digits[*digits == '.'])) expected_element(r);
+    if (!atri_is_digit(digits[*digits == '.']) || (*digits == '0' && (digits[1] | 0x20) == 'x')) expected_element(r);
     char *end;
     uint64_t bits = float_bits(type, strtod_l(digits, &end, r->locale));
     if (bits == infinity)

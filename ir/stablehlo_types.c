@@ -76,7 +76,7 @@ static atr_value scan_hex(atri_scanner *s, const atri_shape *shape, const atri_s
         return constant(s->graph, shape, unpacked);
     }
     for (int64_t i = 0; shape->type == ATR_PRED && i < size; i++) bytes.chars[i] = (char)(bytes.chars[i] != 0);
-    if (size == shape->bytes) return constant(s->graph, shape, bytes.chars);
+    if (size && size == shape->bytes) return constant(s->graph, shape, bytes.chars);
     ATRI_REQUIRE(size == scalar->bytes, "expected %" PRId64 " bytes for %s, given %" PRId64, shape->bytes,
                  atri_shape_text(s->graph, shape), size);
     return atri_filled(constant(s->graph, scalar, bytes.chars), shape->dims);
