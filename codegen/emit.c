@@ -1,6 +1,7 @@
 /* Wrappers over LLVM's builder: values and arithmetic. */
 #include "codegen/emit_types.h"
 
+#include "runtime/cpu.h"
 #include "support/error.h"
 
 #include <string.h>
@@ -206,6 +207,22 @@ atri_reg atri_f16_instruction(atri_emitter *e, atri_reg value, atr_type to) {
     if (lanes) half = LLVMVectorType(half, (unsigned)lanes);
     if (to == ATR_F32) return LLVMBuildFPExt(e->builder, LLVMBuildBitCast(e->builder, value, half, ""), result, "");
     return LLVMBuildBitCast(e->builder, LLVMBuildFPTrunc(e->builder, value, half, ""), result, "");
+}
+
+atri_reg atri_add_pair_products(atri_emitter *e, atri_reg sum, atri_reg a, atri_reg b) {
+    if (e->target->needs & ATRI_FEATURE(AVX512BF16)) {
+        LLVMTypeRef pairs = LLVMVectorType(LLVMBFloatTypeInContext(e->context), 2 * (unsigned)atri_lanes(sum));
+        atri_reg arguments[] = {sum, LLVMBuildBitCast(e->builder, a, pairs, ""),
+                                LLVMBuildBitCast(e->builder, b, pairs, "")};
+        return atri_intrinsic(e, "llvm.x86.avx512bf16.dpbf16ps.512", 3, arguments);
+    }
+    for (int low = 0; low < 2; low++) { /* in the instruction's order */
+        atri_arithmetic op = low ? ATRI_SHL : ATRI_BIT_AND;
+        atri_reg bits = atri_like_bits(a, low ? 16 : 0xffff0000),
+                 x = atri_reinterpret(e, atri_binary(e, op, a, bits), ATR_F32);
+        sum = atri_fma(e, x, atri_reinterpret(e, atri_binary(e, op, b, bits), ATR_F32), sum);
+    }
+    return sum;
 }
 
 atri_reg atri_plus(atri_emitter *e, atri_reg index, int64_t constant) {

@@ -95,6 +95,9 @@ atri_reg atri_reinterpret(atri_emitter *e, atri_reg value, atr_type type);
 /* Between f16 and f32 by the target's instruction. Only with has_f16. */
 atri_reg atri_f16_instruction(atri_emitter *e, atri_reg value, atr_type to);
 
+/* Adds to each f32 lane of `sum` the two products of the pairs of bf16 in that u32 lane of a and of b. */
+atri_reg atri_add_pair_products(atri_emitter *e, atri_reg sum, atri_reg a, atri_reg b);
+
 /* ---- Index arithmetic, on s64 ---- */
 
 atri_reg atri_plus(atri_emitter *e, atri_reg index, int64_t constant);
@@ -133,7 +136,7 @@ atri_reg atri_load_masked(atri_emitter *e, atri_ptr from, atri_reg mask);
 atri_reg atri_gather(atri_emitter *e, atri_ptr base, atri_reg indices, atri_reg mask);
 /* Keeps a load where it stands. Otherwise LLVM merges and moves the loads of an unrolled tile until they spill. */
 atri_reg atri_pin(atri_reg load);
-void atri_prefetch(atri_emitter *e, atri_ptr at, bool to_write);
+void atri_prefetch(atri_emitter *e, atri_ptr at);
 
 /* ---- Variables and control ---- */
 

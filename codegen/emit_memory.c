@@ -4,7 +4,8 @@
 #include <llvm/Config/llvm-config.h>
 
 static atr_type in_memory(atr_type type) { return type == ATR_PRED ? ATR_U8 : type; }
-static unsigned alignment(atr_type type) { return (unsigned)atr_type_size(type); }
+/* A u32 may be a pair of bf16. */
+static unsigned alignment(atr_type type) { return type == ATR_U32 ? 2 : (unsigned)atr_type_size(type); }
 
 atri_ptr atri_load_pointer(atri_emitter *e, atri_ptr from, atr_type type) {
     return (atri_ptr){LLVMBuildLoad2(e->builder, LLVMPointerTypeInContext(e->context, 0), from.address, ""), type};
@@ -131,9 +132,9 @@ atri_reg atri_pin(atri_reg load) {
     return load;
 }
 
-void atri_prefetch(atri_emitter *e, atri_ptr at, bool to_write) {
-    enum { KEEP_IN_EVERY_CACHE = 3, DATA = 1 };
-    atri_reg arguments[] = {at.address, atri_bits(e, ATR_S32, 0, to_write),
+void atri_prefetch(atri_emitter *e, atri_ptr at) {
+    enum { TO_READ = 0, KEEP_IN_EVERY_CACHE = 3, DATA = 1 };
+    atri_reg arguments[] = {at.address, atri_bits(e, ATR_S32, 0, TO_READ),
                             atri_bits(e, ATR_S32, 0, KEEP_IN_EVERY_CACHE), atri_bits(e, ATR_S32, 0, DATA)};
     atri_intrinsic(e, "llvm.prefetch", 4, arguments);
 }

@@ -35,6 +35,7 @@ compiler_sources += files(
   'strategies/contraction.c',
   'strategies/cost.c',
   'strategies/direct.c',
+  'strategies/fft.c',
   'strategies/im2col.c',
   'strategies/matmul.c',
   'strategies/sliding.c',

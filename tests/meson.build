@@ -13,6 +13,7 @@ suites = [
   'api',
   'rounds',
   'runtime',
+  'strategies',
   'threads',
   'text',
 ]
@@ -28,6 +29,7 @@ support_sources = files(
   'support/generator_folds.c',
   'support/generator_maps.c',
   'support/graphs.c',
+  'support/layers.c',
   'support/programs.c',
   'support/suite.c',
   'support/tensors.c',

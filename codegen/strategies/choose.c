@@ -10,8 +10,8 @@
 #include <math.h>
 #include <string.h>
 
-static const atri_strategy *const strategies[] = {&atri_matmul, &atri_direct, &atri_im2col, &atri_sliding,
-                                                  &atri_winograd};
+static const atri_strategy *const strategies[] = {&atri_matmul,  &atri_direct,   &atri_im2col,
+                                                  &atri_sliding, &atri_winograd, &atri_fft};
 
 const char *atr_strategy_name(int index) {
     return index >= 0 && index < ATRI_LENGTH(strategies) ? strategies[index]->name : NULL;
@@ -216,7 +216,10 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
     product products[2] = {node->op == ATRI_DOT ? of_dot(node) : of_convolution(node)};
     products[1] = swapped(&products[0]);
     reading readings[4], *best_reading = NULL;
-    for (int i = 0; i < 4; i++) readings[i] = read_as(&products[i / 2], i % 2, atri_type(node), target);
+    for (int i = 0; i < 4; i++) {
+        readings[i] = read_as(&products[i / 2], i % 2, atri_type(node), target);
+        readings[i].problem.exact = options->exact;
+    }
 
     const atri_strategy *best = NULL;
     double best_cost = INFINITY;

@@ -9,6 +9,7 @@
  *             for panel: for tap in the table: for in: sums += x * w
  */
 #include "codegen/strategies/tile.h"
+#include "ir/build.h"
 #include "support/integer.h"
 #include "support/text.h"
 
@@ -24,7 +25,9 @@ enum {
 typedef struct schedule {
     atri_contraction c;
     atri_tile_shape tile;
+    int64_t operand_type; /* the sum's; or pairs of bf16, and then `c` counts in pairs */
     int64_t task_rows;
+    int64_t prefetches_x, prefetches_y;
     int64_t block_panels, task_blocks; /* a block is some panels of one group */
 } schedule;
 
@@ -68,6 +71,7 @@ typedef struct writer {
     atri_ptr x, w, y;
     atri_ptr outputs, table;
     atri_var entries;
+    atri_reg place;                                             /* of the panel in its block */
     atri_reg places[ATRI_MAX_SPATIAL], phase[ATRI_MAX_SPATIAL]; /* each row's output within its phase */
 } writer;
 
@@ -76,7 +80,7 @@ static void list_taps(writer *w, int axis, atri_reg offsets, atri_reg real, atri
     const atri_contraction *c = &w->s->c;
     if (axis == c->rank) {
         atri_ptr entry = atri_at(e, w->table, atri_get(e, w->entries), ENTRY), from = atri_at(e, w->x, offsets, 1);
-        if (has_padding(c)) from = atri_choose(e, real, from, atri_scratch(e, zeros_offset(w->s), c->sum_type));
+        if (has_padding(c)) from = atri_choose(e, real, from, atri_scratch(e, zeros_offset(w->s), w->x.type));
         atri_store(e, entry, from.address);
         atri_store(e, atri_offset(e, entry, ROWS), atri_times(e, tap, c->in * atri_tile_width(w->s->tile)));
         atri_set(e, w->entries, atri_plus(e, atri_get(e, w->entries), 1));
@@ -152,7 +156,15 @@ static void multiply(writer *w, const atri_tile *tile, atri_reg group, atri_ptr 
         atri_ptr entry = atri_at(e, w->table, i, ENTRY), rows[ROWS];
         load_rows(w, entry, w->x.type, atri_step_by(e, first_in, group, w->s->c.in), rows);
         atri_ptr b = atri_at(e, atri_at(e, panel, atri_load(e, atri_offset(e, entry, ROWS), 0), 1), first_in, width);
-        atri_tile_product(e, tile, rows, 1, b, width, depth);
+        atri_ahead ahead = {0};
+        if (w->s->prefetches_x) { /* the first panels each fetch one row of the next tile */
+            int64_t pixel = w->s->c.pixel * (w->s->c.rank ? w->s->c.axes[w->s->c.rank - 1].stride : 1),
+                    share = ceil_div(tile->rows, w->s->block_panels);
+            ahead.start = atri_at(e, atri_offset(e, rows[0], tile->rows * pixel),
+                                  atri_lesser(e, w->place, atri_index(e, tile->rows)), share * pixel);
+            ahead.step = atri_index(e, share * (int64_t)atr_type_size(w->x.type));
+        }
+        atri_tile_product(e, tile, rows, 1, b, width, depth, ahead);
     }
 }
 
@@ -164,6 +176,7 @@ static void emit_tile(writer *w, atri_reg group, atri_reg panel, int columns) {
              rows[ROWS];
     atri_reg zero = atri_index(e, 0), entries = s->c.rank ? atri_get(e, w->entries) : atri_index(e, 1);
     atri_tile tile = atri_zero_tile(e, s->tile, s->tile.rows, columns);
+    w->place = atri_binary(e, ATRI_MODULO_UNSIGNED, panel, atri_index(e, s->block_panels));
     if (atri_taps(&s->c) * in <= LONGEST_SUM) {
         multiply(w, &tile, group, filter, zero, entries, zero, atri_index(e, in));
     } else {
@@ -184,6 +197,10 @@ static void emit_tile(writer *w, atri_reg group, atri_reg panel, int columns) {
     }
     load_rows(w, w->outputs, w->y.type, atri_step_by(e, atri_times(e, group, s->c.out), panel, width), rows);
     atri_tile_store(e, &tile, rows);
+    int64_t next = s->tile.rows * s->c.groups * s->c.out * (s->c.rank ? atri_period(&s->c.axes[s->c.rank - 1]) : 1);
+    for (int r = 0; s->prefetches_y && r < s->tile.rows; r++)
+        for (int64_t i = 0; i < columns; i += 64 / (int64_t)atr_type_size(w->y.type))
+            atri_prefetch(e, atri_offset(e, rows[r], next + i));
 }
 
 static void emit_block(writer *w, atri_reg block) {
@@ -210,8 +227,8 @@ static void emit(atri_emitter *e, const void *data) {
     const atri_contraction *c = &s->c;
     writer w = {e,
                 s,
-                atri_buffer(e, 0, c->sum_type),
-                atri_buffer(e, 1, c->sum_type),
+                atri_buffer(e, 0, (atr_type)s->operand_type),
+                atri_buffer(e, 1, (atr_type)s->operand_type),
                 atri_buffer(e, 2, c->result_type),
                 atri_scratch(e, 0, ATR_S64),
                 atri_scratch(e, (int64_t)ENTRY * 8, ATR_S64),
@@ -251,11 +268,37 @@ static double cycles_of(const atri_problem *p, const schedule *s) {
            (p->constant_filter ? 0 : atri_traffic(p, 2 * filter, c->sum_type));
 }
 
+/* The instruction does twice an FMA's work, but flushes subnormals. */
+static bool takes_pairs(const atri_problem *p, const atri_contraction *c) {
+    bool in_bf16 = c->given_type == ATR_BF16 && c->sum_type == ATR_F32;
+    return in_bf16 && p->target->has_bf16_dot && !p->exact && c->in % 2 == 0 && c->pixel % 2 == 0;
+}
+
+/* Like atri_pack_filter, with each two rows interleaved. */
+static atr_value pack_pairs(const atri_contraction *c, atr_value w, int64_t width) {
+    int64_t pairs = atri_taps(c) * c->in / 2, count = ceil_div(c->out, width);
+    atr_value padded = atri_pad_axis(w, ATR_DIMS(2 * pairs, c->groups, c->out), 2, 0, count * width - c->out);
+    atr_value bits =
+        atr_convert(atr_bitcast(atri_view(padded, ATR_DIMS(pairs, 2, c->groups * count * width)), ATR_U16), ATR_U32);
+    atr_value halves[2];
+    for (int i = 0; i < 2; i++)
+        halves[i] = atr_slice(bits, ATR_DIMS(0, i, 0), ATR_DIMS(pairs, i + 1, atri_dim(bits, 2)), ATR_NO_DIMS);
+    bits = atr_or(halves[0], atr_shift_left(halves[1], atri_splat(halves[1], 16)));
+    return atri_prepared(atri_reorder(bits, ATR_DIMS(pairs, c->groups * count, width), ATR_DIMS(1, 0, 2)), w);
+}
+
 static double plan(const atri_problem *p, schedule *best) {
     if (p->c.for_filter) return INFINITY;
     schedule s = {.c = p->c};
     if (atri_wants_merged_taps(&s.c)) atri_merge_taps(&s.c, NULL);
+    s.operand_type = takes_pairs(p, &s.c) ? ATRI_BF16_PAIR : s.c.sum_type;
+    if (takes_pairs(p, &s.c)) {
+        s.c.in /= 2;
+        s.c.pixel /= 2;
+    }
     s.tile = atri_choose_tile(p, rows(&s.c), s.c.out, ROWS);
+    s.prefetches_x = atri_taps(&s.c) == 1;
+    s.prefetches_y = true;
     double panel_bytes = (double)atri_taps(&s.c) * (double)s.c.in * (double)(s.tile.vectors * p->target->vector_bytes);
     int64_t fitting = (int64_t)fmax((double)p->target->l2_bytes / 2 / panel_bytes, 1),
             tiles = ceil_div(rows(&s.c), s.tile.rows);
@@ -272,7 +315,8 @@ static double plan(const atri_problem *p, schedule *best) {
         }
     }
     double x = (double)s.c.batch * (double)atri_inputs(&s.c) * (double)s.c.pixel;
-    bool copies = s.c.given_type != s.c.sum_type || atri_inputs(&s.c) != atri_inputs(&p->c);
+    bool copies =
+        (s.c.given_type != s.c.sum_type && s.operand_type != ATRI_BF16_PAIR) || atri_inputs(&s.c) != atri_inputs(&p->c);
     return least + (copies ? atri_traffic(p, 2 * x, s.c.sum_type) : 0);
 }
 
@@ -283,7 +327,9 @@ static atr_value build(const atri_problem *p) {
     atri_kernel kernel = {.emit = emit, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
     atri_arena *arena = &p->x->graph->arena;
     atri_contraction c = p->c;
-    atr_value x = atri_as_type(atri_wants_merged_taps(&c) ? atri_merge_taps(&c, p->x) : p->x, c.sum_type);
+    bool pairs = s.operand_type == ATRI_BF16_PAIR;
+    atr_value x =
+        atri_as_type(atri_wants_merged_taps(&c) ? atri_merge_taps(&c, p->x) : p->x, pairs ? ATR_BF16 : c.sum_type);
     int64_t columns = c.groups * c.out;
     kernel.tasks = tasks(&s);
     kernel.scratch_bytes = spare_offset(&s) + (phases(&c) > 1 || has_padding(&c) ? columns * 8 : 0);
@@ -294,7 +340,7 @@ static atr_value build(const atri_problem *p) {
                     "tiles of %d pixels by %d vectors; %" PRId64 " phases; a task has %" PRId64
                     " pixels, in blocks of %" PRId64 " columns",
                     s.tile.rows, s.tile.vectors, phases(&c), s.task_rows, s.block_panels * atri_tile_width(s.tile));
-    atr_value w = atri_pack_filter(&c, p->other, atri_tile_width(s.tile));
+    atr_value w = (pairs ? pack_pairs : atri_pack_filter)(&c, p->other, atri_tile_width(s.tile));
     return atri_contraction_node(p, kernel, ATR_VALUES(x, w), c.result_type, ATR_DIMS(atri_pixels(&c), columns));
 }
 

@@ -127,13 +127,17 @@ static void multiply_for_w(atri_emitter *e, const schedule *s, const block *b, a
     p->accumulate = atri_compare(e, b->first_pixel, ATR_NE, atri_times(e, part, s->task_pixels));
     p->a_row = 1;
     p->a_step = s->packs_x ? patch_row(s) : c->pixel;
-    if (!s->packs_x)
-        p->a = atri_at(e, atri_buffer(e, 0, c->sum_type),
-                       atri_step_by(e, atri_step_by(e, b->in, b->group, c->in), b->first_pixel, c->pixel), 1);
+    atri_ptr x = atri_at(e, atri_at(e, atri_buffer(e, 0, c->given_type), b->first_pixel, c->pixel),
+                         atri_step_by(e, b->in, b->group, c->in), 1);
+    if (!s->packs_x) p->a = x;
     if (s->packs_y) pack_block(e, s, b, b->out, s->block_out, c->out, pack_y);
     p->b = s->packs_y ? atri_scratch(e, panels_offset(s), c->sum_type) : y_at(e, s, b, 1, c->sum_type);
     p->b_panel = atri_tile_width(s->tile) * (s->packs_y ? s->chunk : 1);
     if (!s->packs_y) p->b_step = p->c_row;
+    p->upcoming[0] = (struct atri_upcoming){atri_offset(e, y_at(e, s, b, 1, c->given_type), s->chunk * p->c_row),
+                                            p->c_row, min64(s->block_out, c->out)};
+    if (!c->rank)
+        p->upcoming[1] = (struct atri_upcoming){atri_offset(e, x, s->chunk * c->pixel), c->pixel, s->block_in};
     atri_reg row = atri_step_by(e, b->in, atri_step_by(e, b->tap, part, atri_taps(c)), c->in);
     p->c = atri_at(e, atri_at(e, atri_buffer(e, 2, c->sum_type), row, p->c_row),
                    atri_step_by(e, b->out, b->group, c->out), 1);
@@ -179,6 +183,7 @@ static double cycles_of(const atri_problem *p, const schedule *s) {
     double packing =
         (double)s->packs_x * (double)s->block_taps * (3 + 2.5 * c->rank + 1.5 * ceil((double)s->block_in / lanes)) +
         (double)s->packs_y * (2 + 2.5 * ceil((double)out / lanes));
+    packing += atri_traffic(p, (double)(s->block_in + out + 16), c->given_type) / 4; /* each block reads them again */
     double fill = (double)c->in / (double)(in_blocks(s) * s->block_in) * (double)c->out / (double)(out_blocks(s) * out);
     double cycles = atri_with_traffic(p, (double)blocks(s) * fill * pixels * (product / (double)s->chunk + packing));
     double filter = (double)atri_taps(c) * (double)c->in * (double)(c->groups * c->out);

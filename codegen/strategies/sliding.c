@@ -11,12 +11,6 @@
 
 typedef atri_sliding_schedule schedule;
 
-bool atri_meets(const atri_axis *axis, int64_t output, int64_t tap, int64_t *input) {
-    int64_t place = output * axis->stride + tap * axis->dilation - axis->low;
-    *input = place / axis->spread;
-    return place >= 0 && place % axis->spread == 0 && *input < axis->inputs;
-}
-
 /* How many of a tile's (output, tap) pairs are before the row's start, or past its end. It only ever changes one way.
  */
 static int64_t edges(const schedule *s, int64_t tile) {
@@ -45,16 +39,18 @@ int64_t atri_sliding_rows(const schedule *s) {
     return rows;
 }
 
-int64_t atri_sliding_entries(const schedule *s) {
+static int64_t entry_count(const schedule *s) {
     int64_t entries = 1;
     for (int i = 0; i < s->axis_count; i++) entries *= s->axes[i].axis.taps;
     return entries;
 }
 
+int64_t atri_sliding_list_bytes(const schedule *s) { return round_up(16 * (entry_count(s) + s->together), 64); }
+
 static int64_t tiles(const schedule *s) { return ceil_div(s->row.axis.outputs, s->width); }
 static int64_t blocks(const schedule *s) { return ceil_div(s->items, s->block_items); }
 
-int64_t atri_sliding_tasks(const schedule *s) {
+static int64_t task_count(const schedule *s) {
     return ceil_div(atri_sliding_rows(s), s->task_rows) * ceil_div(tiles(s), s->task_tiles);
 }
 
@@ -165,47 +161,66 @@ static bool lanes_over_pixels(schedule *s) {
     return true;
 }
 
-/* Cycles for one entry of one tile, or INFINITY if the code would be too large. */
-static double entry_cycles(const atri_problem *p, const schedule *s, double *code) {
+/* Cycles for one trip through a tile's loop over entries. Also stores about how many instructions that has. */
+static double trip_cycles(const atri_problem *p, const schedule *s, double *code) {
     const atri_axis *a = &s->row.axis;
     bool shuffled = s->mode == ATRI_LANES_OUT && s->x_item && s->x_item * s->y_item > 1;
     double repeats = shuffled ? (double)s->x_item : 1, width = (double)s->width, taps = (double)a->taps;
-    double chunks = (double)ceil_div(a->taps, s->chunk), fmas = width * taps / (double)a->spread;
+    double chunks = (double)ceil_div(a->taps, s->chunk), together = (double)s->together,
+           fmas = together * width * taps / (double)a->spread;
     double reach = (width - 1) * (double)a->stride + (double)((s->chunk - 1) * a->dilation) + 1;
-    double inputs = fmin(fmas, chunks * reach / (double)a->spread),
-           loads = inputs * (s->mode == ATRI_LANES_PIXELS ? 1.5 : 1) + taps;
-    double extra = (shuffled ? (s->x_item == s->y_item ? 0.5 : 1.5) : 0) + (p->c.given_type != p->c.sum_type ? 1 : 0);
-    double chain = p->c.for_filter ? 2.2 * width / (double)a->spread * chunks : 4 * taps / (double)a->spread;
+    double inputs = fmin(fmas, together * chunks * reach / (double)a->spread), chain = 4 * taps / (double)a->spread;
+    double moves = inputs * (s->mode == ATRI_LANES_PIXELS ? 1.5 : 1) + taps;
+    if (p->c.for_filter) {
+        moves += chunks * width + (2.5 * together - 1) * taps;
+        chain = 3.6 * chunks * width / (double)s->chains;
+        fmas += (double)(s->chains - 1) * taps;
+    }
+    double extra = (shuffled ? 0.5 : 0) + (p->c.given_type != p->c.sum_type ? 1 : 0);
     *code = repeats * (fmas + 2 * inputs) * (s->items % s->block_items && s->items > s->block_items ? 2 : 1);
-    return repeats * (fmax(fmax((fmas + extra * inputs) / 2, loads / 1.6), chain) + 0.15 * loads) + 2;
+    return repeats * (fmax(fmax((fmas + extra * inputs) / 2, moves / 1.6), chain) + 0.15 * moves) + 2;
 }
 
-static double row_cycles(const atri_problem *p, const schedule *s, double entries) {
+static double row_cycles(const atri_problem *p, const schedule *s) {
     enum { MOST_CODE = 6000 };
     const atri_axis *a = &s->row.axis;
-    double code, entry = entry_cycles(p, s, &code), runs = 0;
+    double code, trip = trip_cycles(p, s, &code), runs = 0;
     for (int64_t run = 0; run < tiles(s); run = atri_end_of_run(s, run))
         if (++runs * code > MOST_CODE) return INFINITY;
-    double ends = (double)s->width * (s->mode == ATRI_LANES_IN ? 4 : 1.2) + 6,
-           count = (double)a->outputs / (double)s->width;
-    count += a->outputs % s->width ? 0.3 : 0;
-    return count * (double)blocks(s) * (entries * entry + ends) * (1 + 0.004 * runs) + 30 +
-           4 * (double)atri_sliding_entries(s);
+    double trips = (double)ceil_div(entry_count(s), s->together) * atri_density(&s->c) * (double)a->spread;
+    double ends = (p->c.for_filter ? 0 : (double)s->width * (s->mode == ATRI_LANES_IN ? 4 : 1.2)) + 6;
+    double count = (double)a->outputs / (double)s->width + (a->outputs % s->width ? 0.3 : 0);
+    return count * (double)blocks(s) * (trips * trip + ends) * (1 + 1e-5 * runs * code) + 30 +
+           4 * (double)entry_count(s);
 }
 
-static double choose_tile(const atri_problem *p, schedule *s) {
-    const atri_axis *a = &s->row.axis;
+static double choose_tile(const atri_problem *p, schedule *best) {
+    schedule s = *best;
+    const atri_axis *a = &s.row.axis;
     int registers = p->target->registers - 1 - (p->c.given_type != p->c.sum_type) - !p->target->has_fma;
-    s->chunk = ceil_div(a->taps, ceil_div(a->taps, registers / 2));
-    double entries = (double)atri_sliding_entries(s) * atri_density(&s->c) * (double)a->spread, least = INFINITY;
-    int64_t best = 0, period = atri_period(a);
-    for (s->width = period; s->width <= min64(registers - s->chunk, ATRI_SLIDING_WIDTH); s->width += period) {
-        double cycles = row_cycles(p, s, entries);
-        if (cycles < least) best = s->width;
-        least = fmin(least, cycles);
+    s.chunk = ceil_div(a->taps, ceil_div(a->taps, registers / 2));
+    double least = INFINITY;
+    for (int form = 0; form < (p->c.for_filter ? 2 * ATRI_SLIDING_TOGETHER : 1); form++) {
+        s.together = 1 + form / 2;
+        s.chains = 1 + form % 2;
+        if ((s.together * s.chains + 1) * s.chunk > registers || s.together > entry_count(&s)) continue;
+        int64_t widest = min64(p->c.for_filter ? a->outputs : registers - s.chunk, ATRI_SLIDING_WIDTH);
+        for (s.width = atri_period(a); s.width <= widest; s.width += atri_period(a)) {
+            double cycles = row_cycles(p, &s);
+            if (cycles < least) *best = s;
+            least = fmin(least, cycles);
+        }
     }
-    s->width = best;
     return least;
+}
+
+/* Prefetching pays when a tile covers whole pixels of tensors that are beyond L2. */
+static int64_t new_entries(const atri_problem *p, const schedule *s) {
+    const atri_contraction *c = &s->c;
+    int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) *
+                    (int64_t)atr_type_size(c->given_type);
+    if (s->mode != ATRI_LANES_OUT || !s->x_item || bytes < 2 * p->target->l2_bytes) return 0;
+    return c->rank > 1 ? min64(min64(c->axes[c->rank - 2].stride, c->axes[c->rank - 2].taps), 2) : 1;
 }
 
 static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
@@ -218,8 +233,8 @@ static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
     for (int64_t tasks = clamp64(fewest, 1, all); tasks < 2 * all; tasks *= 2) {
         s->task_rows = ceil_div(rows, tasks);
         s->task_tiles = ceil_div(tiles(s), ceil_div(tasks, rows));
-        double count = (double)atri_sliding_tasks(s), total = atri_in_tasks(cycles, count);
-        if (p->c.for_filter) total += atri_traffic(p, count * (double)s->w_size, p->c.sum_type);
+        double count = (double)task_count(s), total = atri_in_tasks(cycles, count);
+        if (p->c.for_filter) total += atri_traffic(p, 2 * count * (double)s->w_size, p->c.sum_type);
         if (total >= least) continue;
         least = total;
         best_rows = s->task_rows;
@@ -237,10 +252,10 @@ static double plan(const atri_problem *p, schedule *best) {
     double least = INFINITY;
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
         schedule s = {.c = *c, .mode = mode};
-        if (!modes[mode](&s) || s.row.axis.taps > ATRI_SLIDING_TAPS || atri_sliding_entries(&s) > MOST_ENTRIES)
-            continue;
+        if (!modes[mode](&s) || s.row.axis.taps > ATRI_SLIDING_TAPS || entry_count(&s) > MOST_ENTRIES) continue;
         double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
         if (isinf(cycles)) continue;
+        s.new_entries = new_entries(p, &s);
         /* A filter that does not stay in L1 comes in again for each tile. */
         if (s.w_size * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes / 4) cycles *= 1.5;
         cycles = choose_tasks(p, &s, atri_with_traffic(p, cycles)) + atri_traffic(p, 2 * (double)s.w_size, c->sum_type);
@@ -248,7 +263,6 @@ static double plan(const atri_problem *p, schedule *best) {
         if (cycles < least) *best = s;
         least = fmin(least, cycles);
     }
-    /* TUNE */
     return least;
 }
 
@@ -314,8 +328,9 @@ static atr_value build(const atri_problem *p) {
     atri_kernel kernel = {.emit = atri_emit_sliding, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
     const atri_contraction *c = &s.c;
     atri_arena *arena = &p->x->graph->arena;
-    kernel.tasks = atri_sliding_tasks(&s);
-    kernel.scratch_bytes = 16 * atri_sliding_entries(&s);
+    kernel.tasks = task_count(&s);
+    kernel.scratch_bytes =
+        atri_sliding_list_bytes(&s) + (c->for_filter ? 2 * s.w_size * (int64_t)atr_type_size(c->sum_type) : 0);
     kernel.why = atri_format(
         arena, "lanes over %s%s; tiles of %" PRId64 " outputs by %" PRId64 " taps; a task has %" PRId64 " rows",
         s.mode != ATRI_LANES_PIXELS && s.x_item && s.block_items > 1 ? "groups and " : "", modes[s.mode], s.width,

@@ -4,7 +4,12 @@
 
 #include "codegen/strategies/tile.h"
 
-enum { ATRI_SLIDING_LOOPS = ATRI_MAX_SPATIAL + 4, ATRI_SLIDING_WIDTH = 24, ATRI_SLIDING_TAPS = 32 };
+enum {
+    ATRI_SLIDING_LOOPS = ATRI_MAX_SPATIAL + 4,
+    ATRI_SLIDING_WIDTH = 24,
+    ATRI_SLIDING_TAPS = 32,
+    ATRI_SLIDING_TOGETHER = 4
+};
 
 /* An axis, with the strides of its inputs, outputs and taps. The batch, groups and features are axes too: one that has
  * one tap is only looped over, and one that has one output is only summed over. */
@@ -33,16 +38,15 @@ typedef struct atri_sliding_schedule {
     int64_t w_block, w_size;
     int64_t width, chunk; /* a tile's outputs, and the taps that are in registers at once */
     int64_t task_rows, task_tiles;
-    int64_t prefetch;
+    int64_t together, chains; /* for w: entries that a tile takes at once, and sums that it keeps for each tap */
+    int64_t new_entries;      /* the last entries, which the row before did not read; 0 if nothing is prefetched */
 } atri_sliding_schedule;
 
 /* A row's tiles come in runs that meet the padding alike. Returns the tile after the run that starts at `first`. */
 int64_t atri_end_of_run(const atri_sliding_schedule *s, int64_t first);
-/* Stores the input that an output and a tap of the row meet, and returns whether there is one. */
-bool atri_meets(const atri_axis *axis, int64_t output, int64_t tap, int64_t *input);
 int64_t atri_sliding_rows(const atri_sliding_schedule *s);
-int64_t atri_sliding_entries(const atri_sliding_schedule *s);
-int64_t atri_sliding_tasks(const atri_sliding_schedule *s);
+/* Scratch starts with the list of entries. For w, the task's sums and a spare copy of them follow. */
+int64_t atri_sliding_list_bytes(const atri_sliding_schedule *s);
 void atri_emit_sliding(atri_emitter *e, const void *schedule);
 
 #endif

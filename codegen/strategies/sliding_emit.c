@@ -13,6 +13,8 @@
 #include "codegen/strategies/sliding.h"
 #include "support/integer.h"
 
+#include <stdlib.h>
+
 typedef atri_sliding_schedule schedule;
 
 typedef struct writer {
@@ -37,6 +39,13 @@ static atri_reg load_x(const writer *w, const tile *t, atri_ptr at, int in) {
     const schedule *s = w->s;
     int lanes = s->c.lanes, count = t->items * (int)s->x_item, picks[ATRI_MAX_LANES];
     if (!s->x_item) return atri_spread(w->e, atri_load_as(w->e, at, s->c.sum_type, 0, 1), lanes);
+    if (s->mode == ATRI_LANES_OUT && t->items == 2 && s->x_item == 1 &&
+        s->y_item > 1) { /* a blend is quicker than a shuffle across halves */
+        for (int i = 0; i < lanes; i++) picks[i] = i < s->y_item ? i : lanes + i;
+        atri_reg first = atri_spread(w->e, atri_load_as(w->e, at, s->c.sum_type, 0, 1), lanes);
+        atri_reg second = atri_spread(w->e, atri_load_as(w->e, atri_offset(w->e, at, 1), s->c.sum_type, 0, 1), lanes);
+        return atri_shuffle(w->e, first, second, lanes, picks);
+    }
     atri_reg x = atri_load_as(w->e, at, s->c.sum_type, lanes, count);
     if (s->mode != ATRI_LANES_OUT || (s->x_item == 1 && s->y_item == 1)) return x;
     for (int i = 0; i < lanes; i++) picks[i] = (int)(min64(i / s->y_item, t->items - 1) * s->x_item) + in;
@@ -48,83 +57,146 @@ static atri_reg load_w(const writer *w, atri_ptr at) {
     return atri_spread(w->e, atri_pin(atri_load(w->e, at, broadcast ? 0 : w->s->c.lanes)), w->s->c.lanes);
 }
 
-/* The next input after `input` that the tile meets through these taps, or INT64_MAX. */
-static int64_t next_input(const atri_axis *axis, const tile *t, int first_tap, int taps, int64_t input) {
-    int64_t next = INT64_MAX, met;
-    for (int i = 0; i < t->outputs * taps; i++)
-        if (atri_meets(axis, t->first + i / taps, first_tap + i % taps, &met) && met > input) next = min64(next, met);
-    return next;
+/* An output, by its place in the tile, and a tap that meet a real input. */
+typedef struct meeting {
+    int64_t phase, input, output, tap;
+} meeting;
+
+typedef ATRI_LIST(meeting) meetings;
+
+static int by_input(const void *a, const void *b) {
+    const meeting *x = a, *y = b;
+    int64_t difference = x->phase != y->phase   ? x->phase - y->phase
+                         : x->input != y->input ? x->input - y->input
+                                                : x->tap - y->tap;
+    return (difference > 0) - (difference < 0);
 }
 
-static void slide(const writer *w, const tile *t, atri_ptr x, atri_ptr filter, int in, int first_tap, int taps) {
-    atri_emitter *e = w->e;
-    const schedule *s = w->s;
-    const atri_axis *axis = &s->row.axis;
-    atri_reg weights[ATRI_SLIDING_TAPS] = {0};
-    filter = atri_offset(e, filter, (int64_t)in * s->c.lanes + first_tap * s->row.w);
-    for (int64_t input = -1, met; (input = next_input(axis, t, first_tap, taps, input)) < INT64_MAX;) {
-        atri_reg value = load_x(w, t, atri_offset(e, x, (input - t->origin) * s->row.x), in);
-        for (int i = 0; i < t->outputs * taps; i++) {
-            int output = i / taps, tap = i % taps;
-            if (!atri_meets(axis, t->first + output, first_tap + tap, &met) || met != input) continue;
-            if (!weights[tap]) weights[tap] = load_w(w, atri_offset(e, filter, tap * s->row.w));
-            atri_reg y = atri_get(e, t->sums[output]);
-            if (s->c.for_filter)
-                weights[tap] = atri_fma(e, value, y, weights[tap]);
-            else
-                atri_set(e, t->sums[output], atri_fma(e, value, weights[tap], y));
+/* In the order of their inputs. Inputs that are a dilation apart share outputs, so they come together. */
+static meetings find_meetings(const writer *w, const tile *t, int64_t first_tap) {
+    const atri_axis *axis = &w->s->row.axis;
+    meetings list = {0};
+    for (int64_t tap = first_tap; tap < min64(first_tap + w->s->chunk, axis->taps); tap++) {
+        for (int64_t output = 0; output < t->outputs; output++) {
+            int64_t place = (t->first + output) * axis->stride + tap * axis->dilation - axis->low,
+                    input = place / axis->spread;
+            if (place < 0 || place % axis->spread || input >= axis->inputs) continue;
+            ATRI_PUSH(w->e->arena, list, (meeting){input % axis->dilation, input - t->origin, output, tap});
         }
     }
-    for (int tap = 0; s->c.for_filter && tap < taps; tap++)
-        if (weights[tap]) atri_store(e, atri_offset(e, filter, tap * s->row.w), weights[tap]);
+    if (list.count) qsort(list.at, (size_t)list.count, sizeof(meeting), by_input);
+    return list;
 }
 
-/* Adds up each item's lanes, and brings the sums to the front. */
-static atri_reg add_lanes(const writer *w, atri_reg sum) {
-    int lanes = w->s->c.lanes, size = w->s->block_items > 1 ? (int)w->s->x_item : lanes, picks[ATRI_MAX_LANES];
-    for (int distance = size / 2; distance; distance /= 2) {
-        for (int i = 0; i < lanes; i++) picks[i] = i ^ distance;
-        sum = atri_add(w->e, sum, atri_shuffle(w->e, sum, NULL, lanes, picks));
+static bool starts_input(meetings list, const meeting *m) { return m == list.at || m[-1].input != m->input; }
+
+static atri_reg listed(const writer *w, atri_reg entry, int field) {
+    return atri_load(w->e, atri_offset(w->e, atri_at(w->e, atri_scratch(w->e, 0, ATR_S64), entry, 2), field), 0);
+}
+
+static atri_ptr x_of(const writer *w, const tile *t, atri_reg entry) {
+    return atri_at(w->e, t->x, listed(w, entry, 0), 1);
+}
+
+static atri_ptr w_of(const writer *w, const tile *t, atri_reg entry, int in) {
+    return atri_offset(w->e, atri_at(w->e, t->w, listed(w, entry, 1), 1), (int64_t)in * w->s->c.lanes);
+}
+
+static void slide_for_y(const writer *w, const tile *t, meetings list, atri_reg entry, int in) {
+    atri_emitter *e = w->e;
+    atri_ptr x = x_of(w, t, entry), filter = w_of(w, t, entry, in);
+    atri_reg weights[ATRI_SLIDING_TAPS] = {0}, value = NULL;
+    ATRI_EACH (m, list) {
+        if (starts_input(list, m)) value = load_x(w, t, atri_offset(e, x, m->input * w->s->row.x), in);
+        if (!weights[m->tap]) weights[m->tap] = load_w(w, atri_offset(e, filter, m->tap * w->s->row.w));
+        atri_set(e, t->sums[m->output], atri_fma(e, value, weights[m->tap], atri_get(e, t->sums[m->output])));
     }
-    for (int i = 0; i < lanes; i++) picks[i] = i * size % lanes;
-    return atri_shuffle(w->e, sum, NULL, lanes, picks);
+}
+
+/* Here the taps are the sums, and a row has too few of them to hide an FMA's latency. So it takes several entries at
+ * once, or keeps two sums for each tap. */
+static void slide_for_w(const writer *w, const tile *t, meetings list, atri_reg first_entry, int in) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_reg ys[ATRI_SLIDING_WIDTH] = {0}, sums[ATRI_SLIDING_TOGETHER][ATRI_SLIDING_TAPS][2] = {0};
+    atri_ptr x[ATRI_SLIDING_TOGETHER], filter[ATRI_SLIDING_TOGETHER];
+    for (int k = 0; k < s->together; k++) {
+        x[k] = x_of(w, t, atri_plus(e, first_entry, k));
+        filter[k] = w_of(w, t, atri_plus(e, first_entry, k), in);
+    }
+    ATRI_EACH (first, list) {
+        for (int k = 0; k < s->together && starts_input(list, first); k++) {
+            atri_reg value = load_x(w, t, atri_offset(e, x[k], first->input * s->row.x), in);
+            for (const meeting *m = first; m < list.at + list.count && m->input == first->input; m++) {
+                atri_reg *y = &ys[m->output], *both = sums[k][m->tap], *sum = &both[m->output % s->chains];
+                if (!*y)
+                    *y = atri_load_as(e, atri_offset(e, t->y, m->output * s->row.y), s->c.sum_type, s->c.lanes,
+                                      t->items * (int)s->y_item);
+                if (!both[0]) both[0] = load_w(w, atri_offset(e, filter[k], m->tap * s->row.w));
+                *sum = *sum ? atri_fma(e, value, *y, *sum) : atri_mul(e, value, *y);
+            }
+        }
+    }
+    for (int i = 0; i < s->together * ATRI_SLIDING_TAPS; i++) {
+        const atri_reg *both = sums[i / ATRI_SLIDING_TAPS][i % ATRI_SLIDING_TAPS];
+        atri_ptr to = atri_offset(e, filter[i / ATRI_SLIDING_TAPS], both[0] ? i % ATRI_SLIDING_TAPS * s->row.w : 0);
+        if (both[0]) atri_store(e, to, both[1] ? atri_add(e, both[0], both[1]) : both[0]);
+    }
+}
+
+/* A tile's blocks together cover `size` elements, but each in pieces that the hardware does not see as a stream. So
+ * each block fetches its share of what lies a tile further on. */
+static void prefetch(const writer *w, atri_ptr start, int64_t size, atri_reg block) {
+    enum { LINE = 64, NEAREST = 2048, MOST_LINES = 32 };
+    int64_t element = (int64_t)atr_type_size(start.type),
+            share = ceil_div(size, ceil_div(w->s->items, w->s->block_items));
+    start = atri_offset(w->e, atri_at(w->e, start, block, share), max64(size, NEAREST / element));
+    for (int64_t i = 0; i < min64(share * element, (int64_t)MOST_LINES * LINE); i += LINE)
+        atri_prefetch(w->e, atri_offset(w->e, start, i / element));
 }
 
 static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     const atri_contraction *c = &s->c;
-    int count = s->mode == ATRI_LANES_IN ? items : items * (int)s->y_item;
+    const atri_axis *axis = &s->row.axis;
+    if (s->new_entries) prefetch(w, t.y, t.outputs * s->row.y, block);
+    for (int i = 0; i < s->new_entries; i++) {
+        atri_reg entry = atri_greater(e, atri_plus(e, atri_get(e, w->entries), -1 - i), atri_index(e, 0));
+        prefetch(w, x_of(w, &t, entry), t.outputs * axis->stride / axis->spread * s->row.x, block);
+    }
     t.items = items;
     t.x = atri_at(e, t.x, block, s->block_items * s->x_item);
     t.w = atri_at(e, t.w, block, s->w_block);
     t.y = atri_at(e, t.y, block, s->block_items * s->y_item);
-    for (int i = 0; i < t.outputs; i++)
-        t.sums[i] = atri_variable(
-            e, c->for_filter ? atri_load_as(e, atri_offset(e, t.y, i * s->row.y), c->sum_type, c->lanes, count)
-                             : atri_zero(e, c->sum_type, c->lanes));
-    ATRI_FOR (e, i, atri_index(e, 0), atri_get(e, w->entries), 1) {
-        atri_ptr entry = atri_at(e, atri_scratch(e, 0, ATR_S64), i, 2);
-        atri_ptr x = atri_at(e, t.x, atri_load(e, entry, 0), 1),
-                 filter = atri_at(e, t.w, atri_load(e, atri_offset(e, entry, 1), 0), 1);
-        for (int in = 0; in < shuffles(s); in++)
-            for (int64_t tap = 0; tap < s->row.axis.taps; tap += s->chunk)
-                slide(w, &t, x, filter, in, (int)tap, (int)min64(s->chunk, s->row.axis.taps - tap));
+    for (int i = 0; !c->for_filter && i < t.outputs; i++)
+        t.sums[i] = atri_variable(e, atri_zero(e, c->sum_type, c->lanes));
+    ATRI_FOR (e, entry, atri_index(e, 0), atri_get(e, w->entries), s->together) {
+        for (int64_t tap = 0; tap < axis->taps; tap += s->chunk) {
+            meetings list = find_meetings(w, &t, tap);
+            for (int in = 0; in < shuffles(s); in++)
+                (c->for_filter ? slide_for_w : slide_for_y)(w, &t, list, entry, in);
+        }
     }
     for (int i = 0; !c->for_filter && i < t.outputs; i++) {
         atri_reg sum = atri_get(e, t.sums[i]);
-        if (s->mode == ATRI_LANES_IN) sum = add_lanes(w, sum);
+        if (s->mode == ATRI_LANES_IN) sum = atri_add_lanes(e, sum, s->block_items > 1 ? (int)s->x_item : c->lanes);
         if (c->result_type != c->sum_type) sum = atri_emit_convert(e, sum, c->sum_type, c->result_type);
+        int count = s->mode == ATRI_LANES_IN ? items : items * (int)s->y_item;
         atri_store_strided(e, atri_offset(e, t.y, i * s->row.y), s->y_step, sum, count);
     }
+}
+
+static void write_entry(const writer *w, atri_reg number, atri_reg x, atri_reg filter) {
+    atri_ptr entry = atri_at(w->e, atri_scratch(w->e, 0, ATR_S64), number, 2);
+    atri_store(w->e, entry, x);
+    atri_store(w->e, atri_offset(w->e, entry, 1), filter);
 }
 
 static void list_taps(writer *w, int number, atri_reg x, atri_reg filter) {
     atri_emitter *e = w->e;
     if (number == w->s->axis_count) {
-        atri_ptr entry = atri_at(e, atri_scratch(e, 0, ATR_S64), atri_get(e, w->entries), 2);
-        atri_store(e, entry, x);
-        atri_store(e, atri_offset(e, entry, 1), filter);
+        write_entry(w, atri_get(e, w->entries), x, filter);
         atri_set(e, w->entries, atri_plus(e, atri_get(e, w->entries), 1));
         return;
     }
@@ -166,10 +238,9 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
     const atri_contraction *c = &s->c;
     writer w = {e, s, .entries = atri_variable(e, atri_index(e, 0))};
     tile start = {.x = atri_buffer(e, 0, c->given_type)};
-    start.w =
-        c->for_filter ? atri_at(e, atri_buffer(e, 2, c->sum_type), e->task, s->w_size) : atri_buffer(e, 1, c->sum_type);
+    start.w = c->for_filter ? atri_scratch(e, atri_sliding_list_bytes(s), c->sum_type) : atri_buffer(e, 1, c->sum_type);
     start.y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 2, c->result_type);
-    if (c->for_filter) atri_clear(e, start.w, s->w_size);
+    if (c->for_filter) atri_clear(e, start.w, s->w_size * (s->together > 1 ? 2 : 1));
     int64_t tiles = ceil_div(s->row.axis.outputs, s->width);
     atri_reg task = e->task,
              first_tile = atri_times(e, atri_take_digit(e, &task, ceil_div(tiles, s->task_tiles)), s->task_tiles);
@@ -183,6 +254,14 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
         }
         atri_set(e, w.entries, atri_index(e, 0));
         list_taps(&w, 0, atri_index(e, 0), atri_index(e, 0));
+        /* A last group that is not full is filled with entries whose sums go to the spare copy of w. */
+        for (int i = 1; i < s->together; i++)
+            write_entry(&w, atri_plus(e, atri_get(e, w.entries), i - 1), listed(&w, atri_index(e, 0), 0),
+                        atri_index(e, s->w_size));
         emit_row(&w, row, first_tile, atri_plus(e, first_tile, s->task_tiles));
+    }
+    ATRI_FOR (e, i, atri_index(e, 0), atri_index(e, c->for_filter ? s->w_size : 0), c->lanes) {
+        atri_ptr part = atri_at(e, atri_buffer(e, 2, c->sum_type), e->task, s->w_size);
+        atri_store(e, atri_at(e, part, i, 1), atri_load(e, atri_at(e, start.w, i, 1), c->lanes));
     }
 }

@@ -8,7 +8,7 @@ typedef struct atri_problem {
     atri_contraction c;
     const atri_target *target;
     atr_value x, other; /* w, or y for a filter; both are NULL while costs are compared */
-    bool constant_filter;
+    bool constant_filter, exact;
     const char *strategy, *ops, *rivals; /* for the kernel's description */
 } atri_problem;
 

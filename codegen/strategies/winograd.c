@@ -131,7 +131,7 @@ static void multiply(const writer *w, const block *b, atri_reg accumulate) {
     const schedule *s = w->s;
     int64_t width = atri_tile_width(s->tile), columns = round_up(s->block_out, s->c.lanes);
     bool for_filter = s->c.for_filter;
-    int64_t tiles = ceil_div(for_filter ? s->block_in : s->block_tiles, s->tile.rows) * ceil_div(columns, width);
+    int64_t depth = for_filter ? s->block_tiles : s->block_in, w_row = ceil_div(w->at.w_point, depth);
     ATRI_RANGE (e, point, w->at.points) {
         atri_ptr x = atri_at(e, b->x, point, w->at.x_point), filter = atri_at(e, b->w, point, w->at.w_point);
         atri_ptr y = atri_at(e, b->y, point, w->at.y_point);
@@ -151,10 +151,8 @@ static void multiply(const writer *w, const block *b, atri_reg accumulate) {
             .b_step = for_filter ? w->at.y_row : width,
             .c = for_filter ? filter : y,
             .c_row = w->at.y_row,
-            .ahead = atri_offset(e, filter, w->at.w_point),
-            .ahead_lines =
-                (int)min64(ceil_div(w->at.w_point * (int64_t)atr_type_size(s->c.sum_type), 64 * tiles), s->prefetch),
         };
+        p.upcoming[0] = (struct atri_upcoming){atri_offset(e, filter, w->at.w_point), w_row, w_row};
         if (!for_filter) { /* the rows past the last tile hold old data, and are never used */
             atri_reg whole = atri_plus(e, p.rows, s->tile.rows - 1);
             p.rows = atri_sub(e, whole, atri_binary(e, ATRI_MODULO_UNSIGNED, whole, atri_index(e, s->tile.rows)));

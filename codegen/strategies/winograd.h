@@ -13,7 +13,6 @@ typedef struct atri_winograd_schedule {
     int64_t block_tiles, block_in, block_out; /* the last two divide `in` and `out` */
     int64_t task_tiles, task_out;
     int64_t shares_filter; /* the filter comes transformed */
-    int64_t prefetch;
 } atri_winograd_schedule;
 
 typedef struct atri_winograd_layout {

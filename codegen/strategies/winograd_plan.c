@@ -216,7 +216,7 @@ static void find_choices(const atri_axis *axis, int rank, axis_choices *choices)
 
 static void try_filterings(search *q, const atri_filtering *const *axes) {
     const atri_contraction *c = &q->p->c;
-    schedule s = {.c = *c, .tiles = c->batch, .line_tiles = 1, .prefetch = 64};
+    schedule s = {.c = *c, .tiles = c->batch, .line_tiles = 1};
     const atri_matrix *x[ATRI_MAX_TRANSFORM_RANK], *w[ATRI_MAX_TRANSFORM_RANK], *y[ATRI_MAX_TRANSFORM_RANK];
     double points = 1;
     int order = 0;
@@ -257,6 +257,5 @@ double atri_plan_winograd(const atri_problem *p, schedule *best) {
         try_filterings(&q, axes);
     }
     *best = q.best;
-    /* TUNE */
     return q.least;
 }

@@ -29,7 +29,7 @@ const atr_program *compile_wide(const atr_graph *graph, const atr_options *optio
     atri_target wide = *atri_find_target(&test_arena, NULL, NULL);
     wide.vector_bytes = 64;
     wide.registers = 32;
-    wide.has_masks = true;
+    wide.has_masks = wide.has_bf16_dot = true;
     return compile_for(graph, options, &wide);
 }
 

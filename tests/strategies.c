@@ -1,0 +1,185 @@
+/* Every strategy, on all three passes of every layer here that it applies to, against the evaluator. The harness puts
+ * guard pages around the buffers and NaN in the workspace. */
+#include "tests/support/harness.h"
+#include "tests/support/layers.h"
+
+#include <math.h>
+#include <string.h>
+
+#define SAME .padding = ATR_SAME
+#define PADDED .padding = ATR_EXPLICIT
+
+static const layer layers[] = {
+    {2, {13, 11}, 24, 40, {3, 3}, {SAME}},
+    {1, {9, 10}, 67, 19, {3, 3}, {.padding = ATR_VALID}, ATR_F64},
+    {2, {12, 9}, 10, 33, {3, 3}, {SAME, .strides = {2, 2}}, ATR_BF16},
+    {1, {12, 13}, 16, 16, {4, 4}, {SAME, .strides = {2, 2}, .channels_first = true}},
+    {1, {17, 16}, 9, 17, {3, 3}, {SAME, .dilations = {3, 2}}, ATR_F16},
+    {2, {11, 12}, 5, 6, {2, 3}, {.strides = {3, 2}, .dilations = {2, 3}}}, /* unread inputs: negative padding */
+    {1, {4, 5}, 3, 2, {1, 2}, {PADDED, .low = {2, 3}, .high = {1, 0}}},    /* padding beyond the kernel */
+    {3, {7, 5}, 37, 50, {1, 1}},
+    {2, {8, 8}, 20, 12, {1, 1}, {.strides = {2, 2}}},
+    {5, {4, 3}, 6, 21, {4, 3}}, /* the kernel is the image */
+    {1, {5, 6, 7}, 8, 9, {3, 3, 3}, {SAME}},
+    {1, {21, 19}, 3, 16, {7, 7}, {SAME, .strides = {2, 2}}},
+    {2, {15, 29}, 1, 1, {5, 5}, {SAME}},
+    {2, {10, 12}, 1, 32, {5, 5}, {SAME}},
+    {2, {14, 27}, 19, 19, {3, 3}, {SAME, .groups = 19}},
+    {1, {15, 14}, 16, 16, {3, 3}, {SAME, .strides = {2, 2}, .groups = 16}, ATR_BF16},
+    {1, {9, 20}, 7, 28, {3, 5}, {SAME, .dilations = {1, 2}, .groups = 7}},
+    {2, {6, 9}, 20, 20, {3, 3}, {SAME, .groups = 5}},
+    {1, {8, 7}, 32, 48, {3, 3}, {SAME, .groups = 2}},
+    {2, {300}, 1, 11, {41}},
+    {1, {200}, 9, 9, {30}, {SAME, .groups = 9}, ATR_F64},
+    {1, {3}, 4100, 3, {2}}, /* a sum that is done in parts */
+};
+
+static bool takes_part(const atr_graph *graph, const atr_options *options) {
+    return strstr(print(graph, ATR_SCHEDULE, options), "(forced)") != NULL;
+}
+
+static void check_strategies(const layer *l, const atr_program *(*compiler)(const atr_graph *, const atr_options *)) {
+    atr_graph *graph = layer_graph(*l, ALL_PASSES);
+    tensors arguments = {0}, expected = {0};
+    for (int i = 0; atr_strategy_name(i); i++) {
+        const atr_options *options = ATR_OPTIONS(.strategy = atr_strategy_name(i));
+        if (!takes_part(graph, options)) continue;
+        const atr_program *program = compiler(graph, options);
+        if (!arguments.count) expected = evaluate(graph, arguments = random_arguments(program, 1));
+        assert_close(options->strategy, run(program, arguments), expected, 1);
+    }
+    ck_assert_int_eq(arguments.count, 3);
+}
+
+START_TEST(strategies_match_the_evaluator) { check_strategies(&layers[_i], compile); }
+END_TEST
+
+START_TEST(wide_vectors_match_the_evaluator) { check_strategies(&layers[_i], compile_wide); }
+END_TEST
+
+/* Large enough to be cut into tasks, and each the kind of layer that its strategy is for. */
+static const struct {
+    const char *strategy;
+    int passes;
+    layer layer;
+} choices[] = {
+    {"matmul", ALL_PASSES, {4, {28, 28}, 96, 64, {1, 1}}},
+    {"direct", INPUT_GRADIENT, {4, {28, 28}, 64, 64, {1, 1}, {.strides = {2, 2}}}},
+    {"im2col", FILTER_GRADIENT, {4, {28, 28}, 64, 64, {1, 1}, {.strides = {2, 2}}}},
+    {"sliding", ALL_PASSES, {4, {28, 28}, 64, 64, {3, 3}, {SAME, .groups = 64}}},
+    {"sliding", ALL_PASSES, {1, {128, 128}, 1, 1, {7, 7}, {SAME}}},
+    {"winograd", ALL_PASSES, {2, {24, 24}, 64, 64, {3, 3}, {SAME}}},
+    {"fft", ALL_PASSES, {4, {4000}, 1, 32, {201}}},
+};
+
+START_TEST(a_layer_gets_the_strategy_that_suits_it) {
+    const char *schedule =
+        print(layer_graph(choices[_i].layer, choices[_i].passes), ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3"));
+    for (int i = 0; atr_strategy_name(i); i++) {
+        bool used = strstr(schedule, atri_format(&test_arena, ", %s: ", atr_strategy_name(i)));
+        ck_assert_msg(used == !strcmp(atr_strategy_name(i), choices[_i].strategy), "%s", schedule);
+    }
+}
+END_TEST
+
+START_TEST(the_thread_count_changes_no_bit) {
+    atr_graph *graph = layer_graph(choices[_i].layer, choices[_i].passes);
+    const atr_program *alone = compile(graph, ATR_OPTIONS(.threads = 1, .strategy = choices[_i].strategy));
+    tensors arguments = random_arguments(alone, 2), results = run(alone, arguments);
+    assert_close(choices[_i].strategy, results, evaluate(graph, arguments), 1);
+    assert_same_bits("3 threads",
+                     run(compile(graph, ATR_OPTIONS(.threads = 3, .strategy = choices[_i].strategy)), arguments),
+                     results);
+}
+END_TEST
+
+START_TEST(exact_keeps_small_integers_exact) {
+    atr_graph *graph = layer_graph((layer){2, {12, 12}, 32, 32, {3, 3}, {SAME}}, ALL_PASSES);
+    const atr_program *program = compile(graph, ATR_OPTIONS(.exact = true, .strategy = "winograd"));
+    tensors arguments = random_arguments(program, 3);
+    for (int i = 0; i < arguments.count; i++)
+        for (float *at = arguments.at[i]; (char *)at < (char *)arguments.at[i] + arguments.shapes[i].bytes; at++)
+            *at = floorf(*at * 8);
+    assert_close("exact", run(program, arguments), evaluate(graph, arguments), 0);
+}
+END_TEST
+
+static const layer isolated[] = {
+    {3, {9, 9}, 32, 32, {3, 3}, {SAME, .groups = 2}},
+    {3, {10, 9}, 12, 12, {3, 3}, {SAME, .strides = {2, 2}, .groups = 3}},
+    {3, {7, 7}, 10, 20, {3, 3}, {SAME, .groups = 10}},
+    {3, {100}, 5, 5, {20}, {SAME, .groups = 5}},
+};
+
+/* In image 1 and group 1, sets every element to NaN, or else checks that no other is NaN. */
+static void visit_group(tensors all, int number, int64_t groups, bool poison) {
+    const atr_dims *dims = &all.shapes[number].dims;
+    float *data = all.at[number];
+    int64_t size = (int64_t)(all.shapes[number].bytes / sizeof(float)), features = dims->at[dims->count - 1];
+    for (int64_t i = 0; i < size; i++) {
+        bool inside = i / (size / dims->at[0]) == 1 && i % features / (features / groups) == 1;
+        if (poison && inside) data[i] = NAN;
+        if (!poison && !inside && isnan(data[i])) ck_abort_msg("result %d has NaN at %d", number, (int)i);
+    }
+}
+
+START_TEST(a_nan_stays_in_its_image_and_group) {
+    atr_graph *graph = layer_graph(isolated[_i], FORWARD | INPUT_GRADIENT);
+    for (int i = 0; atr_strategy_name(i); i++) {
+        const atr_options *options = ATR_OPTIONS(.strategy = atr_strategy_name(i));
+        if (!takes_part(graph, options)) continue;
+        const atr_program *program = compile(graph, options);
+        tensors arguments = random_arguments(program, 4);
+        for (int k = 0; k < 2; k++) visit_group(arguments, 2 * k, isolated[_i].options.groups, true);
+        tensors results = run(program, arguments);
+        for (int k = 0; k < 2; k++) visit_group(results, k, isolated[_i].options.groups, false);
+    }
+}
+END_TEST
+
+START_TEST(exact_spreads_a_nan_only_to_the_outputs_that_read_it) {
+    layer l = layers[_i];
+    l.type = ATR_F32;
+    atr_graph *graph = layer_graph(l, FORWARD | INPUT_GRADIENT);
+    const atr_program *program = compile(graph, ATR_OPTIONS(.exact = true));
+    tensors arguments = random_arguments(program, 5);
+    for (int i = 0; i < 3; i += 2) ((float *)arguments.at[i])[arguments.shapes[i].bytes / sizeof(float) / 3] = NAN;
+    assert_close("NaN", run(program, arguments), evaluate(graph, arguments), 1);
+}
+END_TEST
+
+START_TEST(a_constant_filter_is_prepared_at_compile_time) {
+    static const char *const names[] = {"direct", "im2col", "sliding", "winograd"};
+    static float filter[3 * 3 * 12 * 20];
+    uint64_t state = 6;
+    for (int i = 0; i < ATRI_LENGTH(filter); i++) filter[i] = (float)(next_random(&state) % 200) / 100 - 1;
+    atr_graph *graph = new_graph();
+    atr_value x = atr_parameter(graph, ATR_F32, ATR_DIMS(2, 10, 11, 12));
+    atr_return(graph,
+               ATR_VALUES(atr_conv(x, atr_constant(graph, ATR_F32, ATR_DIMS(3, 3, 12, 20), filter), ATR_CONV(SAME))));
+    const atr_program *program = compile(graph, ATR_OPTIONS(.strategy = names[_i]));
+    ck_assert_int_eq(atr_kernel_count(program), 1);
+    assert_matches_evaluator(names[_i], graph, program);
+}
+END_TEST
+
+START_TEST(bf16_uses_the_dot_product_where_the_cpu_has_it) {
+    atr_graph *graph = layer_graph((layer){2, {8, 8}, 32, 32, {1, 1}, .type = ATR_BF16}, FORWARD);
+    ASSERT_CONTAINS(print(graph, ATR_ASM, ATR_OPTIONS(.cpu = "znver4")), "vdpbf16ps");
+    ck_assert(!strstr(print(graph, ATR_ASM, ATR_OPTIONS(.cpu = "znver4", .exact = true)), "vdpbf16ps"));
+}
+END_TEST
+
+static void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, strategies_match_the_evaluator, 0, ATRI_LENGTH(layers));
+    tcase_add_loop_test(tests, wide_vectors_match_the_evaluator, 0, ATRI_LENGTH(layers));
+    tcase_add_loop_test(tests, a_layer_gets_the_strategy_that_suits_it, 0, ATRI_LENGTH(choices));
+    tcase_add_loop_test(tests, the_thread_count_changes_no_bit, 0, ATRI_LENGTH(choices));
+    tcase_add_test(tests, exact_keeps_small_integers_exact);
+    tcase_add_loop_test(tests, a_nan_stays_in_its_image_and_group, 0, ATRI_LENGTH(isolated));
+    tcase_add_loop_test(tests, exact_spreads_a_nan_only_to_the_outputs_that_read_it, 0, ATRI_LENGTH(layers));
+    tcase_add_loop_test(tests, a_constant_filter_is_prepared_at_compile_time, 0, 4);
+    tcase_add_test(tests, bf16_uses_the_dot_product_where_the_cpu_has_it);
+}
+
+int main(void) { return run_suite("strategies", add_tests); }
