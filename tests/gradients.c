@@ -138,13 +138,11 @@ static void assert_holds(const char *what, const atr_graph *graph, atr_engine en
 }
 
 /* A derived graph still returns the original result, so checking it covers both orders. */
-START_TEST(rule_holds_to_second_order) { assert_holds(rules[_i], derived(rule_graph(_i, ATR_F64)), ATR_INTERP, 1e-8); }
-END_TEST
-
-START_TEST(rule_holds_in_compiled_code) { assert_holds(rules[_i], rule_graph(_i, ATR_F32), ATR_JIT, 1e-5); }
-END_TEST
-
-START_TEST(rule_holds_in_16_bits) { assert_holds(rules[_i], rule_graph(_i, ATR_F16), ATR_INTERP, 4e-3); }
+START_TEST(rule_holds) {
+    assert_holds(rules[_i], derived(rule_graph(_i, ATR_F64)), ATR_INTERP, 1e-8);
+    assert_holds(rules[_i], rule_graph(_i, ATR_F16), ATR_INTERP, 4e-3);
+    assert_holds(rules[_i], rule_graph(_i, ATR_F32), ATR_JIT, 1e-5);
+}
 END_TEST
 
 /* ---- The frontend ops ---- */
@@ -186,7 +184,7 @@ static const atr_graph *frontend_graph(int index, atr_type type) {
     }
 }
 
-START_TEST(frontend_op_holds_to_second_order) {
+START_TEST(frontend_op_holds) {
     static const struct {
         atr_type type;
         double tolerance;
@@ -196,18 +194,13 @@ START_TEST(frontend_op_holds_to_second_order) {
         ck_assert_ptr_null(strstr(print(graph, ATR_PARSED, NULL), "convolution")); /* the six are closed */
         assert_holds(atr_type_name(types[i].type), graph, ATR_INTERP, types[i].tolerance);
     }
+    assert_holds("compiled", frontend_graph(_i, ATR_F32), ATR_JIT, 1e-5);
 }
 END_TEST
 
-START_TEST(frontend_op_holds_in_compiled_code) { assert_holds("f32", frontend_graph(_i, ATR_F32), ATR_JIT, 1e-5); }
-END_TEST
-
 static void add(TCase *tests) {
-    tcase_add_loop_test(tests, rule_holds_to_second_order, 0, ATRI_LENGTH(rules));
-    tcase_add_loop_test(tests, rule_holds_in_compiled_code, 0, ATRI_LENGTH(rules));
-    tcase_add_loop_test(tests, rule_holds_in_16_bits, 0, ATRI_LENGTH(rules));
-    tcase_add_loop_test(tests, frontend_op_holds_to_second_order, 0, FRONTEND_CASES);
-    tcase_add_loop_test(tests, frontend_op_holds_in_compiled_code, 0, FRONTEND_CASES);
+    tcase_add_loop_test(tests, rule_holds, 0, ATRI_LENGTH(rules));
+    tcase_add_loop_test(tests, frontend_op_holds, 0, FRONTEND_CASES);
 }
 
 int main(void) { return run_suite("gradients", add); }
