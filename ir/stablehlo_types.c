@@ -76,7 +76,7 @@ static atr_value scan_hex(atri_scanner *s, const atri_shape *shape, const atri_s
         return constant(s->graph, shape, unpacked);
     }
     for (int64_t i = 0; shape->type == ATR_PRED && i < size; i++) bytes.chars[i] = (char)(bytes.chars[i] != 0);
-    if (size && size == shape->bytes) return constant(s->graph, shape, bytes.chars);
+    if (size == shape->bytes) return constant(s->graph, shape, bytes.chars);
     ATRI_REQUIRE(size == scalar->bytes, "expected %" PRId64 " bytes for %s, given %" PRId64, shape->bytes,
                  atri_shape_text(s->graph, shape), size);
     return atri_filled(constant(s->graph, scalar, bytes.chars), shape->dims);
@@ -85,9 +85,11 @@ static atr_value scan_hex(atri_scanner *s, const atri_shape *shape, const atri_s
 static atr_value scan_elements(atri_scanner *s, const atri_shape *shape) {
     ATRI_REQUIRE(shape->type != ATR_TUPLE, "expected a tensor's type, given %s", atri_shape_text(s->graph, shape));
     const atri_shape *scalar = atri_array(s->graph, shape->type, ATR_NO_DIMS);
+    /* As a constant, an empty tensor would print a pair of braces for each of its rows. */
+    if (!shape->elements && (*s->at == '>' || atri_accept(s, "\"0x\"")))
+        return atri_filled(constant(s->graph, scalar, &(uint64_t){0}), shape->dims);
     if (*s->at == '"') return scan_hex(s, shape, scalar);
     if (*s->at == '[') return atri_scan_literal(s, shape, "[]");
-    if (*s->at == '>' && !shape->elements) return atri_filled(constant(s->graph, scalar, &(uint64_t){0}), shape->dims);
     return atri_filled(atri_scan_literal(s, scalar, "[]"), shape->dims);
 }
 
