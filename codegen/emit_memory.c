@@ -85,7 +85,11 @@ static atri_reg read_masked(atri_emitter *e, const char *name, atri_ptr from, at
     return atri_cast(e, load, in_memory(from.type), from.type);
 }
 
+/* When LLVM splits a load for AVX2, and finds only then that a part's mask is all false, it may load that part whole.
+ * So no lane of a wide mask is left provably false. LLVM cannot know that a task's number is never negative. */
 atri_reg atri_load_masked(atri_emitter *e, atri_ptr from, atri_reg mask) {
+    if (!LLVMIsAConstant(mask) && (size_t)atri_lanes(mask) * atr_type_size(from.type) > 32)
+        mask = atri_or(e, mask, atri_compare(e, e->task, ATR_LT, atri_index(e, 0)));
     return read_masked(e, "llvm.masked.load", from, mask);
 }
 

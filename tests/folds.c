@@ -73,6 +73,21 @@ START_TEST(a_long_sum_keeps_its_accuracy) {
 }
 END_TEST
 
+/* The last vector is wider than AVX2's, and its upper half lies past the end of the operand. */
+START_TEST(a_masked_tail_reads_nothing_past_the_end) {
+    atr_graph *graph = new_graph();
+    atr_value x = atr_parameter(graph, ATR_S32, ATR_DIMS(24)), zero = atr_scalar(graph, ATR_S32, 0);
+    const atr_window *rest = ATR_WINDOW(.dims = {24}, .high = {23});
+    atr_graph *pair = new_graph();
+    atr_value p[4];
+    for (int i = 0; i < 4; i++) p[i] = atr_parameter(pair, ATR_S32, ATR_NO_DIMS);
+    atr_return(pair, ATR_VALUES(atr_add(p[0], p[2]), atr_max(p[1], p[3])));
+    atr_value y = atr_parameter(graph, ATR_S32, ATR_DIMS(24));
+    atr_return(graph, ATR_VALUES(atr_reduce_window(ATR_VALUES(x, y), ATR_VALUES(zero, zero), rest, pair)));
+    assert_matches_evaluator("running folds", graph, compile_wide(graph, NULL));
+}
+END_TEST
+
 static long peak_kib(void) {
     struct rusage usage;
     ck_assert(!getrusage(RUSAGE_SELF, &usage));
@@ -97,6 +112,7 @@ static void add(TCase *tests) {
     tcase_add_test(tests, top_k_of_a_rising_row);
     tcase_add_test(tests, an_embeddings_gradient_is_shared_out_by_columns);
     tcase_add_loop_test(tests, a_long_sum_keeps_its_accuracy, 0, 2);
+    tcase_add_test(tests, a_masked_tail_reads_nothing_past_the_end);
     tcase_add_test(tests, the_evaluator_does_not_grow_in_a_loop);
 }
 
