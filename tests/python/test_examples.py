@@ -11,7 +11,9 @@ from conftest import BUILD, ROOT, shell
 TRAIN, TRAIN_MPI = BUILD / "examples/train", BUILD / "examples/train-mpi"
 DATA = Path("/usr/share/datasets/fashion-mnist")
 # Shared memory and loopback only.
-MPIRUN = "mpirun -n 2 --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo"
+MPIRUN = (
+    "mpirun -n 2 --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo"
+)
 
 needs_zlib = pytest.mark.skipif(not TRAIN.exists(), reason="examples/train needs zlib1g-dev")
 needs_data = pytest.mark.skipif(not DATA.exists(), reason="examples/train needs dataset-fashion-mnist")
