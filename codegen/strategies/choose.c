@@ -221,6 +221,13 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
         readings[i].problem.exact = options->exact;
     }
 
+    /* Read the wrong way round, a convolution is mostly padding. No strategy should count that as applying. */
+    double fewest = INFINITY;
+    for (int i = 0; i < 4; i++)
+        fewest = isinf(readings[i].cost) ? fewest : fmin(fewest, atri_flops(&readings[i].problem.c));
+    for (int i = 2; i < 4; i++)
+        if (atri_flops(&readings[i].problem.c) > 4 * fewest) readings[i].cost = INFINITY;
+
     const atri_strategy *best = NULL;
     double best_cost = INFINITY;
     bool forced = false;

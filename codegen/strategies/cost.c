@@ -8,7 +8,8 @@
 /* Tasks are cut by shape alone, for any number of cores. So this is the time on two cores, which wait half a task for
  * each other, with a surcharge on having too few tasks for many. */
 double atri_in_tasks(double cycles, double tasks) {
-    const double task_overhead = 150, long_enough_to_share = 1e5, many_tasks = 32;
+    const double task_overhead = 400, long_enough_to_share = 1e5, millisecond = 3e6;
+    double many_tasks = cycles < millisecond ? 8 : 32;
     double total = cycles + task_overhead * tasks;
     if (cycles < long_enough_to_share) return total;
     double waiting = fmod(tasks, 2) ? 1 / tasks : 0.25 / tasks;
@@ -24,6 +25,11 @@ double atri_with_traffic(const atri_problem *problem, double cycles) {
     double x = (double)c->batch * (double)atri_inputs(c) * (double)c->pixel;
     double w_and_y = ((double)atri_taps(c) * (double)c->in + (double)atri_pixels(c)) * (double)(c->groups * c->out);
     return hypot(cycles, atri_traffic(problem, x + w_and_y, c->given_type));
+}
+
+double atri_cost_of_no_bounds(const atri_problem *problem) {
+    const atri_contraction *c = &problem->c;
+    return atri_traffic(problem, (double)(atri_pixels(c) * c->groups * c->out), c->result_type) / 2;
 }
 
 int64_t atri_padded_row(int64_t elements, atr_type type) {

@@ -219,7 +219,7 @@ static void emit_block(writer *w, atri_reg block) {
 static int64_t blocks_at_once(const schedule *s, const atri_target *target) {
     int64_t bytes =
         s->block_panels * atri_tile_width(s->tile) * atri_taps(&s->c) * s->c.in * (int64_t)atr_type_size(s->c.sum_type);
-    return clamp64(target->l2_bytes / 2 / bytes, 1, s->task_blocks);
+    return clamp64(target->l2_bytes / 4 / bytes, 1, s->task_blocks);
 }
 
 static void emit(atri_emitter *e, const void *data) {
@@ -300,7 +300,7 @@ static double plan(const atri_problem *p, schedule *best) {
     s.prefetches_x = atri_taps(&s.c) == 1;
     s.prefetches_y = true;
     double panel_bytes = (double)atri_taps(&s.c) * (double)s.c.in * (double)(s.tile.vectors * p->target->vector_bytes);
-    int64_t fitting = (int64_t)fmax((double)p->target->l2_bytes / 2 / panel_bytes, 1),
+    int64_t fitting = (int64_t)fmax((double)p->target->l2_bytes / 4 / panel_bytes, 1),
             tiles = ceil_div(rows(&s.c), s.tile.rows);
     double least = INFINITY;
     for (int64_t cuts = 1; cuts < 2 * s.c.groups * panels(&s) && cuts <= 4096; cuts *= 2) {
@@ -309,7 +309,7 @@ static double plan(const atri_problem *p, schedule *best) {
         s.task_blocks = ceil_div(s.c.groups * group_blocks(&s), cuts);
         for (int64_t parts = 1; parts < 2 * tiles; parts *= 2) {
             s.task_rows = ceil_div(tiles, parts) * s.tile.rows;
-            double cycles = cycles_of(p, &s) * (column_tasks(&s) > 1 ? 1.01 : 1); /* whole rows let loops follow */
+            double cycles = cycles_of(p, &s) + (column_tasks(&s) > 1 ? atri_cost_of_no_bounds(p) : 0);
             if (cycles < least) *best = s;
             least = fmin(least, cycles);
         }

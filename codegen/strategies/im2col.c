@@ -188,6 +188,7 @@ static double cycles_of(const atri_problem *p, const schedule *s) {
     double cycles = atri_with_traffic(p, (double)blocks(s) * fill * pixels * (product / (double)s->chunk + packing));
     double filter = (double)atri_taps(c) * (double)c->in * (double)(c->groups * c->out);
     double copies = c->for_filter ? (parts(s) > 1 ? 1.5 * (double)parts(s) : 0) : 2 + (double)parts(s) / 6;
+    cycles += c->for_filter ? 0 : atri_cost_of_no_bounds(p) + atri_with_traffic(p, 0) / 4; /* nothing is prefetched */
     return atri_in_tasks(cycles, (double)blocks(s) * (double)parts(s)) + atri_traffic(p, copies * filter, c->sum_type);
 }
 
@@ -221,9 +222,10 @@ static void try_blocks(const atri_problem *p, schedule s, schedule *best, double
         s.packs_x = c->rank || converts || collides(&s, c->pixel);
         s.packs_y = converts || c->out % c->lanes || rows > 8 * (int64_t)s.tile.rows ||
                     collides(&s, c->groups * c->out) || c->groups > 1;
-        s.chunk = clamp64(room / 2 / (rows + s.block_out), 32, 256);
+        /* A tile has a cache line of x for each pixel, which must stay in L1 while its panel of y passes through. */
+        s.chunk = clamp64(room / 2 / (rows + s.block_out), 32, p->target->l1_bytes / 320);
         if (!s.packs_y)
-            s.chunk = clamp64(p->target->l1_bytes * 3 / 4 / element_bytes(&s) / (rows + s.block_out), 48, 256);
+            s.chunk = clamp64(p->target->l1_bytes * 3 / 4 / element_bytes(&s) / (rows + s.block_out), 48, s.chunk);
         try_parts(p, s, best, least);
     }
 }

@@ -216,11 +216,16 @@ static double choose_tile(const atri_problem *p, schedule *best) {
 
 /* Prefetching pays when a tile covers whole pixels of tensors that are beyond L2. */
 static int64_t new_entries(const atri_problem *p, const schedule *s) {
+    enum { MOST = 3 };
     const atri_contraction *c = &s->c;
     int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) *
                     (int64_t)atr_type_size(c->given_type);
     if (s->mode != ATRI_LANES_OUT || !s->x_item || bytes < 2 * p->target->l2_bytes) return 0;
-    return c->rank > 1 ? min64(min64(c->axes[c->rank - 2].stride, c->axes[c->rank - 2].taps), 2) : 1;
+    if (c->rank == 1) return 1;
+    const atri_axis *down = &c->axes[c->rank - 2];
+    int64_t row = atri_x_strides(c).at[c->rank - 2] * (int64_t)atr_type_size(c->given_type);
+    bool kept = (down->taps - 1) * down->dilation < p->target->l2_bytes / 2 / row; /* are the older rows still in L2? */
+    return min64(kept ? down->stride : MOST, min64(down->taps, MOST));
 }
 
 static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
@@ -234,7 +239,7 @@ static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
         s->task_rows = ceil_div(rows, tasks);
         s->task_tiles = ceil_div(tiles(s), ceil_div(tasks, rows));
         double count = (double)task_count(s), total = atri_in_tasks(cycles, count);
-        if (p->c.for_filter) total += atri_traffic(p, 2 * count * (double)s->w_size, p->c.sum_type);
+        if (p->c.for_filter) total += atri_traffic(p, 3 * count * (double)s->w_size, p->c.sum_type);
         if (total >= least) continue;
         least = total;
         best_rows = s->task_rows;

@@ -240,7 +240,7 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
     tile start = {.x = atri_buffer(e, 0, c->given_type)};
     start.w = c->for_filter ? atri_scratch(e, atri_sliding_list_bytes(s), c->sum_type) : atri_buffer(e, 1, c->sum_type);
     start.y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 2, c->result_type);
-    if (c->for_filter) atri_clear(e, start.w, s->w_size * (s->together > 1 ? 2 : 1));
+    if (c->for_filter) atri_clear(e, start.w, s->w_size);
     int64_t tiles = ceil_div(s->row.axis.outputs, s->width);
     atri_reg task = e->task,
              first_tile = atri_times(e, atri_take_digit(e, &task, ceil_div(tiles, s->task_tiles)), s->task_tiles);

@@ -35,6 +35,9 @@ double atri_traffic(const atri_problem *problem, double elements, atr_type type)
 /* That of reading both operands and writing the result once, which arithmetic can hide but never beat. */
 double atri_with_traffic(const atri_problem *problem, double cycles);
 
+/* What it costs, on average, that the loops which use y cannot follow each task. */
+double atri_cost_of_no_bounds(const atri_problem *problem);
+
 /* A row length for scratch: whole cache lines, and an odd number of them, so that rows spread over a cache's sets. */
 int64_t atri_padded_row(int64_t elements, atr_type type);
 /* For atri_kernel.bounds, where each task but the last has `size` elements. */

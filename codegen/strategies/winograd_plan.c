@@ -123,7 +123,8 @@ static double cycles_of(const search *q, const schedule *s) {
     double cycles = x_cost + y_cost + w_cost + product * points * groups * ins * outs;
     cycles +=
         (atri_with_traffic(q->p, 0) + atri_with_traffic(q->p, cycles) - cycles) / 2; /* transforms hide little of it */
-    return atri_in_tasks(cycles, (double)atri_winograd_tasks(s)) * (atri_winograd_writes_ranges(s) ? 0.98 : 1) + after;
+    return atri_in_tasks(cycles, (double)atri_winograd_tasks(s)) + after +
+           (c->for_filter || atri_winograd_writes_ranges(s) ? 0 : atri_cost_of_no_bounds(q->p));
 }
 
 static void consider(search *q, const schedule *s) {
