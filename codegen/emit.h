@@ -27,6 +27,11 @@ typedef struct atri_emitter {
 void atri_emit_function(atri_emitter *e, const char *name, void (*emit)(atri_emitter *, const void *),
                         const void *schedule);
 
+/* Emits code as a function of its own, and calls it, so that nothing from around it competes for its registers.
+ * `uses` points to each register of the caller's that it needs, and those are replaced by its parameters. */
+void atri_emit_apart(atri_emitter *e, int count, atri_reg *const *uses, void (*emit)(atri_emitter *, const void *),
+                     const void *context);
+
 /* The IR passes that emitted code counts on, for LLVMRunPasses. */
 extern const char atri_ir_passes[];
 

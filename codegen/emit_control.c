@@ -29,22 +29,42 @@ static void enter(atri_emitter *e, LLVMBasicBlockRef block) {
     LLVMPositionBuilderAtEnd(e->builder, block);
 }
 
-void atri_emit_function(atri_emitter *e, const char *name, void (*emit)(atri_emitter *, const void *),
-                        const void *schedule) {
-    LLVMTypeRef pointer = LLVMPointerTypeInContext(e->context, 0);
-    LLVMTypeRef parameters[] = {pointer, atri_llvm_type(e, ATR_S64, 0), pointer};
-    e->function =
-        LLVMAddFunction(e->module, name, LLVMFunctionType(LLVMVoidTypeInContext(e->context), parameters, 3, 0));
-    e->task = LLVMGetParam(e->function, 1);
-    e->scratch = LLVMGetParam(e->function, 2);
+static void start_function(atri_emitter *e, const char *name, LLVMTypeRef *parameters, unsigned count) {
+    LLVMTypeRef type = LLVMFunctionType(LLVMVoidTypeInContext(e->context), parameters, count, false);
+    e->function = LLVMAddFunction(e->module, name, type);
     atri_add_attribute(e, e->function, (unsigned)LLVMAttributeFunctionIndex, "nounwind", 0);
     /* Without this, a kernel that spills runs at a speed that depends on where the stack happens to be. */
     atri_add_attribute(e, e->function, (unsigned)LLVMAttributeFunctionIndex, "alignstack", 64);
     add_string_attribute(e, "prefer-vector-width", "512");
     add_string_attribute(e, "min-legal-vector-width", "512");
     LLVMPositionBuilderAtEnd(e->builder, new_block(e));
+}
+
+void atri_emit_function(atri_emitter *e, const char *name, void (*emit)(atri_emitter *, const void *),
+                        const void *schedule) {
+    LLVMTypeRef pointer = LLVMPointerTypeInContext(e->context, 0);
+    start_function(e, name, (LLVMTypeRef[]){pointer, atri_llvm_type(e, ATR_S64, 0), pointer}, 3);
+    e->task = LLVMGetParam(e->function, 1);
+    e->scratch = LLVMGetParam(e->function, 2);
     emit(e, schedule);
     LLVMBuildRetVoid(e->builder);
+}
+
+void atri_emit_apart(atri_emitter *e, int count, atri_reg *const *uses, void (*emit)(atri_emitter *, const void *),
+                     const void *context) {
+    atri_reg *arguments = ATRI_NEW(e->arena, atri_reg, count);
+    LLVMTypeRef *types = ATRI_NEW(e->arena, LLVMTypeRef, count);
+    for (int i = 0; i < count; i++) types[i] = LLVMTypeOf(arguments[i] = *uses[i]);
+    LLVMBasicBlockRef here = LLVMGetInsertBlock(e->builder);
+    atri_emitter inner = *e;
+    start_function(&inner, "part", types, (unsigned)count);
+    LLVMSetLinkage(inner.function, LLVMInternalLinkage);
+    for (int i = 0; i < count; i++)
+        if (!LLVMIsConstant(arguments[i])) *uses[i] = LLVMGetParam(inner.function, (unsigned)i);
+    emit(&inner, context);
+    LLVMBuildRetVoid(e->builder);
+    LLVMPositionBuilderAtEnd(e->builder, here);
+    LLVMBuildCall2(e->builder, LLVMGlobalGetValueType(inner.function), inner.function, arguments, (unsigned)count, "");
 }
 
 atri_reg atri_entry_alloca(atri_emitter *e, LLVMTypeRef type) {

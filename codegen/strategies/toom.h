@@ -34,7 +34,8 @@ typedef struct atri_grid {
         int64_t stride, spacing, limit;
         atri_reg origin;
     } axes[ATRI_MAX_TRANSFORM_RANK];
-    bool padded; /* runs may be read and written to the end of their last vector */
+    int64_t ahead; /* if not 0, each access prefetches so many elements further on */
+    bool padded;   /* runs may be read and written to the end of their last vector */
 } atri_grid;
 
 typedef struct atri_transform {

@@ -59,16 +59,21 @@ static void pair_columns(atri_emitter *e, atri_matrix *m, atri_reg *values) {
 
 typedef struct line {
     atri_ptr at[ATRI_MAX_POINTS];
-    bool padded;
+    const atri_grid *grid;
 } line;
+
+static atri_ptr run_at(atri_emitter *e, const line *l, int place, atri_reg channel) {
+    atri_ptr at = atri_at(e, l->at[place], channel, 1);
+    if (l->grid->ahead) atri_prefetch(e, atri_offset(e, at, l->grid->ahead));
+    return at;
+}
 
 static void apply(atri_emitter *e, const atri_transform *t, atri_matrix m, const line *from, const line *to,
                   atri_reg channel, int count) {
     atr_type type = t->temporary.type;
     atri_reg values[ATRI_MAX_POINTS], results[2];
     for (int k = 0; k < m.columns; k++)
-        values[k] =
-            atri_load_as(e, atri_at(e, from->at[k], channel, 1), type, t->lanes, from->padded ? t->lanes : count);
+        values[k] = atri_load_as(e, run_at(e, from, k, channel), type, t->lanes, from->grid->padded ? t->lanes : count);
     if (m.rows < m.columns) pair_columns(e, &m, values);
     for (int i = 0; i < m.rows;) {
         bool pair = i + 1 < m.rows && are_mirrored(&m, i);
@@ -80,8 +85,8 @@ static void apply(atri_emitter *e, const atri_transform *t, atri_matrix m, const
         scaled a = combine(e, m.columns, even, values, false), b = combine(e, m.columns, odd, values, true);
         for (int k = 0; k <= pair; k++) results[k] = add_scaled(e, a.value, b.value, k ? -b.scale : b.scale);
         for (int k = 0; k <= pair; k++, i++)
-            atri_store_as(e, atri_at(e, to->at[i], channel, 1), type,
-                          results[k] ? results[k] : atri_zero(e, type, t->lanes), to->padded ? t->lanes : count);
+            atri_store_as(e, run_at(e, to, i, channel), type, results[k] ? results[k] : atri_zero(e, type, t->lanes),
+                          to->grid->padded ? t->lanes : count);
     }
 }
 
@@ -104,7 +109,7 @@ static cursor move(atri_emitter *e, cursor c, int axis, atri_reg place) {
 }
 
 static line line_of(atri_emitter *e, cursor c, int axis, int count) {
-    line l = {.padded = c.grid->padded};
+    line l = {.grid = c.grid};
     for (int i = 0; i < count; i++) {
         cursor place = move(e, c, axis, atri_index(e, i));
         l.at[i] = place.inside ? atri_choose(e, place.inside, place.at, c.grid->outside) : place.at;
@@ -123,7 +128,7 @@ static void pass(atri_emitter *e, const atri_transform *t, int axis, int loop, c
     }
     const atri_matrix *m = &t->matrices[axis];
     line sources = line_of(e, from, axis, m->columns), targets = line_of(e, to, axis, m->rows);
-    int64_t whole = sources.padded && targets.padded ? channels : channels / t->lanes * t->lanes;
+    int64_t whole = from.grid->padded && to.grid->padded ? channels : channels / t->lanes * t->lanes;
     ATRI_FOR (e, channel, atri_index(e, 0), atri_index(e, whole), t->lanes)
         apply(e, t, *m, &sources, &targets, channel, t->lanes);
     if (whole < channels) apply(e, t, *m, &sources, &targets, atri_index(e, whole), (int)(channels - whole));

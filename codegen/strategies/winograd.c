@@ -16,6 +16,8 @@
 
 typedef atri_winograd_schedule schedule;
 
+enum { TILES_AHEAD = 1, ROWS_AHEAD = 3 }; /* how far transforms prefetch, in images and in the filter */
+
 typedef struct writer {
     atri_emitter *e;
     const schedule *s;
@@ -53,6 +55,7 @@ static atri_grid tap_grid(const writer *w, atri_ptr base, atri_reg in, atri_reg 
     const atri_contraction *c = &w->s->c;
     int64_t row = c->groups * c->out, stride = c->in * row;
     atri_grid grid = {atri_at(w->e, atri_at(w->e, base, in, row), atri_step_by(w->e, out, w->group, c->out), 1)};
+    grid.ahead = ROWS_AHEAD * row;
     for (int i = c->rank - 1; i >= 0; i--) {
         grid.axes[i].stride = stride;
         stride *= c->axes[i].taps;
@@ -74,6 +77,8 @@ static atri_grid image_grid(const writer *w, bool of_x, atri_ptr base, atri_reg 
         grid.axes[i].origin = atri_plus(e, origin, of_x ? f->first_input : 0);
         grid.axes[i].stride = strides.at[i];
         grid.axes[i].spacing = f->spacing;
+        if (i == c->rank - 1)
+            grid.ahead = strides.at[i] * (f->spacing > 1 ? 2 : (of_x ? f->advance : w->s->outputs[i]) * TILES_AHEAD);
         grid.axes[i].limit = of_x ? c->axes[i].inputs : c->axes[i].outputs;
     }
     grid.base = atri_at(e, atri_at(e, base, tile, strides.at[c->rank]),
@@ -125,40 +130,57 @@ static void transform_w(const writer *w, atri_ptr filter, const block *b, atri_r
     }
 }
 
-/* Multiplies at each point. Meanwhile it prefetches the next point's largest block, which may be beyond L2. */
-static void multiply(const writer *w, const block *b, atri_reg accumulate) {
-    atri_emitter *e = w->e;
-    const schedule *s = w->s;
-    int64_t width = atri_tile_width(s->tile), columns = round_up(s->block_out, s->c.lanes);
+typedef struct products {
+    const writer *w;
+    block b;
+    atri_reg accumulate;
+} products;
+
+/* Meanwhile it prefetches the next point's blocks, which may be beyond L2. */
+static void multiply_points(atri_emitter *e, const void *context) {
+    const products *all = context;
+    const schedule *s = all->w->s;
+    const atri_winograd_layout *at = &all->w->at;
     bool for_filter = s->c.for_filter;
-    int64_t depth = for_filter ? s->block_tiles : s->block_in, w_row = ceil_div(w->at.w_point, depth);
-    ATRI_RANGE (e, point, w->at.points) {
-        atri_ptr x = atri_at(e, b->x, point, w->at.x_point), filter = atri_at(e, b->w, point, w->at.w_point);
-        atri_ptr y = atri_at(e, b->y, point, w->at.y_point);
+    int64_t width = atri_tile_width(s->tile), columns = round_up(s->block_out, s->c.lanes);
+    int64_t depth = for_filter ? s->block_tiles : s->block_in;
+    int64_t w_row = ceil_div(at->w_point, depth), x_row = ceil_div(at->x_point, depth);
+    /* For y, the rows past the last tile hold old data, and are never used. */
+    atri_reg rows = atri_plus(e, all->b.tiles, s->tile.rows - 1);
+    rows = atri_sub(e, rows, atri_binary(e, ATRI_MODULO_UNSIGNED, rows, atri_index(e, s->tile.rows)));
+    ATRI_RANGE (e, point, at->points) {
+        atri_ptr x = atri_at(e, all->b.x, point, at->x_point), w = atri_at(e, all->b.w, point, at->w_point);
+        atri_ptr y = atri_at(e, all->b.y, point, at->y_point);
         atri_product p = {
             .tile = s->tile,
-            .rows = for_filter ? atri_index(e, s->block_in) : b->tiles,
+            .rows = for_filter ? atri_index(e, s->block_in) : rows,
             .columns = atri_index(e, columns),
             .last_rows = (int)(for_filter ? s->block_in % s->tile.rows : 0),
             .last_columns = (int)(columns % width),
-            .depth = for_filter ? b->tiles : atri_index(e, s->block_in),
-            .accumulate = accumulate,
+            .depth = for_filter ? all->b.tiles : atri_index(e, s->block_in),
+            .accumulate = all->accumulate,
             .a = x,
-            .a_row = for_filter ? 1 : w->at.x_row,
-            .a_step = for_filter ? w->at.x_row : 1,
-            .b = for_filter ? y : filter,
+            .a_row = for_filter ? 1 : at->x_row,
+            .a_step = for_filter ? at->x_row : 1,
+            .b = for_filter ? y : w,
             .b_panel = for_filter ? width : width * s->block_in,
-            .b_step = for_filter ? w->at.y_row : width,
-            .c = for_filter ? filter : y,
-            .c_row = w->at.y_row,
+            .b_step = for_filter ? at->y_row : width,
+            .c = for_filter ? w : y,
+            .c_row = at->y_row,
+            .upcoming = {{atri_offset(e, w, at->w_point), w_row, w_row},
+                         {atri_offset(e, x, at->x_point), x_row, x_row}},
         };
-        p.upcoming[0] = (struct atri_upcoming){atri_offset(e, filter, w->at.w_point), w_row, w_row};
-        if (!for_filter) { /* the rows past the last tile hold old data, and are never used */
-            atri_reg whole = atri_plus(e, p.rows, s->tile.rows - 1);
-            p.rows = atri_sub(e, whole, atri_binary(e, ATRI_MODULO_UNSIGNED, whole, atri_index(e, s->tile.rows)));
-        }
+        if (at->points * at->w_point * (int64_t)atr_type_size(w.type) < e->target->l2_bytes / 2)
+            p.upcoming[0].columns = 0;
         atri_emit_product(e, &p);
     }
+}
+
+/* Inline, LLVM would keep the transforms' constants in registers throughout, and spill the sums. */
+static void multiply(const writer *w, const block *b, atri_reg accumulate) {
+    products all = {w, *b, accumulate};
+    atri_reg *uses[] = {&all.b.tiles, &all.b.x.address, &all.b.w.address, &all.b.y.address, &all.accumulate};
+    atri_emit_apart(w->e, ATRI_LENGTH(uses), uses, multiply_points, &all);
 }
 
 static atri_ptr transformed_filter(const writer *w, int buffer, const block *b) {

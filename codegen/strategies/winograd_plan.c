@@ -70,7 +70,7 @@ static effort effort_of(int rank, const atri_matrix *const *matrices, bool trans
         const atri_matrix *m = matrices[axis];
         for (int i = 0; i < m->rows * m->columns; i++) terms += m->at[i / m->columns][i % m->columns] != 0;
         double stores = transposed ? m->columns : m->rows;
-        e.vector += lines * fmax(1.15 * stores, (0.6 * terms + m->rows + m->columns) / 3.5);
+        e.vector += lines * fmax(1.3 * stores, (0.6 * terms + m->rows + m->columns) / 3);
         e.setup += lines * (3 + (bounded && axis == (transposed ? rank - 1 : 0) ? 1.5 * m->columns : 0));
     }
     return e;
@@ -90,9 +90,9 @@ static double cycles_of(const search *q, const schedule *s) {
 
     /* What falls out of L2 between a transform and its product costs more to write and to read. */
     double live = (double)(at.size - at.x) + (s->shares_filter ? 0.5 * points * (double)at.w_point * size : 0);
-    double spilled = fmin(fmax(live / l2 - 0.6, 0) / 1.4, 1) + fmax(log2(live / l2 / 6), 0) / 2;
+    double spilled = fmin(fmax(live / l2 - 0.6, 0) / 1.4, 1) + fmax(log2(live / l2 / 5), 0);
     double vector =
-        points * (0.3 + 6 * spilled) * (double)q->p->target->vector_bytes / 32 / q->p->target->bytes_per_cycle * 2;
+        points * (1 + 5 * spilled) * (double)q->p->target->vector_bytes / 32 / q->p->target->bytes_per_cycle * 2;
     effort x = {q->x.vector + vector, q->x.setup}, y = {q->y.vector + vector, q->y.setup},
            w = {q->w.vector + vector, q->w.setup};
     double x_cost = groups * tiles * ins * effort_for(x, s->block_in, c->lanes) * (double)c->out / (double)s->task_out;
@@ -101,7 +101,7 @@ static double cycles_of(const search *q, const schedule *s) {
         y_cost *= ins;
         w_cost = parts * groups * (double)c->in * outs * effort_for(w, s->block_out, c->lanes);
         product = blocks * (atri_product_cycles(s->tile, s->block_in, s->block_out, tiles / blocks) + 20) * 1.03 +
-                  blocks * (double)at.w_point / c->lanes * (0.5 + spilled);
+                  blocks * (double)at.w_point / c->lanes * (0.2 + 0.4 * spilled);
         after = parts > 1
                     ? atri_traffic(q->p, parts * (double)(atri_taps(c) * c->in) * groups * (double)c->out, c->sum_type)
                     : 0;
@@ -138,7 +138,7 @@ static void try_tiles_for_w(search *q, schedule s) {
     for (int64_t parts = ceil_div(s.tiles, LONGEST_SUM); parts <= ceil_div(s.tiles, 16) && parts <= 64 + s.tiles / 1024;
          parts *= 2) {
         s.task_tiles = ceil_div(s.tiles, parts);
-        for (int64_t most = 16; most <= 128; most *= 2) {
+        for (int64_t most = 16; most <= 64; most *= 2) {
             s.block_tiles = round_up(ceil_div(s.task_tiles, ceil_div(s.task_tiles, most)), 4);
             consider(q, &s);
         }
