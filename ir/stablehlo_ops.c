@@ -105,9 +105,9 @@ static atr_values loop_results(atri_scanner *s, const loop *l, const atri_region
 
 static atr_values build_while(atri_scanner *s, const atri_operation *operation) {
     expect_count("region", operation->regions.count, 2);
-    loop l = {.carried = operation->operands.count};
     atri_nodes state = {0}, next = {0};
     ATRI_EACH (operand, operation->operands) ATRI_PUSH(s->scratch, state, *operand);
+    loop l = {.carried = state.count};
     ATRI_EACH (region, operation->regions) {
         ATRI_EACH (capture, (*region)->captures) {
             if (!atri_map_get(&l.item_of, *capture)) ATRI_PUSH(s->scratch, state, *capture);
