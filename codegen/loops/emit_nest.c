@@ -208,6 +208,14 @@ static int64_t tile_rows(const writer *w) {
     return extent >= 2 * lanes && lanes < 16 ? 2 * lanes : min64(extent, lanes);
 }
 
+/* A tile touches too many rows for the hardware to follow. So it fetches one further along the longer of its loops. */
+static void prefetch_for_tile(writer *w, const atri_term *term, atri_ptr at) {
+    enum { DISTANCE = 32, STAYS_IN_CACHE = 1 << 12 };
+    const atri_loop *across = &w->nest->loops[w->last - 1], *along = across + 1;
+    if (across->extent * along->extent < STAYS_IN_CACHE) return;
+    atri_prefetch(w->e, atri_offset(w->e, at, DISTANCE * term->index.at[w->last - (across->block > along->block)]));
+}
+
 static void fill_tile(writer *w, int number) {
     atri_emitter *e = w->e;
     const atri_term *term = &w->nest->terms[number];
@@ -217,6 +225,7 @@ static void fill_tile(writer *w, int number) {
         atri_reg vectors[ATRI_MAX_LANES];
         for (int i = 0; i < lanes; i++) {
             atri_ptr from = atri_offset(e, atri_at(e, corner, row, 1), i * term->index.at[w->last]);
+            if (i < w->count) prefetch_for_tile(w, term, from);
             vectors[i] = i < w->count ? atri_load_first(e, from, lanes, count) : atri_zero(e, term->type, lanes);
         }
         atri_transpose_vectors(e, vectors, lanes, (int)atr_type_size(term->type));
@@ -238,6 +247,10 @@ static void tile(writer *w) {
         w->counter[across] = row;
         w->tile_row = atri_sub(e, row, corner);
         compute_terms(w, UINT32_MAX, loops_before(across), false);
+        EACH_OUTPUT(i, w) {
+            const atri_term *term = &w->nest->terms[i];
+            prefetch_for_tile(w, term, atri_at(e, w->buffers[term->buffer], base_of(w, &term->index), 1));
+        }
         write_outputs(w);
     }
     w->counter[across] = first;

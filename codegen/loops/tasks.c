@@ -87,6 +87,7 @@ static void block_loops(atri_nest *nest, int64_t budget) {
             room = folds ? clamp64(room, WIDEST_SUMS / 4, WIDEST_SUMS) : nest->transposing ? 32 * lanes : room;
         } else if (nest->transposing && loop == last - 1) {
             multiple = 4 * lanes;
+            room *= 4; /* each task starts with nothing prefetched */
         }
         loop->block = balanced(loop->extent, max64(room, multiple), multiple);
         taken *= loop->block;
