@@ -197,7 +197,24 @@ static void for_lanes(writer *w, void (*body)(writer *)) {
 
 static uint32_t loops_before(int loop) { return (uint32_t)(((uint64_t)1 << loop) - 1); }
 
+/* Hardware prefetching falls behind on several streams at once, and above all on stores. */
+static void prefetch_streams(writer *w) {
+    enum { DISTANCE = 1024, LINE = 64 };
+    for (int i = 0; i < w->nest->term_count; i++) {
+        const atri_term *term = &w->nest->terms[i];
+        if (term->kind != ATRI_TERM_LOAD && term->kind != ATRI_TERM_STORE) continue;
+        int64_t size = (int64_t)atr_type_size(term->type), low, high;
+        atri_affine_range(&term->index, w->nest->loops, 0, &low, &high);
+        bool streams = term->index.at[w->last] == 1 && term->index.dynamic == ATRI_NO_TERM;
+        if (!streams || high - low < w->e->target->l2_bytes / size || w->count < w->nest->lanes) continue;
+        atri_ptr at = atri_at(w->e, w->buffers[term->buffer], base_of(w, &term->index), 1);
+        for (int64_t k = 0; k < w->count * size; k += LINE)
+            atri_prefetch(w->e, atri_offset(w->e, at, (DISTANCE + k) / size));
+    }
+}
+
 static void innermost(writer *w) {
+    prefetch_streams(w);
     compute_terms(w, UINT32_MAX, loops_before(w->last), false);
     write_outputs(w);
 }
