@@ -14,7 +14,7 @@ __all__ = ["jit"]
 
 
 def _is_key(array: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
+    return bool(jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
 def _compile(function: Callable[..., Any], leaves: list[Any], options: dict[str, Any]) -> Callable[[list[Any]], Any]:
