@@ -68,6 +68,7 @@ static const struct {
     {"im2col", FILTER_GRADIENT, {4, {28, 28}, 64, 64, {1, 1}, {.strides = {2, 2}}}},
     {"sliding", ALL_PASSES, {4, {28, 28}, 64, 64, {3, 3}, {SAME, .groups = 64}}},
     {"sliding", ALL_PASSES, {1, {128, 128}, 1, 1, {7, 7}, {SAME}}},
+    {"sliding", ALL_PASSES, {1, {11, 30}, 512, 512, {3, 3}, {SAME, .dilations = {3, 1}, .groups = 512}}},
     {"winograd", ALL_PASSES, {2, {24, 24}, 64, 64, {3, 3}, {SAME}}},
     {"fft", ALL_PASSES, {4, {4000}, 1, 32, {201}}},
 };

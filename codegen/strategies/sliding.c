@@ -214,18 +214,16 @@ static double choose_tile(const atri_problem *p, schedule *best) {
     return least;
 }
 
-/* Prefetching pays when a tile covers whole pixels of tensors that are beyond L2. */
+/* Prefetching pays when a tile covers whole pixels of tensors that are beyond L2. But where pixels are long and in the
+ * last cache, the hardware follows each by itself. */
 static int64_t new_entries(const atri_problem *p, const schedule *s) {
-    enum { MOST = 3 };
+    enum { LONG_PIXEL = 2048, LAST_CACHE_IN_L2S = 32 };
     const atri_contraction *c = &s->c;
-    int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) *
-                    (int64_t)atr_type_size(c->given_type);
-    if (s->mode != ATRI_LANES_OUT || !s->x_item || bytes < 2 * p->target->l2_bytes) return 0;
-    if (c->rank == 1) return 1;
-    const atri_axis *down = &c->axes[c->rank - 2];
-    int64_t row = atri_x_strides(c).at[c->rank - 2] * (int64_t)atr_type_size(c->given_type);
-    bool kept = (down->taps - 1) * down->dilation < p->target->l2_bytes / 2 / row; /* are the older rows still in L2? */
-    return min64(kept ? down->stride : MOST, min64(down->taps, MOST));
+    int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
+    int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
+    if (s->mode != ATRI_LANES_OUT || !s->x_item) return 0;
+    if (bytes < (c->pixel * size < LONG_PIXEL ? 2 : LAST_CACHE_IN_L2S) * l2) return 0;
+    return c->rank > 1 && !c->for_filter && c->axes[c->rank - 2].stride > 1 ? 2 : 1;
 }
 
 static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {

@@ -34,6 +34,8 @@ atri_tile_shape atri_choose_tile(const atri_problem *problem, int64_t rows, int6
         for (int height = tallest; height > 0 && height > tallest - 3; height--) {
             atri_tile_shape shape = {height, vectors, problem->c.lanes, problem->c.sum_type};
             double cycles = atri_product_cycles(shape, rows, columns, TYPICAL_DEPTH);
+            bool splits_lines = atri_tile_width(shape) < columns && vectors * problem->target->vector_bytes % 64;
+            if (splits_lines) cycles *= 1.02;
             if (cycles < least) best = shape;
             least = fmin(least, cycles);
         }
