@@ -85,10 +85,14 @@ static void merge_loops(atri_nest *nest) {
     for (int i = nest->loop_count - 2; i >= 0; i--) merge_with_next(nest, i);
 }
 
-static int unit_stride_loads(const atri_nest *nest, int loop) {
+/* How many loads run along `loop`, and would have to be gathered if the lanes were on `other`. One that `other` does
+ * not move, such as a row's mean, suits either. */
+static int loads_along(const atri_nest *nest, int loop, int other) {
     int count = 0;
-    for (int i = 0; i < nest->term_count; i++)
-        count += nest->terms[i].kind == ATRI_TERM_LOAD && nest->terms[i].index.at[loop] == 1;
+    for (int i = 0; i < nest->term_count; i++) {
+        const int64_t *at = nest->terms[i].index.at;
+        count += nest->terms[i].kind == ATRI_TERM_LOAD && at[loop] == 1 && at[other];
+    }
     return count;
 }
 
@@ -98,7 +102,7 @@ static void arrange_fold(atri_nest *nest, const atri_target *target) {
     while (kept >= 0 && nest->loops[kept].folded) kept--;
     bool along_rows = kept < last && atri_folds_freely(nest);
     if (along_rows && kept >= 0) {
-        bool contiguous = unit_stride_loads(nest, last) > unit_stride_loads(nest, kept);
+        bool contiguous = loads_along(nest, last, kept) > loads_along(nest, kept, last);
         along_rows =
             contiguous && 8 * nest->loops[last].extent >= min64(target->vector_bytes, 8 * nest->loops[kept].extent);
     }
