@@ -5,6 +5,7 @@ suites = [
   'gradients',
   'lowering',
   'passes',
+  'plans',
   'rewrites',
   'elementwise',
   'folds',
