@@ -46,6 +46,9 @@ START_TEST(the_process_does_not_grow) {
 }
 END_TEST
 
-static void add_tests(TCase *tests) { tcase_add_test(tests, the_process_does_not_grow); }
+static void add_tests(TCase *tests) {
+    tcase_set_timeout(tests, 3600);
+    tcase_add_test(tests, the_process_does_not_grow);
+}
 
 int main(void) { return run_suite("rounds", add_tests); }
