@@ -171,6 +171,28 @@ START_TEST(bf16_uses_the_dot_product_where_the_cpu_has_it) {
 }
 END_TEST
 
+static const struct {
+    const char *lhs, *rhs, *result, *axes;
+} thin_dots[] = {
+    {"f32[100003]", "f32[100003]", "f32[]", "lhs_contracting_dims={0}, rhs_contracting_dims={0}"},
+    {"bf16[1,301]", "bf16[67,301]", "bf16[1,67]", "lhs_contracting_dims={1}, rhs_contracting_dims={1}"},
+    {"s8[3,1001]", "s8[1001,3]", "s32[1001]",
+     "lhs_batch_dims={1}, rhs_batch_dims={0}, lhs_contracting_dims={0}, rhs_contracting_dims={1}"},
+    {"f64[5,7,1,2,9]", "f64[2,9,11,7,3,5]", "f64[2,5,1,11,3]",
+     "lhs_batch_dims={3,0}, rhs_batch_dims={0,5}, lhs_contracting_dims={4,1}, rhs_contracting_dims={1,3}"},
+    {"f32[40,9]", "f32[40]", "f32[40,9]",
+     "lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={}, rhs_contracting_dims={}"},
+};
+
+START_TEST(a_dot_with_vectors_packs_nothing) {
+    atr_graph *graph = parse(atri_format(
+        &test_arena, "HloModule m\nENTRY e {\nx = %s parameter(0)\nw = %s parameter(1)\nROOT y = %s dot(x, w), %s\n}",
+        thin_dots[_i].lhs, thin_dots[_i].rhs, thin_dots[_i].result, thin_dots[_i].axes));
+    ck_assert(!strstr(print(graph, ATR_SCHEDULE, NULL), "matmul"));
+    assert_matches_evaluator(thin_dots[_i].lhs, graph, compile(graph, NULL));
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, strategies_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, wide_vectors_match_the_evaluator, 0, ATRI_LENGTH(layers));
@@ -181,6 +203,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, exact_spreads_a_nan_only_to_the_outputs_that_read_it, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, a_constant_filter_is_prepared_at_compile_time, 0, 4);
     tcase_add_test(tests, bf16_uses_the_dot_product_where_the_cpu_has_it);
+    tcase_add_loop_test(tests, a_dot_with_vectors_packs_nothing, 0, ATRI_LENGTH(thin_dots));
 }
 
 int main(void) { return run_suite("strategies", add_tests); }

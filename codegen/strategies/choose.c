@@ -212,9 +212,35 @@ static atr_value build(reading *r, const atri_strategy *strategy, atr_value node
     return atri_as_type(atri_view(result, node->shape->dims), atri_type(node));
 }
 
+/* A dot whose rhs is a vector in each group uses each element of its lhs once, so packing and tiles only cost. Tiles
+ * keep a constant, which is packed for free, and one matrix that they can stream down its columns. */
+static bool is_better_folded(const product *p) {
+    const roles *matrix = &p->lhs;
+    if (size_of(&p->rhs, &p->rhs.first) > 1) return false;
+    if (size_of(matrix, &matrix->first) == 1 || size_of(matrix, &matrix->groups) > 1) return true;
+    atr_dims order = atri_dims_join(matrix->first, matrix->second);
+    return !atri_is_constant(p->operands[0]) && !atri_moves_elements(&matrix->dims, &order);
+}
+
+static atr_value multiply_and_fold(const product *p, atr_value node, const atri_target *target) {
+    atri_contraction c = {0};
+    choose_types(&c, p, atri_type(node), target);
+    atr_value matrix =
+        atri_reorder(p->operands[0], p->lhs.dims, in_order(p->lhs.groups, ATR_NO_DIMS, p->lhs.first, p->lhs.second));
+    atr_value vector =
+        atri_reorder(p->operands[1], p->rhs.dims, in_order(p->rhs.groups, ATR_NO_DIMS, p->rhs.first, p->rhs.second));
+    atr_dims summed = atri_dims_range(atri_rank(matrix) - p->lhs.second.count, atri_rank(matrix));
+    atr_dims shared = atri_dims_join(atri_dims_range(0, p->lhs.groups.count), summed), dims = matrix->shape->dims;
+    vector = atr_broadcast(atri_as_type(atri_view(vector, atri_dims_pick(&dims, &shared)), c.sum_type), dims, shared);
+    atr_value sums = atri_fold(atr_mul(atri_as_type(matrix, c.sum_type), vector), ATRI_ADD, summed);
+    return atri_as_type(atri_view(sums, node->shape->dims), atri_type(node));
+}
+
 atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options) {
     product products[2] = {node->op == ATRI_DOT ? of_dot(node) : of_convolution(node)};
     products[1] = swapped(&products[0]);
+    for (int i = 0; i < 2 && node->op == ATRI_DOT && !options->strategy; i++)
+        if (is_better_folded(&products[i])) return multiply_and_fold(&products[i], node, target);
     reading readings[4], *best_reading = NULL;
     for (int i = 0; i < 4; i++) {
         readings[i] = read_as(&products[i / 2], i % 2, atri_type(node), target);
