@@ -18,40 +18,59 @@ static void extend_over_loops(atri_planner *p) {
         if ((*each)->loop >= 0 && ends[(*each)->loop] > (*each)->last) (*each)->last = ends[(*each)->loop];
 }
 
-/* `live` is in order of offset. Returns the end of the new buffer. */
-static int64_t place(atri_planner *p, atri_buffers *live, atri_storage *buffer) {
-    int kept = 0, best = -1;
-    int64_t end = 0, best_gap = INT64_MAX;
-    ATRI_EACH (each, *live) {
-        if ((*each)->last < buffer->first) continue;
-        int64_t gap = (*each)->place.offset - end;
-        if (gap >= padded_size(buffer) && gap < best_gap) {
-            best = kept;
-            best_gap = gap;
-            buffer->place.offset = end;
-        }
-        end = (*each)->place.offset + padded_size(*each);
-        live->at[kept++] = *each;
-    }
-    if (best < 0) {
-        best = kept;
-        buffer->place.offset = end;
-    }
-    live->count = kept;
-    ATRI_PUSH(p->arena, *live, buffer);
-    memmove((void *)&live->at[best + 1], (void *)&live->at[best], (size_t)(kept - best) * sizeof(atri_storage *));
-    live->at[best] = buffer;
+typedef struct gap {
+    int64_t begin, end;
+} gap;
+
+/* In order, and never touching. The last has no end. */
+typedef ATRI_LIST(gap) gaps;
+
+static void remove_gap(gaps *list, gap *at) {
+    memmove(at, at + 1, (size_t)(list->at + --list->count - at) * sizeof *at);
+}
+
+/* Returns the end of the buffer. */
+static int64_t place(gaps *list, atri_storage *buffer) {
+    gap *best = &list->at[list->count - 1];
+    ATRI_EACH (each, *list)
+        if (each->end - each->begin >= padded_size(buffer) && each->end - each->begin < best->end - best->begin)
+            best = each;
+    buffer->place.offset = best->begin;
+    best->begin += padded_size(buffer);
+    if (best->begin == best->end) remove_gap(list, best);
     return buffer->place.offset + padded_size(buffer);
+}
+
+static void release(atri_arena *arena, gaps *list, const atri_storage *buffer) {
+    gap freed = {buffer->place.offset, buffer->place.offset + padded_size(buffer)};
+    ATRI_PUSH(arena, *list, freed);
+    gap *at = &list->at[list->count - 1];
+    for (; at > list->at && at[-1].begin > freed.begin; at--) *at = at[-1];
+    *at = freed;
+    if (at[1].begin == at->end) {
+        at->end = at[1].end;
+        remove_gap(list, at + 1);
+    }
+    if (at == list->at || at[-1].end != at->begin) return;
+    at[-1].end = at->end;
+    remove_gap(list, at);
 }
 
 int64_t atri_allocate(atri_planner *p) {
     extend_over_loops(p);
-    atri_buffers *born = ATRI_NEW(p->arena, atri_buffers, p->actions.count), live = {0};
-    ATRI_EACH (each, p->buffers)
-        if ((*each)->place.space == ATRI_WORKSPACE && (*each)->first >= 0)
-            ATRI_PUSH(p->arena, born[(*each)->first], *each);
+    atri_buffers *born = ATRI_NEW(p->arena, atri_buffers, p->actions.count);
+    atri_buffers *dying = ATRI_NEW(p->arena, atri_buffers, p->actions.count);
+    ATRI_EACH (each, p->buffers) {
+        if ((*each)->place.space != ATRI_WORKSPACE || (*each)->first < 0 || !(*each)->shape->bytes) continue;
+        ATRI_PUSH(p->arena, born[(*each)->first], *each);
+        ATRI_PUSH(p->arena, dying[(*each)->last], *each);
+    }
+    gaps list = {0};
+    ATRI_PUSH(p->arena, list, (gap){0, INT64_MAX});
     int64_t size = 0;
-    for (int step = 0; step < p->actions.count; step++)
-        ATRI_EACH (each, born[step]) size = max64(size, place(p, &live, *each));
+    for (int step = 0; step < p->actions.count; step++) {
+        ATRI_EACH (each, born[step]) size = max64(size, place(&list, *each));
+        ATRI_EACH (each, dying[step]) release(p->arena, &list, *each);
+    }
     return size;
 }
