@@ -193,6 +193,25 @@ START_TEST(a_dot_with_vectors_packs_nothing) {
 }
 END_TEST
 
+static const char *const wide_folds[] = {
+    "ROOT y = f32[64,65536] reduce-window(x, zero), window={size=1x20001 pad=0_0x10000_10000}, to_apply=add",
+    "ROOT y = f32[64,65536] reduce-window(x, zero), window={size=41x101 pad=20_20x50_50}, to_apply=add",
+    "m = f32[64] reduce(x, zero), dimensions={1}, to_apply=add\n"
+    "b = f32[64,65536] broadcast(m), dimensions={0}\n"
+    "s = f32[64,65536] maximum(x, b)\n"
+    "ROOT y = f32[65536] reduce(s, zero), dimensions={0}, to_apply=add",
+};
+
+START_TEST(a_fold_with_many_results_keeps_no_copies_of_them) {
+    atr_graph *graph = parse(
+        atri_format(&test_arena,
+                    "HloModule m\nadd {\na = f32[] parameter(0)\nb = f32[] parameter(1)\nROOT c = f32[] add(a, b)\n}\n"
+                    "ENTRY e {\nx = f32[64,65536] parameter(0)\nzero = f32[] constant(0)\n%s\n}",
+                    wide_folds[_i]));
+    ck_assert_uint_lt(atr_workspace_size(compile(graph, ATR_OPTIONS(.threads = 1)), NULL), 1 << 20);
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, strategies_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, wide_vectors_match_the_evaluator, 0, ATRI_LENGTH(layers));
@@ -204,6 +223,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_constant_filter_is_prepared_at_compile_time, 0, 4);
     tcase_add_test(tests, bf16_uses_the_dot_product_where_the_cpu_has_it);
     tcase_add_loop_test(tests, a_dot_with_vectors_packs_nothing, 0, ATRI_LENGTH(thin_dots));
+    tcase_add_loop_test(tests, a_fold_with_many_results_keeps_no_copies_of_them, 0, ATRI_LENGTH(wide_folds));
 }
 
 int main(void) { return run_suite("strategies", add_tests); }

@@ -4,12 +4,14 @@
 #include "support/integer.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum {
     TASK_CYCLES = 16 << 10,
     LONGEST_SUM = 1024, /* terms that one accumulator takes; a longer sum is done in parts, which keeps it accurate */
     SHORTEST_PART = 64, /* below this, writing the partial results costs too much */
     WIDEST_SUMS = 2048, /* accumulators in memory, which must stay in L1 */
+    MOST_PARTIALS = 1 << 22, /* about how many partial results a fold may have, since windows overlap without limit */
 };
 
 static atri_loop *lane_loop(atri_nest *nest) { return &nest->loops[nest->loop_count - 1]; }
@@ -69,6 +71,13 @@ static int64_t block_folded_loops(atri_nest *nest, int64_t most) {
     return taken;
 }
 
+/* The fewest iterations of the folded loops that a part may have. */
+static int64_t shortest_part(const atri_nest *nest) {
+    double iterations = 1;
+    for (int i = 0; i < nest->loop_count; i++) iterations *= nest->loops[i].folded ? (double)nest->loops[i].extent : 1;
+    return (int64_t)fmin(ceil(iterations / (double)max64(MOST_PARTIALS / atri_fold_results(nest), 1)), INT32_MAX);
+}
+
 static void block_loops(atri_nest *nest, int64_t budget) {
     int64_t lanes = max64(nest->lanes, 1), most = 0, taken;
     bool folds = false;
@@ -76,7 +85,7 @@ static void block_loops(atri_nest *nest, int64_t budget) {
     atri_loop *last = lane_loop(nest);
     if (atri_folds_freely(nest) && last->folded) most = LONGEST_SUM * min64(lanes, last->extent);
     if (atri_folds_freely(nest) && !last->folded) most = clamp64(budget / last->extent, 2 * SHORTEST_PART, LONGEST_SUM);
-    taken = block_folded_loops(nest, most);
+    taken = block_folded_loops(nest, most ? max64(most, shortest_part(nest)) : 0);
 
     for (int i = nest->loop_count - 1; i >= 0; i--) {
         atri_loop *loop = &nest->loops[i];

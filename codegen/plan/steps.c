@@ -134,10 +134,12 @@ int atri_add_step(atri_planner *p, atri_step_kind kind, atri_storage *first, atr
 }
 
 /* Into how many equal slices a launch's work divides, or 0 if it cannot share a step. */
-static int64_t units_of(const atri_launch *launch) {
-    if (launch->nest) {
-        bool in_order = launch->nest->loops[0].folded && !atri_folds_freely(launch->nest);
-        return in_order ? 0 : launch->nest->loops[0].extent;
+static int64_t units_of(const atri_planner *p, const atri_launch *launch) {
+    const atri_nest *nest = launch->nest;
+    if (nest) {
+        /* Across slices, each task has partial results of its own, which must be few beside its slice. */
+        bool splits = atri_folds_freely(nest) && atri_fold_results(nest) <= p->target->l2_bytes / 128;
+        return nest->loops[0].folded && !splits ? 0 : nest->loops[0].extent;
     }
     if (!launch->kernel.bounds) return 0;
     int64_t size = 0;
@@ -148,10 +150,10 @@ static int64_t units_of(const atri_launch *launch) {
 /* The step's units once it takes the launch, or 0 if it should not. */
 static int64_t shared_units(const atri_planner *p, const atri_launch *launch) {
     enum { MOST_LAUNCHES = 16 };
-    if (!p->open || !p->chains || !launch->nest || !units_of(launch) || !last_action(p)->units) return 0;
+    if (!p->open || !p->chains || !launch->nest || !units_of(p, launch) || !last_action(p)->units) return 0;
     const atri_action *action = last_action(p);
     const atri_launch *leader = &action->launches.at[0];
-    int64_t units = gcd64(action->units, units_of(launch)),
+    int64_t units = gcd64(action->units, units_of(p, launch)),
             bytes = max64(largest_buffer(launch), largest_buffer(leader));
     bool gains = false;
     for (int i = 0; i < launch->inputs; i++) {
@@ -169,7 +171,7 @@ static int64_t shared_units(const atri_planner *p, const atri_launch *launch) {
 void atri_begin_launch(atri_planner *p, const atri_launch *launch) {
     int64_t units = shared_units(p, launch);
     if (!units) start_action(p, ATRI_STEP_RUN);
-    last_action(p)->units = units ? units : units_of(launch);
+    last_action(p)->units = units ? units : units_of(p, launch);
     p->open = true;
 }
 
