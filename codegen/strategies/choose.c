@@ -237,7 +237,8 @@ static atr_value multiply_and_fold(const product *p, atr_value node, const atri_
 }
 
 atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options) {
-    product products[2] = {node->op == ATRI_DOT ? of_dot(node) : of_convolution(node)};
+    product products[2];
+    products[0] = node->op == ATRI_DOT ? of_dot(node) : of_convolution(node);
     products[1] = swapped(&products[0]);
     for (int i = 0; i < 2 && node->op == ATRI_DOT && !options->strategy; i++)
         if (is_better_folded(&products[i])) return multiply_and_fold(&products[i], node, target);
