@@ -80,7 +80,7 @@ static int64_t largest_buffer(const atri_launch *launch) {
 static int64_t find_bounds(atri_planner *p, const atri_action *action, int64_t **bounds) {
     enum { WHOLE_VECTORS = 16 };
     const atri_launch *leader = &action->launches.at[0];
-    int64_t bytes = 0, units = action->units;
+    int64_t bytes = 1, units = action->units;
     ATRI_EACH (launch, action->launches) bytes = max64(bytes, largest_buffer(launch));
     int64_t block = max64(p->target->l2_bytes / 8 / ceil_div(bytes, units), 1);
     if (block >= WHOLE_VECTORS) block -= block % WHOLE_VECTORS;
@@ -129,7 +129,7 @@ int atri_add_step(atri_planner *p, atri_step_kind kind, atri_storage *first, atr
         ATRI_PUSH(p->arena, last_action(p)->buffers, buffers[i]);
         touch(p, buffers[i], i == 1, false);
     }
-    if (kind == ATRI_STEP_COPY) last_action(p)->step.count = first->shape->bytes;
+    if (first && second) last_action(p)->step.count = first->shape->bytes; /* a copy */
     return last_step(p);
 }
 
