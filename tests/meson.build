@@ -21,6 +21,7 @@ suites = [
 
 # These run only with `meson test --setup slow --suite slow`.
 slow_suites = [
+  'large',
 ]
 
 # Code that several suites share.
