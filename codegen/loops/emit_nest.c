@@ -28,6 +28,7 @@ typedef struct writer {
     atri_var *sums;
 } writer;
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares i */
 #define EACH_OUTPUT(i, w) for (int i = (w)->nest->term_count - (w)->nest->outputs; (i) < (w)->nest->term_count; (i)++)
 
 static int64_t sums_bytes(const atri_nest *nest, const atri_term *term) {

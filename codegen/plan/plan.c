@@ -77,7 +77,7 @@ static tensor **name_tensors(atri_planner *p, const frame *f, atr_value node) {
     for (int i = 0; node->op == ATRI_TUPLE && i < node->operands.count; i++)
         for (int k = 0; k < atri_operand(node, i)->shape->leaves; k++)
             *next++ = tensors_of(f, atri_operand(node, i))[k];
-    const bool *same = node->op == ATRI_WHILE ? invariants(p, node) : NULL;
+    const bool *same = first && node->op == ATRI_WHILE ? invariants(p, node) : NULL;
     for (int i = 0; same && i < node->shape->leaves; i++)
         if (same[i]) tensors[i] = first[i];
     if (node->op == ATRI_CONSTANT) tensors[0]->buffer = atri_constant_buffer(p, node->shape, node->attrs->literal);

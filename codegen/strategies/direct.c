@@ -153,7 +153,7 @@ static void multiply(writer *w, const atri_tile *tile, atri_reg group, atri_ptr 
     atri_emitter *e = w->e;
     int64_t width = atri_tile_width(tile->shape);
     ATRI_FOR (e, i, first_entry, end_entry, 1) {
-        atri_ptr entry = atri_at(e, w->table, i, ENTRY), rows[ROWS];
+        atri_ptr entry = atri_at(e, w->table, i, ENTRY), rows[ROWS] = {0};
         load_rows(w, entry, w->x.type, atri_step_by(e, first_in, group, w->s->c.in), rows);
         atri_ptr b = atri_at(e, atri_at(e, panel, atri_load(e, atri_offset(e, entry, ROWS), 0), 1), first_in, width);
         atri_ahead ahead = {0};
@@ -325,6 +325,7 @@ static double cost(const atri_problem *p) { return plan(p, &(schedule){0}); }
 static atr_value build(const atri_problem *p) {
     schedule s = {0};
     atri_kernel kernel = {.emit = emit, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
+    ATRI_ASSERT(isfinite(kernel.cycles) && s.task_rows && s.task_blocks && s.block_panels && s.tile.vectors);
     atri_arena *arena = &p->x->graph->arena;
     atri_contraction c = p->c;
     bool pairs = s.operand_type == ATRI_BF16_PAIR;

@@ -282,6 +282,7 @@ static double cost(const atri_problem *p) { return plan(p, &(schedule){0}); }
 static atr_value build(const atri_problem *p) {
     schedule s = {0};
     atri_kernel kernel = {.emit = emit, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
+    ATRI_ASSERT(isfinite(kernel.cycles) && s.task_pairs && s.c.lanes);
     const atri_contraction *c = &s.c;
     atr_graph *graph = p->x->graph;
     kernel.tasks = tasks(&s);

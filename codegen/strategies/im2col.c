@@ -213,6 +213,7 @@ static void try_blocks(const atri_problem *p, schedule s, schedule *best, double
     const atri_contraction *c = &s.c;
     int64_t rows = s.block_taps * s.block_in, room = p->target->l2_bytes / element_bytes(&s);
     s.tile = atri_choose_tile(p, rows, c->out, ATRI_MAX_TILE_ROWS);
+    ATRI_ASSERT(s.tile.rows > 0 && atri_tile_width(s.tile) > 0);
     if (s.block_in < c->in) s.block_in = min64(round_up(s.block_in, s.tile.rows), c->in);
     int64_t width = atri_tile_width(s.tile), panels = ceil_div(c->out, width);
     bool converts = c->given_type != c->sum_type;
@@ -263,6 +264,7 @@ static double cost(const atri_problem *p) { return plan(p, &(schedule){0}); }
 static atr_value build(const atri_problem *p) {
     schedule s = {0};
     atri_kernel kernel = {.emit = emit, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
+    ATRI_ASSERT(isfinite(kernel.cycles) && s.block_taps && s.block_in && s.block_out && s.task_pixels);
     atri_contraction c = p->c;
     atr_value x = atri_wants_merged_taps(&c) ? atri_merge_taps(&c, p->x) : p->x;
     kernel.tasks = blocks(&s) * parts(&s);

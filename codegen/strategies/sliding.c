@@ -329,6 +329,7 @@ static atr_value build(const atri_problem *p) {
     static const char *const modes[] = {"out features", "in features", "pixels"};
     schedule s = {0};
     atri_kernel kernel = {.emit = atri_emit_sliding, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
+    ATRI_ASSERT(isfinite(kernel.cycles) && s.task_rows && s.task_tiles && s.width && s.block_items);
     const atri_contraction *c = &s.c;
     atri_arena *arena = &p->x->graph->arena;
     kernel.tasks = task_count(&s);

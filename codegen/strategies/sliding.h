@@ -47,6 +47,6 @@ int64_t atri_end_of_run(const atri_sliding_schedule *s, int64_t first);
 int64_t atri_sliding_rows(const atri_sliding_schedule *s);
 /* Scratch starts with the list of entries. For w, the task's sums and a spare copy of them follow. */
 int64_t atri_sliding_list_bytes(const atri_sliding_schedule *s);
-void atri_emit_sliding(atri_emitter *e, const void *schedule);
+void atri_emit_sliding(atri_emitter *e, const void *data);
 
 #endif

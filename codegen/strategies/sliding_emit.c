@@ -119,7 +119,7 @@ static void slide_for_w(const writer *w, const tile *t, meetings list, atri_reg 
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     atri_reg ys[ATRI_SLIDING_WIDTH] = {0}, sums[ATRI_SLIDING_TOGETHER][ATRI_SLIDING_TAPS][2] = {0};
-    atri_ptr x[ATRI_SLIDING_TOGETHER], filter[ATRI_SLIDING_TOGETHER];
+    atri_ptr x[ATRI_SLIDING_TOGETHER] = {0}, filter[ATRI_SLIDING_TOGETHER] = {0};
     for (int k = 0; k < s->together; k++) {
         x[k] = x_of(w, t, atri_plus(e, first_entry, k));
         filter[k] = w_of(w, t, atri_plus(e, first_entry, k), in);

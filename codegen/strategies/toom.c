@@ -43,9 +43,10 @@ static void add_point(atri_filtering *f, int k, series inputs, series taps, seri
         return;
     }
     double power = 1;
-    for (int i = 0; i < order; i++, power *= at[k]) {
+    for (int i = 0; i < order; i++) {
         if (i < taps.count) *entry(&f->w, row, taps, i) = power / value;
         if (i < outputs.count) *entry(&f->y, row, outputs, i) = power;
+        power *= at[k];
     }
 }
 

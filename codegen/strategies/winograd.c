@@ -318,6 +318,7 @@ static double cost(const atri_problem *p) { return atri_plan_winograd(p, &(sched
 static atr_value build(const atri_problem *p) {
     schedule s = {0};
     atri_kernel kernel = {.emit = emit, .schedule = &s, .schedule_size = sizeof s, .cycles = atri_plan_winograd(p, &s)};
+    ATRI_ASSERT(isfinite(kernel.cycles) && s.task_tiles);
     const atri_contraction *c = &s.c;
     atri_text why = {.arena = &p->x->graph->arena};
     for (int i = 0; i < c->rank; i++)
