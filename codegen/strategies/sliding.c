@@ -194,6 +194,30 @@ static double row_cycles(const atri_problem *p, const schedule *s) {
            4 * (double)entry_count(s);
 }
 
+/* Prefetching pays when a tile covers whole pixels of tensors that are beyond L2. But where pixels are long and in the
+ * last cache, the hardware follows each by itself. */
+static int64_t new_entries(const atri_problem *p, const schedule *s) {
+    enum { LONG_PIXEL = 2048, LAST_CACHE_IN_L2S = 32 };
+    const atri_contraction *c = &s->c;
+    int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
+    int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
+    if (s->mode != ATRI_LANES_OUT || !s->x_item) return 0;
+    if (bytes < (c->pixel * size < LONG_PIXEL ? 2 : LAST_CACHE_IN_L2S) * l2) return 0;
+    if (c->rank == 1) return 1;
+    const atri_axis *down = &c->axes[c->rank - 2];
+    bool kept = (down->taps - 1) * down->dilation < l2 / 2 / (atri_x_strides(c).at[c->rank - 2] * size);
+    return down->stride > 1 || !(kept || c->for_filter) ? 2 : 1;
+}
+
+/* A stride leaves a wide tile little to reuse. Then one that stays in L1, with what it prefetches, does better. */
+static int64_t widest_for_l1(const atri_problem *p, const schedule *s) {
+    enum { NARROWEST = 4 };
+    int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
+    if (!s->new_entries || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
+    int64_t width = p->target->l1_bytes / 2 / pixel / entry_count(s) / s->row.axis.stride;
+    return width >= NARROWEST ? min64(width, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;
+}
+
 static double choose_tile(const atri_problem *p, schedule *best) {
     schedule s = *best;
     const atri_axis *a = &s.row.axis;
@@ -204,7 +228,7 @@ static double choose_tile(const atri_problem *p, schedule *best) {
         s.together = 1 + form / 2;
         s.chains = 1 + form % 2;
         if ((s.together * s.chains + 1) * s.chunk > registers || s.together > entry_count(&s)) continue;
-        int64_t widest = min64(p->c.for_filter ? a->outputs : registers - s.chunk, ATRI_SLIDING_WIDTH);
+        int64_t widest = min64(p->c.for_filter ? a->outputs : registers - s.chunk, widest_for_l1(p, &s));
         for (s.width = atri_period(a); s.width <= widest; s.width += atri_period(a)) {
             double cycles = row_cycles(p, &s);
             if (cycles < least) *best = s;
@@ -212,18 +236,6 @@ static double choose_tile(const atri_problem *p, schedule *best) {
         }
     }
     return least;
-}
-
-/* Prefetching pays when a tile covers whole pixels of tensors that are beyond L2. But where pixels are long and in the
- * last cache, the hardware follows each by itself. */
-static int64_t new_entries(const atri_problem *p, const schedule *s) {
-    enum { LONG_PIXEL = 2048, LAST_CACHE_IN_L2S = 32 };
-    const atri_contraction *c = &s->c;
-    int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
-    int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
-    if (s->mode != ATRI_LANES_OUT || !s->x_item) return 0;
-    if (bytes < (c->pixel * size < LONG_PIXEL ? 2 : LAST_CACHE_IN_L2S) * l2) return 0;
-    return c->rank > 1 && !c->for_filter && c->axes[c->rank - 2].stride > 1 ? 2 : 1;
 }
 
 static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
@@ -256,9 +268,9 @@ static double plan(const atri_problem *p, schedule *best) {
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
         schedule s = {.c = *c, .mode = mode};
         if (!modes[mode](&s) || s.row.axis.taps > ATRI_SLIDING_TAPS || entry_count(&s) > MOST_ENTRIES) continue;
+        s.new_entries = new_entries(p, &s);
         double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
         if (isinf(cycles)) continue;
-        s.new_entries = new_entries(p, &s);
         /* A filter that does not stay in L1 comes in again for each tile. */
         if (s.w_size * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes / 4) cycles *= 1.5;
         cycles = choose_tasks(p, &s, atri_with_traffic(p, cycles)) + atri_traffic(p, 2 * (double)s.w_size, c->sum_type);
