@@ -222,7 +222,10 @@ static double choose_tile(const atri_problem *p, schedule *best) {
     schedule s = *best;
     const atri_axis *a = &s.row.axis;
     int registers = p->target->registers - 1 - (p->c.given_type != p->c.sum_type) - !p->target->has_fma;
-    s.chunk = ceil_div(a->taps, max64(ceil_div(a->taps, registers / 2), 1));
+    int64_t chunks = ceil_div(a->taps, registers / 2);
+    ATRI_ASSERT(chunks > 0);
+    s.chunk = ceil_div(a->taps, chunks);
+    ATRI_ASSERT(s.chunk > 0);
     double least = INFINITY;
     for (int form = 0; form < (p->c.for_filter ? 2 * ATRI_SLIDING_TOGETHER : 1); form++) {
         s.together = 1 + form / 2;
