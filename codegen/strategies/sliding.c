@@ -273,7 +273,7 @@ static double plan(const atri_problem *p, schedule *best) {
         if (!modes[mode](&s) || s.row.axis.taps > ATRI_SLIDING_TAPS || entry_count(&s) > MOST_ENTRIES) continue;
         s.new_entries = new_entries(p, &s);
         double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
-        if (isinf(cycles)) continue;
+        if (!s.width) continue; /* no tile fits */
         /* A filter that does not stay in L1 comes in again for each tile. */
         if (s.w_size * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes / 4) cycles *= 1.5;
         cycles = choose_tasks(p, &s, atri_with_traffic(p, cycles)) + atri_traffic(p, 2 * (double)s.w_size, c->sum_type);
