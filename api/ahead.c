@@ -1,6 +1,6 @@
 /* Compiling ahead of time: an object file, and the header that declares and describes it. */
 #include "api/pipeline.h"
-#include "codegen/code.h"
+#include "codegen/llvm/code.h"
 #include "runtime/program.h"
 
 #include <ctype.h>

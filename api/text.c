@@ -1,7 +1,7 @@
 /* The public functions that read and print text. */
 #include "ir/text.h"
 #include "api/pipeline.h"
-#include "codegen/code.h"
+#include "codegen/llvm/code.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef ATRI_KERNEL_H
 #define ATRI_KERNEL_H
 
-#include "codegen/emit.h"
+#include "codegen/llvm/emit.h"
 #include "ir/graph.h"
 
 typedef struct atri_kernel {

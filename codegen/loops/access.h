@@ -2,7 +2,7 @@
 #ifndef ATRI_ACCESS_H
 #define ATRI_ACCESS_H
 
-#include "codegen/emit.h"
+#include "codegen/llvm/emit.h"
 
 /* The first `count` lanes are `stride` elements apart in memory. */
 atri_reg atri_load_strided(atri_emitter *e, atri_ptr from, int64_t stride, int lanes, int count);

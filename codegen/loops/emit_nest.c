@@ -7,9 +7,9 @@
  *             for folded, lanes: sum += x              for folded: for lanes: sums[lanes] += x
  *             result = init + all of sum's lanes       result[lanes] = sums[lanes]
  */
-#include "codegen/elementwise.h"
 #include "codegen/loops/access.h"
 #include "codegen/loops/nest.h"
+#include "codegen/math/elementwise.h"
 #include "ir/build.h"
 #include "support/integer.h"
 

@@ -3,8 +3,8 @@
  * A *region* is a head and the nodes that only it uses, at the same element. A head is a value that must be in memory,
  * a data-movement op, or a *fork*: a value that several regions use. A fork is computed again in each of them, unless
  * that would take more arithmetic or more memory traffic than storing it. */
-#include "codegen/elementwise.h"
 #include "codegen/loops/fuse.h"
+#include "codegen/math/elementwise.h"
 #include "ir/walk.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* Cutting a nest into tasks, by its shape alone, so that results do not depend on the thread count. */
-#include "codegen/elementwise.h"
 #include "codegen/loops/body.h"
+#include "codegen/math/elementwise.h"
 #include "support/integer.h"
 
 #include <inttypes.h>

@@ -8,8 +8,8 @@
  *
  * It reads x where it lies. Tiles at a row's ends are separate code, which leaves out what would meet padding.
  * To compute w it runs the same loops, but holds y and adds to the task's own copy of w. */
-#include "codegen/elementwise.h"
 #include "codegen/loops/access.h"
+#include "codegen/math/elementwise.h"
 #include "codegen/strategies/sliding.h"
 #include "support/integer.h"
 

@@ -1,7 +1,7 @@
 /* Register tiles, and matrix products made of them. */
 #include "codegen/strategies/tile.h"
 
-#include "codegen/elementwise.h"
+#include "codegen/math/elementwise.h"
 #include "support/integer.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 /* Rounding to integers, and the remainder of floats. */
-#include "codegen/floats.h"
+#include "codegen/math/floats.h"
 
 /* Every CPU with FMA has instructions that round. On another, LLVM might call the C library. */
 static atri_reg by_instruction(floats f, const char *name, atri_reg x) {

@@ -1,5 +1,5 @@
 /* Emitting, verifying and compiling modules. Each of LLVM's objects belongs to an arena from the moment it exists. */
-#include "codegen/module.h"
+#include "codegen/llvm/module.h"
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Core.h>

@@ -1,5 +1,5 @@
 /* Wrappers over LLVM's builder: values and arithmetic. */
-#include "codegen/emit_types.h"
+#include "codegen/llvm/emit_types.h"
 
 #include "runtime/cpu.h"
 #include "support/error.h"

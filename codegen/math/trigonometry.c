@@ -1,6 +1,6 @@
 /* sin, cos and tan, which start by writing |x| as n * pi / 2 + r in f64, with |r| <= pi / 4; and atan2. */
-#include "codegen/coefficients.h"
-#include "codegen/floats.h"
+#include "codegen/math/coefficients.h"
+#include "codegen/math/floats.h"
 
 /* Below this, n times a short piece of pi / 2 is exact. */
 static const double moderate = 0x1p20;

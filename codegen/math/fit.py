@@ -165,9 +165,9 @@ SPECIAL = [
 
 
 def write(folder: str, parts: list[str]) -> None:
-    guard = f"ATRI_{folder.upper()}_COEFFICIENTS_H"
+    guard = f"ATRI_{Path(folder).name.upper()}_COEFFICIENTS_H"
     opening = (
-        "/* Written by codegen/fit.py. A table has a row for f32 and one for f64, with the lowest power first. */\n"
+        "/* Written by codegen/math/fit.py. A table has a row for f32 and one for f64, with the lowest power first. */\n"
         f"#ifndef {guard}\n#define {guard}\n\n#include <stdint.h>\n"
     )
     Path(folder, "coefficients.h").write_text("\n".join([opening, *parts, "#endif\n"]), encoding="utf-8")
@@ -175,4 +175,4 @@ def write(folder: str, parts: list[str]) -> None:
 
 if __name__ == "__main__":
     write("lower", [declare(fit) for fit in SPECIAL])
-    write("codegen", [declare(fit) for fit in MATH] + constants())
+    write("codegen/math", [declare(fit) for fit in MATH] + constants())

@@ -3,7 +3,7 @@
 #ifndef ATRI_ELEMENTWISE_H
 #define ATRI_ELEMENTWISE_H
 
-#include "codegen/emit.h"
+#include "codegen/llvm/emit.h"
 #include "ir/graph.h"
 
 typedef struct atri_operation {

@@ -2,7 +2,7 @@
 #ifndef ATRI_MODULE_H
 #define ATRI_MODULE_H
 
-#include "codegen/code.h"
+#include "codegen/llvm/code.h"
 
 #include <llvm-c/Error.h>
 #include <llvm-c/TargetMachine.h>

@@ -1,6 +1,6 @@
 /* log, and the functions that are made from it. Each starts by writing x as 2^k * m, with m within sqrt(2) of 1. */
-#include "codegen/coefficients.h"
-#include "codegen/floats.h"
+#include "codegen/math/coefficients.h"
+#include "codegen/math/floats.h"
 
 typedef struct reduced {
     atri_reg k, m;

@@ -1,8 +1,8 @@
 /* Sort: a bottom-up merge sort of each row. It is stable, has no branch that depends on the data, and stays inside its
  * buffers whatever the comparator answers. */
-#include "codegen/elementwise.h"
 #include "codegen/kernel.h"
-#include "codegen/rows.h"
+#include "codegen/math/elementwise.h"
+#include "codegen/rows/rows.h"
 #include "ir/build.h"
 #include "support/text.h"
 

@@ -1,6 +1,6 @@
 /* Conversions between element types. The 16-bit floats go through f32. */
-#include "codegen/elementwise.h"
-#include "codegen/floats.h"
+#include "codegen/math/elementwise.h"
+#include "codegen/math/floats.h"
 
 enum {
     F16_DROPPED = 13,       /* the bits of an f32's mantissa that an f16 lacks */

@@ -1,7 +1,7 @@
 /* Top-k: each row's results are a heap of the best so far, with the worst at its root, and are sorted at the end. */
-#include "codegen/elementwise.h"
 #include "codegen/kernel.h"
-#include "codegen/rows.h"
+#include "codegen/math/elementwise.h"
+#include "codegen/rows/rows.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* exp, and the functions that are made from it. Each starts by writing x as n * log(2) + r, with |r| <= log(2) / 2. */
-#include "codegen/coefficients.h"
-#include "codegen/floats.h"
+#include "codegen/math/coefficients.h"
+#include "codegen/math/floats.h"
 
 typedef struct reduced {
     atri_reg n, r;

@@ -2,7 +2,7 @@
 #ifndef ATRI_FLOATS_H
 #define ATRI_FLOATS_H
 
-#include "codegen/emit.h"
+#include "codegen/llvm/emit.h"
 #include "ir/scalar.h"
 #include "support/integer.h"
 

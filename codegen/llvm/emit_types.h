@@ -2,7 +2,7 @@
 #ifndef ATRI_EMIT_TYPES_H
 #define ATRI_EMIT_TYPES_H
 
-#include "codegen/emit.h"
+#include "codegen/llvm/emit.h"
 
 #include <llvm-c/Core.h>
 

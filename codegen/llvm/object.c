@@ -1,5 +1,5 @@
 /* A whole program as one object file: its kernels, its plan, and the struct of runtime/program.h that joins them. */
-#include "codegen/module.h"
+#include "codegen/llvm/module.h"
 
 #include <llvm-c/Core.h>
 

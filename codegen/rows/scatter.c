@@ -5,9 +5,9 @@
  *             if its window lies inside the result
  *                 for each place in the window, a vector at a time
  */
-#include "codegen/elementwise.h"
 #include "codegen/kernel.h"
-#include "codegen/rows.h"
+#include "codegen/math/elementwise.h"
+#include "codegen/rows/rows.h"
 #include "ir/build.h"
 #include "support/text.h"
 

@@ -1,5 +1,5 @@
 /* The JIT: compiling batches of kernels to objects on several threads, and linking those into the process. */
-#include "codegen/module.h"
+#include "codegen/llvm/module.h"
 #include "support/integer.h"
 
 #include <llvm-c/Core.h>

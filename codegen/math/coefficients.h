@@ -1,6 +1,6 @@
-/* Written by codegen/fit.py. A table has a row for f32 and one for f64, with the lowest power first. */
-#ifndef ATRI_CODEGEN_COEFFICIENTS_H
-#define ATRI_CODEGEN_COEFFICIENTS_H
+/* Written by codegen/math/fit.py. A table has a row for f32 and one for f64, with the lowest power first. */
+#ifndef ATRI_MATH_COEFFICIENTS_H
+#define ATRI_MATH_COEFFICIENTS_H
 
 #include <stdint.h>
 

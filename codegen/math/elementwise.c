@@ -1,7 +1,7 @@
 /* Elementwise ops on registers: those that are a few instructions, and the way to the rest. */
-#include "codegen/elementwise.h"
+#include "codegen/math/elementwise.h"
 
-#include "codegen/floats.h"
+#include "codegen/math/floats.h"
 #include "ir/walk.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef ATRI_ROWS_H
 #define ATRI_ROWS_H
 
-#include "codegen/emit.h"
+#include "codegen/llvm/emit.h"
 #include "support/integer.h"
 
 enum { ATRI_ROW_TASKS = 64, ATRI_ROW_TASK_CYCLES = 20000 }; /* the most tasks, and the least that is worth one */

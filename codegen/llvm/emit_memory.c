@@ -1,5 +1,5 @@
 /* Wrappers over LLVM's builder: addresses, loads and stores. */
-#include "codegen/emit_types.h"
+#include "codegen/llvm/emit_types.h"
 
 #include <llvm/Config/llvm-config.h>
 

@@ -1,5 +1,5 @@
 /* Wrappers over LLVM's builder: functions, variables, loops and branches. */
-#include "codegen/emit_types.h"
+#include "codegen/llvm/emit_types.h"
 
 #include <string.h>
 
