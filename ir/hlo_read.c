@@ -201,7 +201,7 @@ static atr_value read_expression(atri_hlo *r, computation *c) {
     atri_spec spec = {in.op, atri_values(in.operands), {in.bodies.count, in.bodies.at}, &in.attrs, shape};
     if (!in.composition) return atri_make_written(s, spec);
 
-    atri_given given = {in.epsilon, in.epsilon ? in.attrs.index : in.attrs.axes.at[0]};
+    atri_composed_attrs given = {in.epsilon, in.epsilon ? in.attrs.index : in.attrs.axes.at[0]};
     atr_value value = atri_compose(in.composition, spec.operands, given);
     if (atri_span_is(in.name, "bitcast")) value = atri_relayout(s, value, in.operand_shape, shape, shape_at);
     check_shape(s, shape_at, shape, value);

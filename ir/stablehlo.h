@@ -1,4 +1,4 @@
-/* The parts of the StableHLO reader. The pretty and generic forms of an op both become one `atri_operation`. */
+/* The parts of the StableHLO reader. The pretty and generic forms of an op both become one `atri_mlir_op`. */
 #ifndef ATRI_STABLEHLO_H
 #define ATRI_STABLEHLO_H
 
@@ -31,7 +31,7 @@ typedef struct atri_region {
     atri_nodes results;
 } atri_region;
 
-typedef struct atri_operation {
+typedef struct atri_mlir_op {
     atri_span name;
     atri_op op;
     const atri_composition *composition; /* in place of `op` */
@@ -39,7 +39,7 @@ typedef struct atri_operation {
     atri_attributes attributes;
     ATRI_LIST(const atri_region *) regions;
     atri_types results;
-} atri_operation;
+} atri_mlir_op;
 
 /* ---- stablehlo_types.c ---- */
 
@@ -62,16 +62,16 @@ void atri_visit_required(atri_scanner *s, atri_attributes attributes, const char
 /* A list of integers, in any of its spellings. */
 atr_dims atri_scan_list(atri_scanner *s);
 /* Reads the attributes that the op has in HLO. */
-void atri_convert_attributes(atri_scanner *s, const atri_operation *operation, atri_attrs *attrs);
+void atri_convert_attributes(atri_scanner *s, const atri_mlir_op *operation, atri_attrs *attrs);
 /* Refuses any attribute that was not visited, unless it changes no value. */
 void atri_check_attributes(atri_scanner *s, atri_attributes attributes);
 
 /* ---- stablehlo_ops.c ---- */
 
 /* Sets the op or the composition that the name stands for. */
-void atri_find_operation(atri_mlir *m, atri_operation *operation);
+void atri_find_operation(atri_mlir *m, atri_mlir_op *operation);
 /* Makes the operation's nodes, and returns its results. It moves the scanner. */
-atr_values atri_build_operation(atri_mlir *m, atri_operation *operation);
+atr_values atri_build_operation(atri_mlir *m, atri_mlir_op *operation);
 /* One value as it is, and any other number as a tuple. */
 atr_value atri_pack(atr_graph *graph, atr_values values);
 

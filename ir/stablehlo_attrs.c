@@ -183,7 +183,7 @@ atr_dims atri_scan_list(atri_scanner *s) {
     return list;
 }
 
-static atr_dims required_list(atri_scanner *s, const atri_operation *operation, const char *names) {
+static atr_dims required_list(atri_scanner *s, const atri_mlir_op *operation, const char *names) {
     atri_visit_required(s, operation->attributes, names);
     return atri_scan_list(s);
 }
@@ -193,14 +193,14 @@ static void check_length(const char *names, int given, int wanted) {
                  given);
 }
 
-static atr_dims list_or(atri_scanner *s, const atri_operation *operation, const char *names, int count, int64_t usual) {
+static atr_dims list_or(atri_scanner *s, const atri_mlir_op *operation, const char *names, int count, int64_t usual) {
     if (!atri_visit(s, operation->attributes, names)) return atri_dims_fill(count, usual);
     atr_dims list = atri_scan_list(s);
     check_length(names, list.count, count);
     return list;
 }
 
-static atri_window convert_window(atri_scanner *s, const atri_operation *operation, atr_dims sizes) {
+static atri_window convert_window(atri_scanner *s, const atri_mlir_op *operation, atr_dims sizes) {
     int count = sizes.count;
     atr_dims strides = list_or(s, operation, "window_strides stride", count, 1);
     atr_dims lhs = list_or(s, operation, "lhs_dilation lhs_dilate base_dilations", count, 1);
@@ -237,7 +237,7 @@ static atri_labels scan_labels(atri_scanner *s) {
 }
 
 /* StableHLO leaves the window's sizes to the rhs. */
-static atr_dims kernel_sizes(atri_scanner *s, const atri_operation *operation, const atri_labels *labels) {
+static atr_dims kernel_sizes(atri_scanner *s, const atri_mlir_op *operation, const atri_labels *labels) {
     ATRI_REQUIRE(operation->operands.count == 2, "expected 2 operands, given %d", operation->operands.count);
     atr_value rhs = operation->operands.at[1];
     ATRI_REQUIRE(atri_rank(rhs) == labels->spatial_count + 2, "expected an rhs of rank %" PRId64 ", given %s",
@@ -247,7 +247,7 @@ static atr_dims kernel_sizes(atri_scanner *s, const atri_operation *operation, c
     return sizes;
 }
 
-static void convert_slice(atri_scanner *s, const atri_operation *operation, atri_slice *slice) {
+static void convert_slice(atri_scanner *s, const atri_mlir_op *operation, atri_slice *slice) {
     if (!atri_visit(s, operation->attributes, "ranges")) {
         slice->starts = required_list(s, operation, "start_indices");
         slice->limits = required_list(s, operation, "limit_indices");
@@ -266,7 +266,7 @@ static int64_t scan_enum(atri_scanner *s, const atri_field *field) {
 }
 
 /* Concatenate and sort name one axis. Sort's may count from the end. */
-static atr_dims convert_axis(atri_scanner *s, const atri_operation *operation) {
+static atr_dims convert_axis(atri_scanner *s, const atri_mlir_op *operation) {
     if (operation->op == ATRI_CONCATENATE) {
         atri_visit_required(s, operation->attributes, "dimension dim");
         return ATR_DIMS(atri_scan_int(s));
@@ -275,7 +275,7 @@ static atr_dims convert_axis(atri_scanner *s, const atri_operation *operation) {
     return ATR_DIMS(axis < 0 && operation->operands.count ? axis + atri_rank(operation->operands.at[0]) : axis);
 }
 
-static void convert_named(atri_scanner *s, const atri_operation *operation, const atri_field *field, void *to) {
+static void convert_named(atri_scanner *s, const atri_mlir_op *operation, const atri_field *field, void *to) {
     const char *names = field->name;
     for (int i = 0; i < ATRI_LENGTH(renamed); i++)
         if (!strcmp(field->name, renamed[i].hlo)) names = renamed[i].names;
@@ -291,7 +291,7 @@ static void convert_named(atri_scanner *s, const atri_operation *operation, cons
     if (field->kind == ATRI_FIELD_LABELS) *(atri_labels *)to = scan_labels(s);
 }
 
-static void convert_fields(atri_scanner *s, const atri_operation *operation, atri_attrs *attrs) {
+static void convert_fields(atri_scanner *s, const atri_mlir_op *operation, atri_attrs *attrs) {
     atri_default_fields(operation->op, attrs);
     for (const atri_field *field = atri_ops[operation->op].fields; field->name; field++)
         if (field->kind == ATRI_FIELD_INT || field->kind == ATRI_FIELD_ENUM || field->kind == ATRI_FIELD_DIMS ||
@@ -299,7 +299,7 @@ static void convert_fields(atri_scanner *s, const atri_operation *operation, atr
             convert_named(s, operation, field, (char *)attrs + field->offset);
 }
 
-void atri_convert_attributes(atri_scanner *s, const atri_operation *operation, atri_attrs *attrs) {
+void atri_convert_attributes(atri_scanner *s, const atri_mlir_op *operation, atri_attrs *attrs) {
     atri_op op = operation->op;
     if (op == ATRI_CONCATENATE || op == ATRI_SORT) {
         attrs->axes = convert_axis(s, operation);

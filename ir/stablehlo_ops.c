@@ -22,7 +22,7 @@ static const struct {
     {"mhlo.topk", ATRI_TOP_K},
 };
 
-void atri_find_operation(atri_mlir *m, atri_operation *operation) {
+void atri_find_operation(atri_mlir *m, atri_mlir_op *operation) {
     atri_span name = operation->name;
     const atri_op_info *info = atri_table_get(&m->ops, name.at, name.size);
     for (int i = 0; !info && i < ATRI_LENGTH(stand_ins); i++)
@@ -62,7 +62,7 @@ static const atri_function *function_of(atr_graph *graph, const atri_region *reg
 }
 
 /* A branch takes all that it captures as its one operand. */
-static atr_value build_conditional(atri_scanner *s, const atri_operation *operation, const atri_shape *declared) {
+static atr_value build_conditional(atri_scanner *s, const atri_mlir_op *operation, const atri_shape *declared) {
     expect_count("operand", operation->operands.count, 1);
     atri_nodes operands = {0};
     ATRI_LIST(const atri_function *) branches = {0};
@@ -103,7 +103,7 @@ static atr_values loop_results(atri_scanner *s, const loop *l, const atri_region
     return atri_inline(function_of(s->graph, region, results), arguments.at)->operands;
 }
 
-static atr_values build_while(atri_scanner *s, const atri_operation *operation) {
+static atr_values build_while(atri_scanner *s, const atri_mlir_op *operation) {
     expect_count("region", operation->regions.count, 2);
     atri_nodes state = {0}, next = {0};
     ATRI_EACH (operand, operation->operands) ATRI_PUSH(s->scratch, state, *operand);
@@ -130,7 +130,7 @@ static atr_values build_while(atri_scanner *s, const atri_operation *operation) 
     return (atr_values){l.carried, items_of(s, last).at};
 }
 
-static atri_bodies scalar_bodies(atri_scanner *s, const atri_operation *operation) {
+static atri_bodies scalar_bodies(atri_scanner *s, const atri_mlir_op *operation) {
     int wanted = 0;
     for (const atri_field *field = atri_ops[operation->op].fields; field->name; field++)
         wanted += field->kind == ATRI_FIELD_BODY;
@@ -145,7 +145,7 @@ static atri_bodies scalar_bodies(atri_scanner *s, const atri_operation *operatio
     return (atri_bodies){bodies.count, bodies.at};
 }
 
-static atr_value build_call(atri_mlir *m, const atri_operation *operation, const atri_shape *declared) {
+static atr_value build_call(atri_mlir *m, const atri_mlir_op *operation, const atri_shape *declared) {
     atri_scanner *s = m->s;
     atri_visit_required(s, operation->attributes, "callee decomposition");
     const atri_function *callee = atri_resolve(s, &m->symbols, atri_scan_symbol(s));
@@ -153,8 +153,8 @@ static atr_value build_call(atri_mlir *m, const atri_operation *operation, const
                      (atri_spec){ATRI_CALL, atri_values(operation->operands), ATRI_BODIES(callee), NULL, declared});
 }
 
-static atr_value build_composition(atri_scanner *s, const atri_operation *operation) {
-    atri_given given = {0};
+static atr_value build_composition(atri_scanner *s, const atri_mlir_op *operation) {
+    atri_composed_attrs given = {0};
     expect_count("region", operation->regions.count, 0);
     if (operation->composition->takes == ATRI_TAKES_EPSILON_AND_AXIS) {
         atri_visit_required(s, operation->attributes, "epsilon");
@@ -168,7 +168,7 @@ static atr_value build_composition(atri_scanner *s, const atri_operation *operat
 }
 
 /* The short forms of dot_general and broadcast_in_dim imply their axes. */
-static void read_attributes(atri_scanner *s, const atri_operation *operation, atri_attrs *attrs) {
+static void read_attributes(atri_scanner *s, const atri_mlir_op *operation, atri_attrs *attrs) {
     if (atri_span_is(operation->name, "stablehlo.dot")) {
         expect_count("operand", operation->operands.count, 2);
         attrs->dot.lhs_contracting = ATR_DIMS(atri_rank(operation->operands.at[0]) - 1);
@@ -183,7 +183,7 @@ static void read_attributes(atri_scanner *s, const atri_operation *operation, at
     }
 }
 
-static atr_value build_node(atri_mlir *m, atri_operation *operation, const atri_shape *declared) {
+static atr_value build_node(atri_mlir *m, atri_mlir_op *operation, const atri_shape *declared) {
     atri_scanner *s = m->s;
     if (operation->composition) return build_composition(s, operation);
     if (operation->op == ATRI_CONDITIONAL) return build_conditional(s, operation, declared);
@@ -202,7 +202,7 @@ static atr_value build_node(atri_mlir *m, atri_operation *operation, const atri_
     return atri_make_written(s, spec);
 }
 
-static atr_values build(atri_mlir *m, atri_operation *operation) {
+static atr_values build(atri_mlir *m, atri_mlir_op *operation) {
     atri_scanner *s = m->s;
     if (operation->op == ATRI_WHILE) return build_while(s, operation);
     atri_types types = operation->results;
@@ -212,7 +212,7 @@ static atr_values build(atri_mlir *m, atri_operation *operation) {
     return (atr_values){1, (const atr_value *)atri_copy(s->scratch, (const void *)&value, sizeof value)};
 }
 
-atr_values atri_build_operation(atri_mlir *m, atri_operation *operation) {
+atr_values atri_build_operation(atri_mlir *m, atri_mlir_op *operation) {
     atr_values results = build(m, operation);
     atri_check_attributes(m->s, operation->attributes);
     atri_check_types(m->s, "result", results, operation->results);

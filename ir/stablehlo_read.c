@@ -110,12 +110,12 @@ void atri_check_types(atri_scanner *s, const char *what, atr_values values, atri
                      atri_shape_text(s->graph, types.at[i]), atri_shape_text(s->graph, values.at[i]->shape));
 }
 
-static bool is_return(const atri_operation *operation) {
+static bool is_return(const atri_mlir_op *operation) {
     return operation->op == ATRI_TUPLE && !atri_span_is(operation->name, "stablehlo.tuple");
 }
 
 /* With no arrow, the list is a type for each operand, or it ends with the type that they share with the result. */
-static void scan_signature(atri_scanner *s, atri_operation *operation) {
+static void scan_signature(atri_scanner *s, atri_mlir_op *operation) {
     atri_expect(s, ":");
     atri_types types = *s->at == '(' ? atri_scan_result_types(s) : scan_types(s);
     bool arrow = atri_accept(s, "->");
@@ -128,7 +128,7 @@ static void scan_signature(atri_scanner *s, atri_operation *operation) {
     ATRI_PUSH(s->scratch, operation->results, types.at[types.count - 1]);
 }
 
-static atri_region *new_region(atri_scanner *s, atri_region *outer, atri_operation *operation) {
+static atri_region *new_region(atri_scanner *s, atri_region *outer, atri_mlir_op *operation) {
     atri_region *region = ATRI_NEW(s->scratch, atri_region, 1);
     region->outer = outer;
     ATRI_PUSH(s->scratch, operation->regions, region);
@@ -136,7 +136,7 @@ static atri_region *new_region(atri_scanner *s, atri_region *outer, atri_operati
 }
 
 /* "name"(operands) <{properties}> (regions) {attributes} : (types) -> types */
-static void scan_generic(atri_mlir *m, atri_region *region, atri_operation *operation) {
+static void scan_generic(atri_mlir *m, atri_region *region, atri_mlir_op *operation) {
     atri_scanner *s = m->s;
     atri_expect(s, "(");
     while (atri_more(s, ")", operation->operands.count))
@@ -152,7 +152,7 @@ static void scan_generic(atri_mlir *m, atri_region *region, atri_operation *oper
 }
 
 /* while(%i = %start, ...) : types cond {...} do {...} */
-static void scan_while(atri_mlir *m, atri_region *region, atri_operation *operation) {
+static void scan_while(atri_mlir *m, atri_region *region, atri_mlir_op *operation) {
     atri_scanner *s = m->s;
     atri_region *condition = new_region(s, region, operation), *body = new_region(s, region, operation);
     atri_expect(s, "(");
@@ -190,7 +190,7 @@ static void scan_reducer(atri_mlir *m, atri_region *body) {
 /* `applies stablehlo.add` stands for a body of that one op. */
 static void scan_applied(atri_mlir *m, atri_region *body, const atri_shape *type) {
     atri_scanner *s = m->s;
-    atri_operation applied = {.name = atri_scan_word(s, "an op")};
+    atri_mlir_op applied = {.name = atri_scan_word(s, "an op")};
     atri_find_operation(m, &applied);
     atri_op op = applied.op;
     ATRI_REQUIRE(atri_ops[op].class == ATRI_ELEMENTWISE && atri_ops[op].arity == 2 && op != ATRI_COMPARE,
@@ -201,7 +201,7 @@ static void scan_applied(atri_mlir *m, atri_region *body, const atri_shape *type
 }
 
 /* reduce(%x init: %zero), (...) across dimensions = [0] : (types) -> types */
-static void scan_reduce(atri_mlir *m, atri_region *region, atri_operation *operation) {
+static void scan_reduce(atri_mlir *m, atri_region *region, atri_mlir_op *operation) {
     atri_scanner *s = m->s;
     atri_region *body = new_region(s, region, operation);
     atri_nodes inits = {0};
@@ -222,7 +222,7 @@ static void scan_reduce(atri_mlir *m, atri_region *region, atri_operation *opera
     if (!applies) scan_reducer(m, body);
 }
 
-static void scan_constant(atri_scanner *s, atri_operation *operation) {
+static void scan_constant(atri_scanner *s, atri_mlir_op *operation) {
     atri_scan_dictionary(s, &operation->attributes);
     atri_note_attribute(s, &operation->attributes, "value");
     atri_scan_word(s, "dense<...>");
@@ -232,7 +232,7 @@ static void scan_constant(atri_scanner *s, atri_operation *operation) {
 }
 
 /* Operands, then attributes by name. A comparison has bare words before and after its operands. */
-static void scan_items(atri_scanner *s, atri_region *region, atri_operation *operation) {
+static void scan_items(atri_scanner *s, atri_region *region, atri_mlir_op *operation) {
     if (*s->at != '%' && (!atri_is_letter(*s->at) || atri_span_is(atri_peek_word(s), "loc"))) return;
     do {
         if (*s->at == '%') {
@@ -248,7 +248,7 @@ static void scan_items(atri_scanner *s, atri_region *region, atri_operation *ope
 }
 
 /* The pretty form of every other op is made of the same few parts, in the same order. */
-static void scan_plain(atri_scanner *s, atri_region *region, atri_operation *operation) {
+static void scan_plain(atri_scanner *s, atri_region *region, atri_mlir_op *operation) {
     if (operation->op == ATRI_CALL && *s->at == '"') atri_scan_string(s); /* a composite's name */
     if (operation->op == ATRI_CALL && *s->at == '@') {
         atri_note_attribute(s, &operation->attributes, "callee");
@@ -275,7 +275,7 @@ static void scan_plain(atri_scanner *s, atri_region *region, atri_operation *ope
     scan_signature(s, operation);
 }
 
-static void scan_operation(atri_mlir *m, atri_region *region, atri_operation *operation) {
+static void scan_operation(atri_mlir *m, atri_region *region, atri_mlir_op *operation) {
     atri_scanner *s = m->s;
     bool generic = *s->at == '"';
     s->blame = s->at;
@@ -337,7 +337,7 @@ static bool scan_statement(atri_mlir *m, atri_region *region) {
     s->op = NULL;
     if (*s->at == '}') atri_expected(s, "a return");
     result_names names = scan_result_names(s);
-    atri_operation operation = {0};
+    atri_mlir_op operation = {0};
     scan_operation(m, region, &operation);
     if (is_return(&operation)) {
         region->results = operation.operands;

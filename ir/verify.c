@@ -9,10 +9,10 @@ static const atri_shape *infer_leaf(const atri_check *c) {
     }
     const atri_shape *shape = atri_declared(c);
     if (c->op == ATRI_IOTA) {
-        ATRI_EXPECT(c, shape->dims.count, "a shape with an axis, given %s", atri_show(c, shape));
+        ATRI_EXPECT(c, shape->dims.count, "a shape with an axis, given %s", atri_spelt(c, shape));
         atri_expect_range(c, "iota_dimension", c->attrs->index, 0, shape->dims.count - 1);
     } else {
-        ATRI_EXPECT(c, c->attrs->literal || !shape->bytes, "the elements of %s, given NULL", atri_show(c, shape));
+        ATRI_EXPECT(c, c->attrs->literal || !shape->bytes, "the elements of %s, given NULL", atri_spelt(c, shape));
     }
     return shape;
 }
@@ -21,8 +21,8 @@ static const atri_shape *infer_leaf(const atri_check *c) {
 static const atri_shape *common_shape(const atri_check *c, int first) {
     const atri_shape *shape = atri_given(c, first);
     for (int i = first + 1; i < c->operands.count; i++)
-        ATRI_EXPECT(c, atri_given(c, i) == shape, "operands of one shape, given %s and %s", atri_show(c, shape),
-                    atri_show(c, atri_given(c, i)));
+        ATRI_EXPECT(c, atri_given(c, i) == shape, "operands of one shape, given %s and %s", atri_spelt(c, shape),
+                    atri_spelt(c, atri_given(c, i)));
     return shape;
 }
 
@@ -40,7 +40,8 @@ static const atri_shape *infer_bitcast(const atri_check *c) {
     if (from > to) atri_dims_push(&dims, from / to);
     if (from < to) {
         ATRI_EXPECT(c, dims.count && dims.at[dims.count - 1] == to / from,
-                    "a last axis of %" PRId64 " to make %s, given %s", to / from, atr_type_name(type), atri_show(c, x));
+                    "a last axis of %" PRId64 " to make %s, given %s", to / from, atr_type_name(type),
+                    atri_spelt(c, x));
         dims.count--;
     }
     return atri_array(c->graph, type, dims);

@@ -28,7 +28,7 @@ _Noreturn void atri_reject(const atri_check *c, const char *format, ...) ATRI_PR
 #define ATRI_EXPECT(c, condition, ...) ((condition) ? (void)0 : atri_reject(c, __VA_ARGS__))
 
 static inline const atri_shape *atri_given(const atri_check *c, int operand) { return c->operands.at[operand]->shape; }
-static inline const char *atri_show(const atri_check *c, const atri_shape *s) { return atri_shape_text(c->graph, s); }
+static inline const char *atri_spelt(const atri_check *c, const atri_shape *s) { return atri_shape_text(c->graph, s); }
 /* As HLO writes a list: "{1,2}". */
 const char *atri_dims_text(atr_graph *graph, const atr_dims *dims);
 

@@ -19,13 +19,13 @@ static void expect_parameters(const atri_check *c, const char *what, const atri_
 static void expect_parameter(const atri_check *c, const char *what, const atri_function *body, int index,
                              const atri_shape *shape) {
     const atri_shape *given = body->parameters.at[index]->shape;
-    ATRI_EXPECT(c, given == shape, "parameter %d of %s to be %s, given %s", index, what, atri_show(c, shape),
-                atri_show(c, given));
+    ATRI_EXPECT(c, given == shape, "parameter %d of %s to be %s, given %s", index, what, atri_spelt(c, shape),
+                atri_spelt(c, given));
 }
 
 static void expect_root(const atri_check *c, const char *what, const atri_function *body, const atri_shape *shape) {
-    ATRI_EXPECT(c, body->root->shape == shape, "%s to return %s, given %s", what, atri_show(c, shape),
-                atri_show(c, body->root->shape));
+    ATRI_EXPECT(c, body->root->shape == shape, "%s to return %s, given %s", what, atri_spelt(c, shape),
+                atri_spelt(c, body->root->shape));
 }
 
 /* It takes an accumulator for each of the first `count` operands, then an element of each. */
@@ -45,8 +45,8 @@ static void expect_comparator(const atri_check *c, const char *what, const atri_
 static void expect_same_dims(const atri_check *c, int count) {
     for (int i = 1; i < count; i++)
         ATRI_EXPECT(c, atri_dims_equal(&atri_given(c, 0)->dims, &atri_given(c, i)->dims),
-                    "operands with the same dims, given %s and %s", atri_show(c, atri_given(c, 0)),
-                    atri_show(c, atri_given(c, i)));
+                    "operands with the same dims, given %s and %s", atri_spelt(c, atri_given(c, 0)),
+                    atri_spelt(c, atri_given(c, i)));
 }
 
 /* Checks tensors, inits and a combiner, and returns how many tensors there are. */
@@ -73,7 +73,7 @@ static atr_dims window_places(const atri_check *c) {
     const atri_shape *x = atri_given(c, 0);
     const atri_window *window = &c->attrs->window;
     ATRI_EXPECT(c, window->count == x->dims.count, "a window with the %d axes of %s, given %" PRId64, x->dims.count,
-                atri_show(c, x), window->count);
+                atri_spelt(c, x), window->count);
     atr_dims dims = x->dims;
     for (int i = 0; i < dims.count; i++) {
         ATRI_EXPECT(c, window->at[i].size >= 1, "window sizes of 1 or more, given %" PRId64, window->at[i].size);
@@ -117,7 +117,7 @@ const atri_shape *atri_infer_scatter(const atri_check *c) {
     atr_dims kept = atri_dims_others(&dropped, x->dims.count);
     for (int i = 0; i < kept.count; i++)
         ATRI_EXPECT(c, window.at[i] <= x->dims.at[kept.at[i]], "an update window that fits in %s, given %s",
-                    atri_show(c, x), atri_dims_text(c->graph, &window));
+                    atri_spelt(c, x), atri_dims_text(c->graph, &window));
     expect_combiner(c, "the body", c->bodies.at[0], count);
     return results(c, count, x->dims);
 }
@@ -132,7 +132,7 @@ const atri_shape *atri_infer_sort(const atri_check *c) {
 const atri_shape *atri_infer_top_k(const atri_check *c) {
     const atri_shape *x = atri_given(c, 0);
     atr_dims dims = x->dims;
-    ATRI_EXPECT(c, dims.count, "an operand with an axis, given %s", atri_show(c, x));
+    ATRI_EXPECT(c, dims.count, "an operand with an axis, given %s", atri_spelt(c, x));
     atri_expect_range(c, "a last axis", dims.at[dims.count - 1], 0, INT32_MAX);
     atri_expect_range(c, "k", c->attrs->top_k.k, 0, dims.at[dims.count - 1]);
     atri_expect_range(c, "largest", c->attrs->top_k.largest, 0, 1);
@@ -149,7 +149,7 @@ const atri_shape *atri_infer_tuple(const atri_check *c) {
 
 const atri_shape *atri_infer_tuple_element(const atri_check *c) {
     const atri_shape *tuple = atri_given(c, 0);
-    ATRI_EXPECT(c, tuple->count, "a tuple with items, given %s", atri_show(c, tuple));
+    ATRI_EXPECT(c, tuple->count, "a tuple with items, given %s", atri_spelt(c, tuple));
     atri_expect_range(c, "an index", c->attrs->index, 0, tuple->count - 1);
     return tuple->items[c->attrs->index];
 }
@@ -180,7 +180,7 @@ const atri_shape *atri_infer_conditional(const atri_check *c) {
                 count + 1, c->operands.count);
     const atri_shape *selector = atri_given(c, 0), *result = c->bodies.at[0]->root->shape;
     ATRI_EXPECT(c, selector == scalar(c, ATR_S32) || selector == scalar(c, ATR_PRED),
-                "the selector to be pred[] or s32[], given %s", atri_show(c, selector));
+                "the selector to be pred[] or s32[], given %s", atri_spelt(c, selector));
     ATRI_EXPECT(c, selector->type == ATR_S32 || count == 2, "2 branches for a pred, given %d", count);
     for (int i = 0; i < count; i++) {
         expect_takes(c, "a branch", c->bodies.at[i], i + 1, 1);

@@ -11,8 +11,8 @@ static void expect_paired(const atri_check *c, const char *what, const atr_dims 
     atr_dims lhs = atri_dims_pick(&atri_given(c, 0)->dims, lhs_axes);
     atr_dims rhs = atri_dims_pick(&atri_given(c, 1)->dims, rhs_axes);
     ATRI_EXPECT(c, atri_dims_equal(&lhs, &rhs), "%s axes of the same sizes, given %s of %s and %s of %s", what,
-                atri_dims_text(c->graph, lhs_axes), atri_show(c, atri_given(c, 0)), atri_dims_text(c->graph, rhs_axes),
-                atri_show(c, atri_given(c, 1)));
+                atri_dims_text(c->graph, lhs_axes), atri_spelt(c, atri_given(c, 0)), atri_dims_text(c->graph, rhs_axes),
+                atri_spelt(c, atri_given(c, 1)));
 }
 
 /* The sizes of an operand's axes that are neither batch nor contracting. */
@@ -53,7 +53,7 @@ static void check_feature_groups(const atri_check *c, const char *name, const at
     expect_divides(c, name, groups, "input features", features);
     ATRI_EXPECT(c, w->dims.at[conv->labels.rhs.feature] == features / groups,
                 "a filter with %" PRId64 " input features, for the input %s and %s=%" PRId64 ", given %s with %" PRId64,
-                features / groups, atri_show(c, x), name, groups, atri_show(c, w),
+                features / groups, atri_spelt(c, x), name, groups, atri_spelt(c, w),
                 w->dims.at[conv->labels.rhs.feature]);
     expect_divides(c, name, groups, "output features", w->dims.at[conv->labels.rhs.batch]);
 }
@@ -75,8 +75,8 @@ const atri_shape *atri_infer_convolution(const atri_check *c) {
     atri_expect_range(c, "a number of spatial axes", labels->spatial_count, 0, ATRI_MAX_SPATIAL);
     int spatial = (int)labels->spatial_count;
     ATRI_EXPECT(c, lhs->dims.count == spatial + 2 && rhs->dims.count == spatial + 2,
-                "operands of rank %d, as in dim_labels, given %s and %s", spatial + 2, atri_show(c, lhs),
-                atri_show(c, rhs));
+                "operands of rank %d, as in dim_labels, given %s and %s", spatial + 2, atri_spelt(c, lhs),
+                atri_spelt(c, rhs));
     check_layout(c, "the lhs's labels", &labels->lhs, spatial);
     check_layout(c, "the rhs's labels", &labels->rhs, spatial);
     check_layout(c, "the result's labels", &labels->out, spatial);
@@ -86,7 +86,7 @@ const atri_shape *atri_infer_convolution(const atri_check *c) {
         int64_t *size = &conv->window.at[i].size, kernel = rhs->dims.at[labels->rhs.spatial[i]];
         ATRI_EXPECT(c, !*size || *size == kernel,
                     "a window of size %" PRId64 " along axis %d, as in %s, given %" PRId64, kernel, i,
-                    atri_show(c, rhs), *size);
+                    atri_spelt(c, rhs), *size);
         *size = kernel; /* StableHLO and the builder leave it out */
     }
 
@@ -139,7 +139,7 @@ static void normalize_conv(const atri_check *c, int spatial) {
 
 static void expect_rank(const atri_check *c, const char *what, const atri_shape *given, const atri_shape *first) {
     ATRI_EXPECT(c, given->dims.count == first->dims.count, "%s to have rank %d, like %s, given %s", what,
-                first->dims.count, atri_show(c, first), atri_show(c, given));
+                first->dims.count, atri_spelt(c, first), atri_spelt(c, given));
     atri_expect_type(c, what, given, first->type);
 }
 
@@ -148,7 +148,7 @@ static const atri_shape *forward_shape(const atri_check *c, const atri_shape *x,
     const atri_conv *conv = &c->attrs->conv;
     int spatial = x->dims.count - 2;
     for (int i = 0; i < spatial; i++) {
-        ATRI_EXPECT(c, w->dims.at[i] >= 1, "kernel sizes of 1 or more, given the filter %s", atri_show(c, w));
+        ATRI_EXPECT(c, w->dims.at[i] >= 1, "kernel sizes of 1 or more, given the filter %s", atri_spelt(c, w));
         /* Resolving SAME needs a window that is within the limits. */
         atri_window_places(c, &(atri_window_axis){w->dims.at[i], 1, 0, 0, 1, conv->dilations.at[i], 0}, w, i);
     }
@@ -157,7 +157,7 @@ static const atri_shape *forward_shape(const atri_check *c, const atri_shape *x,
     if (atri_is_depthwise(c->op)) {
         ATRI_EXPECT(c, in == features,
                     "a filter with %" PRId64 " input features, for the input %s, given %s with %" PRId64, features,
-                    atri_show(c, x), atri_show(c, w), in);
+                    atri_spelt(c, x), atri_spelt(c, w), in);
         out *= in;
     } else {
         forward.feature_groups = conv->groups;
@@ -170,7 +170,7 @@ const atri_shape *atri_infer_frontend_conv(const atri_check *c) {
     bool forward = c->op == ATRI_CONV || c->op == ATRI_DEPTHWISE;
     const atri_shape *first = atri_given(c, 0);
     ATRI_EXPECT(c, first->dims.count >= 3 && first->dims.count <= 5, "operands of rank 3, 4 or 5, given %s",
-                atri_show(c, first));
+                atri_spelt(c, first));
     expect_rank(c, forward ? "the filter" : "dy", atri_given(c, 1), first);
     if (!forward) expect_rank(c, "the result", atri_declared(c), first);
     normalize_conv(c, first->dims.count - 2);
@@ -179,6 +179,6 @@ const atri_shape *atri_infer_frontend_conv(const atri_check *c) {
     const atri_shape *y = forward_shape(c, shapes.x, shapes.w);
     if (forward) return y;
     ATRI_EXPECT(c, shapes.y == y, "dy to be %s, which the forward op makes of the input %s and the filter %s, given %s",
-                atri_show(c, y), atri_show(c, shapes.x), atri_show(c, shapes.w), atri_show(c, shapes.y));
+                atri_spelt(c, y), atri_spelt(c, shapes.x), atri_spelt(c, shapes.w), atri_spelt(c, shapes.y));
     return c->declared;
 }

@@ -30,12 +30,12 @@ const atri_shape *atri_declared(const atri_check *c) {
 }
 
 void atri_expect_shape(const atri_check *c, const char *what, const atri_shape *given, const atri_shape *expected) {
-    ATRI_EXPECT(c, given == expected, "%s to be %s, given %s", what, atri_show(c, expected), atri_show(c, given));
+    ATRI_EXPECT(c, given == expected, "%s to be %s, given %s", what, atri_spelt(c, expected), atri_spelt(c, given));
 }
 
 void atri_expect_type(const atri_check *c, const char *what, const atri_shape *given, atr_type type) {
     ATRI_EXPECT(c, given->type == type, "%s to be of type %s, given %s", what, atr_type_name(type),
-                atri_show(c, given));
+                atri_spelt(c, given));
 }
 
 static const char *set_name(int set) {
@@ -50,7 +50,7 @@ static const char *set_name(int set) {
 
 void atri_expect_types(const atri_check *c, const char *what, const atri_shape *given, int set) {
     ATRI_EXPECT(c, atri_is(given->type, set), "%s to be a tensor%s, given %s", what, set_name(set),
-                atri_show(c, given));
+                atri_spelt(c, given));
 }
 
 void atri_expect_count(const atri_check *c, const char *what, const atr_dims *list, int count) {

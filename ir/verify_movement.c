@@ -14,14 +14,14 @@ const atri_shape *atri_infer_broadcast(const atri_check *c) {
     for (int i = 0; i < axes->count; i++)
         ATRI_EXPECT(c, x->dims.at[i] == 1 || x->dims.at[i] == result->dims.at[axes->at[i]],
                     "axis %d of the operand to have size 1 or %" PRId64 ", given %s", i, result->dims.at[axes->at[i]],
-                    atri_show(c, x));
+                    atri_spelt(c, x));
     return resized(c, result->dims);
 }
 
 const atri_shape *atri_infer_reshape(const atri_check *c) {
     const atri_shape *x = atri_given(c, 0), *result = atri_declared(c);
     ATRI_EXPECT(c, x->elements == result->elements, "a result with the %" PRId64 " elements of %s, given %s",
-                x->elements, atri_show(c, x), atri_show(c, result));
+                x->elements, atri_spelt(c, x), atri_spelt(c, result));
     return resized(c, result->dims);
 }
 
@@ -67,7 +67,7 @@ const atri_shape *atri_infer_pad(const atri_check *c) {
         dims.at[i] += low + high + max64(dims.at[i] - 1, 0) * interior;
         ATRI_EXPECT(c, dims.at[i] >= 0,
                     "padding that leaves axis %d of %s a size of 0 or more, given %" PRId64 "_%" PRId64, i,
-                    atri_show(c, x), low, high);
+                    atri_spelt(c, x), low, high);
     }
     return resized(c, dims);
 }
@@ -80,8 +80,8 @@ const atri_shape *atri_infer_concatenate(const atri_check *c) {
         const atri_shape *part = (*operand)->shape;
         dims.at[axis] = part->dims.at[axis];
         ATRI_EXPECT(c, part->type == first->type && atri_dims_equal(&dims, &part->dims),
-                    "operands that differ only along axis %" PRId64 ", given %s and %s", axis, atri_show(c, first),
-                    atri_show(c, part));
+                    "operands that differ only along axis %" PRId64 ", given %s and %s", axis, atri_spelt(c, first),
+                    atri_spelt(c, part));
         total = min64(total + dims.at[axis], 2 * ATRI_MAX_BYTES); /* which atri_array refuses */
     }
     dims.at[axis] = total;
@@ -93,14 +93,14 @@ static void expect_sizes_inside(const atri_check *c, const char *what, const atr
     atri_expect_count(c, what, sizes, x->dims.count);
     for (int i = 0; i < sizes->count; i++)
         ATRI_EXPECT(c, sizes->at[i] >= 0 && sizes->at[i] <= x->dims.at[i], "%s to fit in %s, given %s", what,
-                    atri_show(c, x), atri_dims_text(c->graph, sizes));
+                    atri_spelt(c, x), atri_dims_text(c->graph, sizes));
 }
 
 /* The operands from `first` on are one start for each axis. */
 static void expect_starts(const atri_check *c, int first) {
     int count = first + atri_given(c, 0)->dims.count;
     ATRI_EXPECT(c, c->operands.count == count, "%d operands, with a start for each axis of %s, given %d", count,
-                atri_show(c, atri_given(c, 0)), c->operands.count);
+                atri_spelt(c, atri_given(c, 0)), c->operands.count);
     for (int i = first; i < count; i++) {
         atri_expect_types(c, "a start", atri_given(c, i), ATRI_INTEGER);
         atri_expect_shape(c, "a start", atri_given(c, i),
@@ -146,7 +146,7 @@ static void check_batching(const atri_check *c, const atri_shape *x, const atri_
                     field_name(c, INDEX_BATCHING), atri_dims_text(c->graph, &n->index_batching));
         ATRI_EXPECT(c, x->dims.at[axis] == indices->dims.at[index_axis],
                     "batching axes of one size, given axis %" PRId64 " of %s and axis %" PRId64 " of %s", axis,
-                    atri_show(c, x), index_axis, atri_show(c, indices));
+                    atri_spelt(c, x), index_axis, atri_spelt(c, indices));
     }
 }
 

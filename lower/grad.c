@@ -45,14 +45,15 @@ static void make_slots(atri_tape *tape, atr_value node) {
     atri_map_put(arena, &tape->slots, node, atri_copy(arena, &slots, sizeof slots));
 }
 
-static atri_step step_at(atri_tape *tape, atr_value node) {
+static atri_grad_step step_at(atri_tape *tape, atr_value node) {
     atri_slots outputs = atri_slots_of(tape, node);
-    return (atri_step){tape, node, input_slots(tape, node), outputs, outputs.count ? outputs.at[0]->cotangent : NULL};
+    return (atri_grad_step){tape, node, input_slots(tape, node), outputs,
+                            outputs.count ? outputs.at[0]->cotangent : NULL};
 }
 
 /* A change passes from floats to floats. It enters an integer only by a bitcast, and is then followed so that a
  * bitcast back to a float is an error, and not a silent zero. */
-static bool carries(const atri_step *s, int input, int output) {
+static bool carries(const atri_grad_step *s, int input, int output) {
     atr_value node = s->node;
     if (!s->inputs.at[input]->active) return false;
     switch (node->op) {
@@ -71,7 +72,7 @@ static bool carries(const atri_step *s, int input, int output) {
 }
 
 static void find_activity(atri_tape *tape, atr_value node) {
-    atri_step s = step_at(tape, node);
+    atri_grad_step s = step_at(tape, node);
     bool any = false;
     ATRI_EACH (input, s.inputs) any |= (*input)->active;
     const bool *control = any && atri_class_of(node) == ATRI_CONTROL ? atri_control_activity(&s) : NULL;
@@ -119,7 +120,7 @@ static atri_grad_rule *rule_for(atr_value node) {
 static void sweep_node(atri_tape *tape, atr_value node) {
     atri_grad_rule *rule = rule_for(node);
     if (!rule) return;
-    atri_step s = step_at(tape, node);
+    atri_grad_step s = step_at(tape, node);
     bool seeded = false, wanted = false;
     ATRI_EACH (output, s.outputs) seeded |= (*output)->cotangent != NULL;
     ATRI_EACH (input, s.inputs) wanted |= (*input)->active;

@@ -21,14 +21,14 @@ typedef struct atri_tape {
 } atri_tape;
 
 /* A rule's view of one node, whose users have all been swept. */
-typedef struct atri_step {
+typedef struct atri_grad_step {
     atri_tape *tape;
     atr_value node;
     atri_slots inputs, outputs; /* with tuples flattened */
     atr_value g;                /* the cotangent of the first output */
-} atri_step;
+} atri_grad_step;
 
-typedef void atri_grad_rule(const atri_step *s);
+typedef void atri_grad_rule(const atri_grad_step *s);
 atri_grad_rule atri_grad_elementwise, atri_grad_movement, atri_grad_contraction, atri_grad_reduce,
     atri_grad_reduce_window, atri_grad_scatter, atri_grad_select_scatter, atri_grad_sort, atri_grad_call,
     atri_grad_conditional, atri_grad_while;
@@ -58,10 +58,10 @@ typedef struct atri_pullback {
 atri_pullback atri_pullback_of(const atri_tape *tape, const atri_function *body, const bool *active,
                                const bool *seeded);
 /* Differentiates the step's node as if it were a call of this body. */
-void atri_grad_as(const atri_step *s, const atri_function *body);
+void atri_grad_as(const atri_grad_step *s, const atri_function *body);
 
 /* Which outputs of a call, conditional or while are active. */
-const bool *atri_control_activity(const atri_step *s);
+const bool *atri_control_activity(const atri_grad_step *s);
 /* How often a loop runs, given its flat condition and body. Fails unless constants alone decide that. */
 int64_t atri_trip_count(atr_value loop, const atri_function *condition, const atri_function *body, atr_values state);
 

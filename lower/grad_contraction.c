@@ -6,7 +6,7 @@
 
 /* The three passes are the partial derivatives of one form, sum(conv(x, w) * y). So the cotangent of one pass takes the
  * place of the tensor that it makes, and its gradients are the other two passes. */
-static void frontend(const atri_step *s) {
+static void frontend(const atri_grad_step *s) {
     enum { Y, X, W }; /* in the order of the ops that make them */
     static const int operands[3][2] = {[Y] = {X, W}, [X] = {W, Y}, [W] = {X, Y}};
     atri_op forward = atri_is_depthwise(s->node->op) ? ATRI_DEPTHWISE : ATRI_CONV;
@@ -54,7 +54,7 @@ static atr_value dot_gradient(atr_value g, const side *own, const side *other, b
     return converted(product, atri_type(own->value));
 }
 
-void atri_grad_contraction(const atri_step *s) {
+void atri_grad_contraction(const atri_grad_step *s) {
     atr_value a = atri_operand(s->node, 0), b = atri_operand(s->node, 1);
     if (!atri_is(atri_type(a), ATRI_FLOAT)) return;
     if (s->node->op == ATRI_DOT) {

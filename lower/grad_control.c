@@ -3,7 +3,7 @@
 
 #include "ir/walk.h"
 
-static bool *new_flags(const atri_step *s, int count) { return ATRI_NEW(&s->tape->graph->arena, bool, count); }
+static bool *new_flags(const atri_grad_step *s, int count) { return ATRI_NEW(&s->tape->graph->arena, bool, count); }
 
 /* Adds `more` to `flags`, and tells whether that changed any. */
 static bool merge(bool *flags, const bool *more, int count) {
@@ -15,22 +15,22 @@ static bool merge(bool *flags, const bool *more, int count) {
     return changed;
 }
 
-static bool *active_inputs(const atri_step *s) {
+static bool *active_inputs(const atri_grad_step *s) {
     bool *flags = new_flags(s, s->inputs.count);
     for (int i = 0; i < s->inputs.count; i++) flags[i] = s->inputs.at[i]->active;
     return flags;
 }
 
-static bool *seeded_outputs(const atri_step *s) {
+static bool *seeded_outputs(const atri_grad_step *s) {
     bool *flags = new_flags(s, s->outputs.count);
     for (int k = 0; k < s->outputs.count; k++) flags[k] = s->outputs.at[k]->cotangent != NULL;
     return flags;
 }
 
-static atr_values arguments_of(const atri_step *s) { return atri_unpack(s->tape->graph, s->node->operands); }
+static atr_values arguments_of(const atri_grad_step *s) { return atri_unpack(s->tape->graph, s->node->operands); }
 
 /* The arguments that a body may read as constants, if they are. One may be the length of a loop inside it. */
-static atr_value *known_arguments(const atri_step *s, const bool *active) {
+static atr_value *known_arguments(const atri_grad_step *s, const bool *active) {
     atr_values arguments = arguments_of(s);
     atr_value *known = ATRI_NEW(&s->tape->graph->arena, atr_value, arguments.count);
     for (int i = 0; i < arguments.count; i++) known[i] = active[i] ? NULL : arguments.at[i];
@@ -38,7 +38,7 @@ static atr_value *known_arguments(const atri_step *s, const bool *active) {
 }
 
 /* With zeros for the outputs that have none. */
-static atr_values cotangents_of(const atri_step *s) {
+static atr_values cotangents_of(const atri_grad_step *s) {
     atr_values outputs = atri_unpack(s->tape->graph, ATR_VALUES(s->node));
     atr_value *cotangents = ATRI_NEW(&s->tape->graph->arena, atr_value, outputs.count);
     for (int k = 0; k < outputs.count; k++)
@@ -52,14 +52,14 @@ static atr_values joined(atr_graph *graph, atr_values first, atr_values second) 
 
 /* ---- Call and conditional ---- */
 
-void atri_grad_as(const atri_step *s, const atri_function *body) {
+void atri_grad_as(const atri_grad_step *s, const atri_function *body) {
     atri_pullback back = atri_pullback_of(s->tape, body, active_inputs(s), seeded_outputs(s));
     atr_values gradients = atri_apply(back.function, joined(s->tape->graph, arguments_of(s), cotangents_of(s)).at);
     for (int i = 0; i < gradients.count; i++)
         if (back.reached[i]) ATRI_SEND(s, i, gradients.at[i]);
 }
 
-void atri_grad_call(const atri_step *s) {
+void atri_grad_call(const atri_grad_step *s) {
     atri_grad_as(s, atri_flatten(s->node->bodies.at[0], known_arguments(s, active_inputs(s))));
 }
 
@@ -101,7 +101,7 @@ static void add_receivers(atr_graph *graph, receivers *all, const branch *b) {
     }
 }
 
-void atri_grad_conditional(const atri_step *s) {
+void atri_grad_conditional(const atri_grad_step *s) {
     atr_graph *graph = s->tape->graph;
     int count = s->node->bodies.count;
     const bool *active = active_inputs(s), *seeded = seeded_outputs(s);
@@ -182,7 +182,7 @@ static const atr_value *record_turns(const atri_function *body, atr_values state
 }
 
 /* Which parameters the gradients read. */
-static bool *parameters_read(const atri_step *s, const atri_function *function) {
+static bool *parameters_read(const atri_grad_step *s, const atri_function *function) {
     bool *read = new_flags(s, function->parameters.count);
     atri_nodes order = atri_postorder(&s->tape->graph->arena, ATR_VALUES(function->root));
     ATRI_EACH (node, order)
@@ -190,7 +190,7 @@ static bool *parameters_read(const atri_step *s, const atri_function *function) 
     return read;
 }
 
-static void run_backward(const atri_step *s, const atri_function *body, const atri_function *pullback,
+static void run_backward(const atri_grad_step *s, const atri_function *body, const atri_function *pullback,
                          const bool *seeded, int64_t trips) {
     atr_graph *graph = s->tape->graph;
     atr_values state = arguments_of(s), cotangents = cotangents_of(s);
@@ -223,13 +223,13 @@ static void run_backward(const atri_step *s, const atri_function *body, const at
 }
 
 /* What is active in any turn. */
-static bool *active_state(const atri_step *s, const atri_function *body) {
+static bool *active_state(const atri_grad_step *s, const atri_function *body) {
     bool *active = active_inputs(s);
     while (merge(active, atri_active_results(s->tape, body, active), s->inputs.count)) continue;
     return active;
 }
 
-void atri_grad_while(const atri_step *s) {
+void atri_grad_while(const atri_grad_step *s) {
     const atri_function *body = atri_flatten(s->node->bodies.at[1], NULL);
     atr_values state = arguments_of(s);
     int64_t trips = atri_trip_count(s->node, atri_flatten(s->node->bodies.at[0], NULL), body, state);
@@ -251,7 +251,7 @@ void atri_grad_while(const atri_step *s) {
     run_backward(s, body, back.function, seeded, trips);
 }
 
-const bool *atri_control_activity(const atri_step *s) {
+const bool *atri_control_activity(const atri_grad_step *s) {
     atr_value node = s->node;
     if (node->op == ATRI_WHILE) return active_state(s, atri_flatten(node->bodies.at[1], NULL));
     bool *outputs = new_flags(s, s->outputs.count);

@@ -48,7 +48,7 @@ static atr_value operand_if(atr_value node, atri_op op, int index) {
 }
 
 /* Takes a / (1 + exp(t)) as a * logistic(-t), in one step. Op by op, a large t gives 0 * Inf. */
-static bool through_logistic(const atri_step *s, atr_value a, atr_value sum) {
+static bool through_logistic(const atri_grad_step *s, atr_value a, atr_value sum) {
     if (sum->op != ATRI_ADD) return false;
     int side = atri_is_splat(atri_operand(sum, 0), 1);
     atr_value one = atri_operand(sum, !side), power = atri_operand(sum, side), t = operand_if(power, ATRI_EXP, 0);
@@ -65,7 +65,7 @@ static bool through_logistic(const atri_step *s, atr_value a, atr_value sum) {
     return true;
 }
 
-static void binary(const atri_step *s, atr_value y, atr_value a, atr_value b, atr_value g) {
+static void binary(const atri_grad_step *s, atr_value y, atr_value a, atr_value b, atr_value g) {
     switch (y->op) {
     case ATRI_ADD:
     case ATRI_SUB:
@@ -109,13 +109,13 @@ static void binary(const atri_step *s, atr_value y, atr_value a, atr_value b, at
 
 static atr_value less(atr_value a, atr_value b) { return atr_compare(a, ATR_LT, b); }
 
-static void clamp(const atri_step *s, atr_value low, atr_value x, atr_value high) {
+static void clamp(const atri_grad_step *s, atr_value low, atr_value x, atr_value high) {
     ATRI_SEND(s, 0, atri_masked(atr_and(less(x, low), less(low, high)), s->g));
     ATRI_SEND(s, 1, atri_masked(atr_and(less(low, x), less(x, high)), s->g));
     ATRI_SEND(s, 2, atri_masked(less(high, atr_max(low, x)), s->g));
 }
 
-void atri_grad_elementwise(const atri_step *s) {
+void atri_grad_elementwise(const atri_grad_step *s) {
     atr_value y = s->node, g = s->g;
     const atr_value *x = y->operands.at;
     if (y->op == ATRI_SELECT) {

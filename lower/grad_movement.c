@@ -53,7 +53,7 @@ static atr_value sum_of_padding(atr_value g, atr_value x, const atri_pad *pad) {
     return atri_fold(atri_masked(mask, g), ATRI_ADD, atri_dims_range(0, atri_rank(g)));
 }
 
-static void split(const atri_step *s, int64_t axis) {
+static void split(const atri_grad_step *s, int64_t axis) {
     atr_dims starts = atri_dims_fill(atri_rank(s->g), 0), limits = s->g->shape->dims;
     for (int i = 0; i < s->inputs.count; i++) {
         limits.at[axis] = starts.at[axis] + atri_dim(atri_operand(s->node, i), axis);
@@ -97,7 +97,7 @@ static atr_value ungather(atr_value g, atr_value x, atr_value indices, const atr
                              atri_clamp_indices(indices, indexing, &x->shape->dims), g, indexing);
 }
 
-void atri_grad_movement(const atri_step *s) {
+void atri_grad_movement(const atri_grad_step *s) {
     atr_value y = s->node, x = atri_operand(y, 0), g = s->g;
     const atri_attrs *attrs = y->attrs;
     switch (y->op) {

@@ -57,7 +57,7 @@ static spelling start_spelling(atr_value fold) {
     return p;
 }
 
-static void differentiate_spelling(const atri_step *s, const spelling *p) {
+static void differentiate_spelling(const atri_grad_step *s, const spelling *p) {
     atr_value root = atr_tuple(s->tape->graph, (atr_values){p->count, p->arguments});
     atri_grad_as(s, atri_define(s->tape->graph, atri_values(p->parameters), root, NULL));
 }
@@ -67,7 +67,7 @@ static atr_value rows(atr_value x, int64_t start, int64_t limit, int64_t stride)
 }
 
 /* Combines neighbouring rows in pairs, as a tree. */
-static void reduce_any(const atri_step *s) {
+static void reduce_any(const atri_grad_step *s) {
     spelling p = start_spelling(s->node);
     const atri_shape *x = atri_operand(s->node, 0)->shape, *y = atri_leaf_shape(s->node->shape, 0);
     atr_dims kept = atri_dims_others(&s->node->attrs->axes, x->dims.count);
@@ -89,7 +89,7 @@ static void reduce_any(const atri_step *s) {
 }
 
 /* Combines one strided slice of the padded operands for each tap. */
-static void window_any(const atri_step *s) {
+static void window_any(const atri_grad_step *s) {
     enum { MAX_TAPS = 4096 };
     spelling p = start_spelling(s->node);
     const atri_window *window = &s->node->attrs->window;
@@ -132,7 +132,7 @@ static bool starts_from_identity(atr_value fold, atri_op op) {
 
 static atr_value total(atr_value x) { return atri_fold(x, ATRI_ADD, atri_dims_range(0, atri_rank(x))); }
 
-void atri_grad_reduce(const atri_step *s) {
+void atri_grad_reduce(const atri_grad_step *s) {
     atri_op op;
     if (!has_own_rule(s->node, &op)) {
         reduce_any(s);
@@ -185,7 +185,7 @@ static atr_value route_to_winners(atr_value y, atri_op op, atr_value x, atr_valu
                                         ATRI_BODIES(atri_define(graph, add->parameters, keeps, NULL), add), y->attrs});
 }
 
-void atri_grad_reduce_window(const atri_step *s) {
+void atri_grad_reduce_window(const atri_grad_step *s) {
     atr_value y = s->node, x = atri_operand(y, 0);
     bool dilated = false;
     ATRI_EACH (axis, y->attrs->window) dilated |= axis->lhs_dilation > 1 || axis->rhs_dilation > 1;

@@ -21,7 +21,7 @@ static atr_value for_base(const router *r, atr_value g) {
     return scalar ? atri_fold(g, ATRI_ADD, atri_dims_range(0, atri_rank(g))) : g;
 }
 
-static void combined(const atri_step *s, const router *r, const atri_function *body) {
+static void combined(const atri_grad_step *s, const router *r, const atri_function *body) {
     atr_value y = s->node, g = s->g;
     atri_op op;
     if (!atri_body_op(body, &op) || op == ATRI_MUL) atri_no_rule(y, "its body is not one add, maximum or minimum");
@@ -65,7 +65,7 @@ static atr_value scatter_push(atr_value node, atr_value values) {
 }
 
 /* Of several updates that overwrite one place, one is left. Scattering their numbers tells which. */
-static void overwritten(const atri_step *s) {
+static void overwritten(const atri_grad_step *s) {
     atr_graph *graph = s->tape->graph;
     atr_value y = s->node, updates = atri_operand(y, 2);
     ATRI_SEND(s, 0, rescatter(y, y->bodies.at[0], s->g, atri_splat(updates, 0)));
@@ -78,7 +78,7 @@ static void overwritten(const atri_step *s) {
     ATRI_SEND(s, 2, atri_masked(atr_compare(numbers, ATR_EQ, scatter_pull(y, left)), scatter_pull(y, s->g)));
 }
 
-void atri_grad_scatter(const atri_step *s) {
+void atri_grad_scatter(const atri_grad_step *s) {
     const atri_function *body = s->node->bodies.at[0];
     if (s->outputs.count > 1) atri_no_rule(s->node, "it scatters into several tensors");
     if (body->root == body->parameters.at[1])
@@ -109,7 +109,7 @@ static atr_value selected_push(atr_value node, atr_value values) {
                        ATRI_BODIES(node->bodies.at[0], atri_binary_body(graph, ATRI_ADD, atri_type(node))).at);
 }
 
-void atri_grad_select_scatter(const atri_step *s) {
+void atri_grad_select_scatter(const atri_grad_step *s) {
     combined(s, &(router){s->node, 2, 1, selected_pull, selected_push}, s->node->bodies.at[1]);
 }
 
@@ -131,7 +131,7 @@ static atr_value sorted_places(atr_value sort) {
     return atr_tuple_element(sorted, sort->operands.count);
 }
 
-void atri_grad_sort(const atri_step *s) {
+void atri_grad_sort(const atri_grad_step *s) {
     atr_value y = s->node;
     int rank = atri_rank(atri_operand(y, 0));
     atr_dims axis = y->op == ATRI_SORT ? y->attrs->axes : ATR_DIMS(rank - 1), others = atri_dims_others(&axis, rank);

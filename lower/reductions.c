@@ -68,20 +68,20 @@ static atr_value scaled_sum(atr_value sum, atr_value x, atr_value factor) {
 
 /* The terms of x with their coefficients in the shape of `sum`, if a sum of x is better made term by term.
  * That is worth the extra sums only if a coefficient is computed, since they then need not wait for it. */
-static atri_terms separable_terms(atr_value x, atr_value sum) {
-    atri_terms terms = atri_terms_of(x);
+static atri_summands separable_terms(atr_value x, atr_value sum) {
+    atri_summands terms = atri_summands_of(x);
     bool worthwhile = terms.count == 1;
     ATRI_EACH (term, terms) {
         worthwhile |= term->tensor && !atri_splat_literal(term->coefficient);
         term->coefficient = invariant(term->coefficient, sum);
-        if (!term->coefficient) return (atri_terms){0};
+        if (!term->coefficient) return (atri_summands){0};
     }
-    return worthwhile ? terms : (atri_terms){0};
+    return worthwhile ? terms : (atri_summands){0};
 }
 
 /* sum(x * a + y * b + c) is sum(x) * a + sum(y) * b + n * c. A recurrence is left whole, or it would all unravel. */
 static atr_value sum_terms(atr_value sum) {
-    atri_terms terms = separable_terms(atri_operand(sum, 0), sum);
+    atri_summands terms = separable_terms(atri_operand(sum, 0), sum);
     atr_value total = NULL;
     ATRI_EACH (term, terms) {
         if (term->tensor && separable_terms(term->tensor, sum).count > 1) return NULL;

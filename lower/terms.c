@@ -38,25 +38,26 @@ static atr_value merge_factors(atr_value node) {
     return atr_mul(atri_operand(x, 0), atr_mul(inner, outer));
 }
 
-atri_terms atri_terms_of(atr_value node) {
+atri_summands atri_summands_of(atr_value node) {
     struct {
         atr_value node;
         bool negated;
-    } todo[ATRI_MAX_TERMS] = {{node, false}};
-    atri_terms terms = {0};
+    } todo[ATRI_MAX_SUMMANDS] = {{node, false}};
+    atri_summands terms = {0};
     for (int waiting = 1; waiting;) {
         atr_value x = todo[--waiting].node;
         bool negated = todo[waiting].negated;
         if (x->op == ATRI_ADD || x->op == ATRI_SUB) {
-            if (terms.count + waiting + 2 > ATRI_MAX_TERMS) return (atri_terms){0};
+            if (terms.count + waiting + 2 > ATRI_MAX_SUMMANDS) return (atri_summands){0};
             todo[waiting].node = atri_operand(x, 1);
             todo[waiting++].negated = negated != (x->op == ATRI_SUB);
             todo[waiting].node = atri_operand(x, 0);
             todo[waiting++].negated = negated;
             continue;
         }
-        if (!is_coefficient(x) && !is_scaled(x)) return (atri_terms){0};
-        atri_term term = is_scaled(x) ? (atri_term){atri_operand(x, 0), atri_operand(x, 1)} : (atri_term){NULL, x};
+        if (!is_coefficient(x) && !is_scaled(x)) return (atri_summands){0};
+        atri_summand term =
+            is_scaled(x) ? (atri_summand){atri_operand(x, 0), atri_operand(x, 1)} : (atri_summand){NULL, x};
         if (negated) {
             atr_value small = atr_neg(atri_operand(term.coefficient, 0));
             term.coefficient = atr_broadcast(small, x->shape->dims, term.coefficient->attrs->axes);
@@ -68,13 +69,13 @@ atri_terms atri_terms_of(atr_value node) {
 
 /* Adding a constant and taking it away again is a way to round. And Inf * a + Inf * b is NaN where the signs differ,
  * so a tensor's terms merge only if they are the same, as the two halves of a square's gradient are. */
-static bool are_alike(atri_term a, atri_term b) {
+static bool are_alike(atri_summand a, atri_summand b) {
     if (a.tensor || b.tensor) return a.tensor == b.tensor && a.coefficient == b.coefficient;
     return !atri_splat_literal(a.coefficient) && !atri_splat_literal(b.coefficient) &&
            stay_small(a.coefficient, b.coefficient);
 }
 
-static atr_value add_up(const atri_terms *terms) {
+static atr_value add_up(const atri_summands *terms) {
     atr_value sum = NULL;
     ATRI_EACH (term, *terms) {
         if (!term->coefficient) continue;
@@ -85,7 +86,7 @@ static atr_value add_up(const atri_terms *terms) {
 }
 
 static atr_value merge_terms(atr_value node) {
-    atri_terms terms = atri_terms_of(node);
+    atri_summands terms = atri_summands_of(node);
     for (int i = 0; i < terms.count; i++)
         for (int j = i + 1; j < terms.count; j++) {
             if (!are_alike(terms.at[i], terms.at[j])) continue;

@@ -5,20 +5,20 @@
 #include "ir/build.h"
 
 /* tensor * coefficient, or the coefficient alone. */
-typedef struct atri_term {
+typedef struct atri_summand {
     atr_value tensor; /* may be NULL */
     atr_value coefficient;
-} atri_term;
+} atri_summand;
 
-enum { ATRI_MAX_TERMS = 6 };
+enum { ATRI_MAX_SUMMANDS = 6 };
 
-typedef struct atri_terms {
+typedef struct atri_summands {
     int count;
-    atri_term at[ATRI_MAX_TERMS];
-} atri_terms;
+    atri_summand at[ATRI_MAX_SUMMANDS];
+} atri_summands;
 
 /* The terms of a short sum in which each has a coefficient. There are none if the node is anything else. */
-atri_terms atri_terms_of(atr_value node);
+atri_summands atri_summands_of(atr_value node);
 
 /* May this node's arithmetic be regrouped? The 16-bit types have too little range and precision to spare. */
 static inline bool atri_may_regroup(atr_value node, bool exact) {

@@ -4,11 +4,11 @@
 #include "support/error.h"
 
 /* Shell's sort, since qsort may allocate. */
-static void sort_by_begin(atri_span *spans, int64_t count) {
+static void sort_by_begin(atri_extent *spans, int64_t count) {
     for (int64_t gap = count; gap > 1;) {
         gap = gap < 5 ? 1 : (5 * gap - 1) / 11;
         for (int64_t i = gap; i < count; i++) {
-            atri_span moving = spans[i];
+            atri_extent moving = spans[i];
             int64_t at = i;
             for (; at >= gap && spans[at - gap].begin > moving.begin; at -= gap) spans[at] = spans[at - gap];
             spans[at] = moving;
@@ -30,12 +30,12 @@ static const atri_port *port_of(const atri_plan *plan, int64_t number) {
     return ATRI_SECTION(plan, atri_port, arguments) + number;
 }
 
-static atri_span span_of(const atri_plan *plan, const void *const *arguments, void *const *results, int64_t number) {
+static atri_extent span_of(const atri_plan *plan, const void *const *arguments, void *const *results, int64_t number) {
     uintptr_t begin = (uintptr_t)(is_result(plan, number) ? results[index_of(plan, number)] : arguments[number]);
-    return (atri_span){begin, begin + (uintptr_t)port_of(plan, number)->bytes, number};
+    return (atri_extent){begin, begin + (uintptr_t)port_of(plan, number)->bytes, number};
 }
 
-static const char *fault_of(const atri_plan *plan, atri_span span, atri_span workspace) {
+static const char *fault_of(const atri_plan *plan, atri_extent span, atri_extent workspace) {
     if (span.begin == span.end) return NULL;
     if (!span.begin) return "is NULL";
     if (span.begin & (atr_type_size((atr_type)port_of(plan, span.number)->type) - 1))
@@ -44,10 +44,10 @@ static const char *fault_of(const atri_plan *plan, atri_span span, atri_span wor
 }
 
 /* In order of address, a span overlaps an earlier one only if it overlaps the one that reaches furthest. */
-static atr_status check_overlaps(const atri_plan *plan, atri_span *spans, int64_t count, atr_error *error) {
+static atr_status check_overlaps(const atri_plan *plan, atri_extent *spans, int64_t count, atr_error *error) {
     sort_by_begin(spans, count);
-    atri_span furthest = {0}, last_result = {0};
-    for (const atri_span *span = spans; span < spans + count; span++) {
+    atri_extent furthest = {0}, last_result = {0};
+    for (const atri_extent *span = spans; span < spans + count; span++) {
         if (span->begin == span->end) continue;
         bool written = is_result(plan, span->number);
         if (span->begin < (written ? furthest : last_result).end) {
@@ -65,7 +65,7 @@ static atr_status check_overlaps(const atri_plan *plan, atri_span *spans, int64_
 }
 
 atr_status atri_check_buffers(const atri_plan *plan, const void *const *arguments, void *const *results,
-                              atri_span workspace, atri_span *spans, atr_error *error) {
+                              atri_extent workspace, atri_extent *spans, atr_error *error) {
     if (plan->arguments.count && !arguments) return atri_report(error, ATR_INVALID, "the list of arguments is NULL");
     if (plan->results.count && !results) return atri_report(error, ATR_INVALID, "the list of results is NULL");
     int64_t count = plan->arguments.count + plan->results.count;

@@ -23,14 +23,14 @@ int atri_cpu_count(void);
 size_t atri_workspace_size(const atri_plan *plan, int threads);
 
 /* A caller's buffer, numbered among the arguments and then the results. */
-typedef struct atri_span {
+typedef struct atri_extent {
     uintptr_t begin, end;
     int64_t number;
-} atri_span;
+} atri_extent;
 
 /* Refuses a buffer that is missing, misaligned or overlapping. It sorts them at `spans`, which has room for all and is
  * inside `workspace`, and writes there only once it knows that none is. */
 atr_status atri_check_buffers(const atri_plan *plan, const void *const *arguments, void *const *results,
-                              atri_span workspace, atri_span *spans, atr_error *error);
+                              atri_extent workspace, atri_extent *spans, atr_error *error);
 
 #endif

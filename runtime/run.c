@@ -62,7 +62,7 @@ static int64_t scratch_stride(const atri_plan *plan) {
 /* Before the first step, this room serves to check the caller's buffers. */
 static int64_t addresses_bytes(const atri_plan *plan) {
     return max64(plan->most_places * (int64_t)sizeof(void *),
-                 (plan->arguments.count + plan->results.count) * (int64_t)sizeof(atri_span));
+                 (plan->arguments.count + plan->results.count) * (int64_t)sizeof(atri_extent));
 }
 
 size_t atri_workspace_size(const atri_plan *plan, int threads) {
@@ -194,8 +194,8 @@ atr_status atr_run(const atr_program *program, const void *const *arguments, voi
     if (missing) return atri_report(error, ATR_UNSUPPORTED, "the program needs %s, which this CPU lacks", missing);
     if (!workspace) return atri_report(error, ATR_INVALID, "the workspace is NULL");
     divide_workspace(&r, workspace);
-    atri_span whole = {(uintptr_t)workspace, (uintptr_t)workspace + atri_workspace_size(r.plan, r.options.threads)};
-    status = atri_check_buffers(r.plan, arguments, results, whole, (atri_span *)r.job.addresses, error);
+    atri_extent whole = {(uintptr_t)workspace, (uintptr_t)workspace + atri_workspace_size(r.plan, r.options.threads)};
+    status = atri_check_buffers(r.plan, arguments, results, whole, (atri_extent *)r.job.addresses, error);
     if (status) return status;
     if (program->evaluate) return program->evaluate(program, arguments, results, error);
 
