@@ -79,30 +79,23 @@ static atr_status evaluate(const atr_program *program, const void *const *argume
     return atri_try_isolated(run_evaluation, &e, error);
 }
 
-static void fill_ports(atri_port *ports, atri_shapes shapes) {
-    for (int i = 0; i < shapes.count; i++) {
-        const atri_shape *shape = shapes.at[i];
-        ports[i] = (atri_port){(int32_t)shape->type, shape->dims.count, .bytes = shape->bytes, .pair = -1};
-        memcpy(ports[i].dims, shape->dims.at, sizeof ports[i].dims);
-    }
-}
-
 /* Its plan has ports and no steps. */
 static void build_interpreted(atri_pipeline *pipeline, owned_program *owned) {
-    atri_shapes arguments = atri_flat_shapes(&pipeline->arena, pipeline->parsed->parameters);
-    atri_shapes results = atri_flat_shapes(&pipeline->arena, ATR_VALUES(pipeline->parsed->root));
-    int64_t results_at = (int64_t)(sizeof(atri_plan) + (size_t)arguments.count * sizeof(atri_port));
-    int64_t bytes = results_at + results.count * (int64_t)sizeof(atri_port);
+    const atri_function *function = pipeline->parsed;
+    int64_t arguments = 0, results = function->root->shape->leaves;
+    ATRI_EACH (parameter, function->parameters) arguments += (*parameter)->shape->leaves;
+    int64_t results_at = (int64_t)sizeof(atri_plan) + arguments * (int64_t)sizeof(atri_port);
+    int64_t bytes = results_at + results * (int64_t)sizeof(atri_port);
     atri_plan *plan = atri_alloc(&owned->arena, (size_t)bytes, 1);
-    *plan = (atri_plan){ATRI_PLAN_VERSION, bytes, .arguments = {sizeof *plan, arguments.count},
-                        .results = {results_at, results.count}};
+    *plan =
+        (atri_plan){ATRI_PLAN_VERSION, bytes, .arguments = {sizeof *plan, arguments}, .results = {results_at, results}};
     atri_port *ports = (atri_port *)(plan + 1);
-    fill_ports(ports, arguments);
-    fill_ports(ports + arguments.count, results);
+    ATRI_EACH (parameter, function->parameters) ports = atri_describe_ports(ports, (*parameter)->shape);
+    atri_describe_ports(ports, function->root->shape);
     for (int i = 0; i < pipeline->options.pair_count; i++)
-        ports[arguments.count + pipeline->options.pairs[i].result].pair = pipeline->options.pairs[i].parameter;
+        ports[pipeline->options.pairs[i].result].pair = pipeline->options.pairs[i].parameter;
     owned->program = (atr_program){.plan = plan, .evaluate = evaluate};
-    owned->function = atri_rewrite(atri_graph_in(&owned->arena), pipeline->parsed, (atri_pass){0});
+    owned->function = atri_rewrite(atri_graph_in(&owned->arena), function, (atri_pass){0});
 }
 
 /* ---- Either ---- */

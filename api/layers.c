@@ -12,8 +12,6 @@ static atr_value float_operand(const atri_request *r, int index) {
     return x;
 }
 
-static atr_value converted(atr_value x, atr_type type) { return atri_type(x) == type ? x : atr_convert(x, type); }
-
 /* A sum of 16-bit floats may overflow where their mean would not. */
 static atr_value widened(atr_value x) { return atri_is(atri_type(x), ATRI_HALF) ? atr_convert(x, ATR_F32) : x; }
 
@@ -28,8 +26,8 @@ atr_value atr_sum(atr_value x, atr_dims axes) {
 
 static atr_value mean(const atri_request *r) {
     atr_value x = float_operand(r, 0), total = atr_sum(widened(x), r->dims[0]);
-    atr_dims sizes = atri_dims_pick(&x->shape->dims, &r->dims[0]);
-    return converted(atr_div(total, atri_splat(total, (double)atri_dims_product(&sizes))), atri_type(x));
+    double count = (double)atri_dims_across(&x->shape->dims, &r->dims[0]);
+    return atri_as_type(atr_div(total, atri_splat(total, count)), atri_type(x));
 }
 
 atr_value atr_mean(atr_value x, atr_dims axes) {
@@ -115,7 +113,7 @@ static atr_value average_pool(const atri_request *r) {
     one_plane.at[spatial.labels.lhs.batch] = one_plane.at[spatial.labels.lhs.feature] = 1;
     atr_value counts = slide(atri_full(r->graph, atri_type(x), one_plane, 1), ATRI_ADD, &spatial);
     atr_value average = atr_div(slide(x, ATRI_ADD, &spatial), atr_max(counts, atri_splat(counts, 1)));
-    return converted(average, atri_type(r->operands.at[0]));
+    return atri_as_type(average, atri_type(r->operands.at[0]));
 }
 
 atr_value atr_average_pool(atr_value x, atr_dims window, const atr_conv_options *options) {
@@ -132,7 +130,8 @@ static atr_value batch_norm(const atri_request *r) {
     atr_value variance = atr_mean(atr_square(centred), others);
     atr_value factor = atr_mul(scale, atr_rsqrt(atr_add(variance, atri_splat(variance, r->real))));
     atr_value y = atr_add(atr_mul(centred, atr_broadcast(factor, dims, axis)), atr_broadcast(shift, dims, axis));
-    return atr_tuple(r->graph, ATR_VALUES(converted(y, type), converted(average, type), converted(variance, type)));
+    return atr_tuple(r->graph,
+                     ATR_VALUES(atri_as_type(y, type), atri_as_type(average, type), atri_as_type(variance, type)));
 }
 
 atr_value atr_batch_norm(atr_value x, atr_value scale, atr_value shift, int feature_axis, double epsilon) {
@@ -172,7 +171,7 @@ static atr_value cross_entropy(const atri_request *r) {
     ATRI_REQUIRE(dims.count && atri_is(atri_type(labels), ATRI_INTEGER) && atri_dims_equal(&rows, &labels->shape->dims),
                  "%s: expected an integer label for each row of %s, given %s", r->name,
                  atri_shape_text(r->graph, r->operands.at[0]->shape), atri_shape_text(r->graph, labels->shape));
-    labels = converted(labels, atr_type_size(atri_type(labels)) == 8 ? ATR_S64 : ATR_S32);
+    labels = atri_as_type(labels, atr_type_size(atri_type(labels)) == 8 ? ATR_S64 : ATR_S32);
     atr_value largest = atr_stop_gradient(atri_fold(logits, ATRI_MAX, last));
     atr_value shifted = atr_sub(logits, atr_broadcast(largest, dims, outer));
     atr_value is_label = atr_compare(atr_iota(r->graph, atri_type(labels), dims, dims.count - 1), ATR_EQ,
@@ -180,8 +179,8 @@ static atr_value cross_entropy(const atri_request *r) {
     atr_value picked = atr_sum(atr_select(is_label, shifted, atri_splat(shifted, 0)), last);
     atr_value loss = atr_sub(atr_log(atr_sum(atr_exp(shifted), last)), picked);
     /* A label that is no class must not pass for one. */
-    return converted(atr_select(atri_fold(is_label, ATRI_OR, last), loss, atri_splat(loss, NAN)),
-                     atri_type(r->operands.at[0]));
+    return atri_as_type(atr_select(atri_fold(is_label, ATRI_OR, last), loss, atri_splat(loss, NAN)),
+                        atri_type(r->operands.at[0]));
 }
 
 atr_value atr_softmax_cross_entropy(atr_value logits, atr_value labels) {

@@ -22,14 +22,9 @@ atri_schedule atri_final_schedule(atri_pipeline *pipeline, atri_text *dump) {
                                   dump);
 }
 
-static void push_leaves(atri_arena *arena, atri_shapes *leaves, const atri_shape *shape) {
-    if (shape->type != ATR_TUPLE) ATRI_PUSH(arena, *leaves, shape);
-    for (int i = 0; shape->leaves && i < shape->count; i++) push_leaves(arena, leaves, shape->items[i]);
-}
-
-atri_shapes atri_flat_shapes(atri_arena *arena, atr_values values) {
+static atri_shapes flat_shapes(atri_arena *arena, atr_values values) {
     atri_shapes leaves = {0};
-    ATRI_EACH (value, values) push_leaves(arena, &leaves, (*value)->shape);
+    ATRI_EACH (value, values) atri_push_leaves(arena, &leaves, (*value)->shape);
     return leaves;
 }
 
@@ -38,8 +33,8 @@ static void check_pairs(atri_pipeline *pipeline) {
     if (!options->pair_count) return;
     ATRI_REQUIRE(options->pair_count > 0 && options->pairs, "pair_count is %d, but there are not that many pairs",
                  options->pair_count);
-    atri_shapes parameters = atri_flat_shapes(&pipeline->arena, pipeline->parsed->parameters);
-    atri_shapes results = atri_flat_shapes(&pipeline->arena, ATR_VALUES(pipeline->parsed->root));
+    atri_shapes parameters = flat_shapes(&pipeline->arena, pipeline->parsed->parameters);
+    atri_shapes results = flat_shapes(&pipeline->arena, ATR_VALUES(pipeline->parsed->root));
     bool *paired = ATRI_NEW(&pipeline->arena, bool, parameters.count + results.count);
     for (int i = 0; i < options->pair_count; i++) {
         int result = options->pairs[i].result, parameter = options->pairs[i].parameter;

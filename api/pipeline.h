@@ -25,8 +25,4 @@ const atri_function *atri_function_at(atri_pipeline *pipeline, atr_stage stage);
 /* `dump` may be NULL. */
 atri_schedule atri_final_schedule(atri_pipeline *pipeline, atri_text *dump);
 
-/* The shapes of a function's arguments or results, with tuples flattened. */
-typedef ATRI_LIST(const atri_shape *) atri_shapes;
-atri_shapes atri_flat_shapes(atri_arena *arena, atr_values values);
-
 #endif

@@ -29,7 +29,7 @@ typedef struct atri_kernel {
 atr_value atri_kernel_node(const atri_kernel *kernel, atr_values operands, const atri_shape *shape);
 
 /* Each returns what replaces the node: a kernel node, perhaps among ordinary ops that arrange its data. */
-atr_value atri_schedule_sort(atr_value sort, const atri_target *target);
+atr_value atri_schedule_sort(atr_value sort);
 atr_value atri_schedule_top_k(atr_value top_k, const atri_target *target);
 atr_value atri_schedule_scatter(atr_value scatter, const atri_target *target);
 

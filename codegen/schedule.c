@@ -40,7 +40,7 @@ static atr_value choose_kernel(atr_value node, void *context) {
     const chooser *c = context;
     if (node->op == ATRI_CONVOLUTION || node->op == ATRI_DOT)
         return atri_schedule_contraction(node, c->target, c->options);
-    if (node->op == ATRI_SORT) return atri_schedule_sort(node, c->target);
+    if (node->op == ATRI_SORT) return atri_schedule_sort(node);
     if (node->op == ATRI_TOP_K) return atri_schedule_top_k(node, c->target);
     if (node->op == ATRI_SCATTER) return atri_schedule_scatter(node, c->target);
     if (node->op == ATRI_REDUCE) return fold_then_add_init(node);

@@ -16,6 +16,9 @@ typedef struct atri_schedule {
 atri_schedule atri_schedule_function(const atri_function *function, const atri_target *target,
                                      const atr_options *options, atri_text *dump);
 
+/* Fills a port for each tensor of the shape, and returns the port after those. */
+atri_port *atri_describe_ports(atri_port *port, const atri_shape *shape);
+
 /* For a drawing: maps each node that is fused with others to the label of its loop. */
 atri_map atri_fused_groups(const atri_function *function);
 

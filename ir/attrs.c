@@ -15,7 +15,7 @@
 static const char *const directions[] = {"EQ", "NE", "LT", "LE", "GT", "GE", NULL};
 static const char *const orders[] = {"FLOAT", "TOTALORDER", NULL};
 static const char *const truths[] = {"false", "true", NULL};
-static const char *const formats[] = {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW", NULL};
+const char *const atri_data_formats[] = {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW", NULL};
 
 static const atri_field none_fields[] = {{0}};
 FIELDS(number, FIELD("number", NUMBER, index, REQUIRED));
@@ -65,7 +65,7 @@ FIELDS(kernel, FIELD("kernel", POINTER, kernel, REQUIRED));
 #define CONV_FIELDS                                                                                                    \
     FIELD("strides", DIMS, conv.strides, OPTIONAL), FIELD("dilations", DIMS, conv.dilations, OPTIONAL),                \
         FIELD("padding", CONV_PADDING, conv.padding, REQUIRED),                                                        \
-        FIELD("data_format", ENUM, conv.format, OPTIONAL, .fallback = -1, .words = formats)
+        FIELD("data_format", ENUM, conv.format, OPTIONAL, .fallback = -1, .words = atri_data_formats)
 FIELDS(depthwise, CONV_FIELDS);
 FIELDS(conv, CONV_FIELDS, FIELD("groups", INT, conv.groups, OPTIONAL, .fallback = 1));
 

@@ -68,6 +68,7 @@ typedef struct atri_convolution {
 } atri_convolution;
 
 typedef enum atri_data_format { ATRI_NWC, ATRI_NHWC, ATRI_NDHWC, ATRI_NCW, ATRI_NCHW, ATRI_NCDHW } atri_data_format;
+extern const char *const atri_data_formats[]; /* their names */
 
 typedef struct atri_conv_padding {
     int64_t kind;       /* an atr_padding */

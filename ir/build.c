@@ -6,7 +6,7 @@
 #include <string.h>
 
 static atr_value set_results(const atri_request *r) {
-    atr_value root = r->operands.count == 1 ? r->operands.at[0] : atr_tuple(r->graph, r->operands);
+    atr_value root = atri_pack(r->graph, r->operands);
     r->graph->entry = atri_define(r->graph, atri_values(r->graph->parameters), root, NULL);
     return root;
 }
@@ -70,6 +70,28 @@ atr_value atri_splat(atr_value like, double value) {
     return atri_full(like->graph, atri_type(like), like->shape->dims, value);
 }
 
+atr_value atri_as_type(atr_value x, atr_type type) { return atri_type(x) == type ? x : atr_convert(x, type); }
+
+atr_value atri_as_dims(atr_value x, atr_dims dims) {
+    return atri_dims_equal(&x->shape->dims, &dims) ? x : atr_reshape(x, dims);
+}
+
+atr_value atri_in_order(atr_value x, atr_dims order) {
+    atr_dims same = atri_dims_range(0, order.count);
+    return atri_dims_equal(&order, &same) ? x : atr_transpose(x, order);
+}
+
+atr_value atri_mirrored(atr_value x, atr_dims axes) { return axes.count ? atr_reverse(x, axes) : x; }
+
+atr_value atri_pack(atr_graph *graph, atr_values values) {
+    return values.count == 1 ? values.at[0] : atr_tuple(graph, values);
+}
+
+bool atri_is_commutative(atri_op op) {
+    return op == ATRI_ADD || op == ATRI_MUL || op == ATRI_MAX || op == ATRI_MIN || op == ATRI_AND || op == ATRI_OR ||
+           op == ATRI_XOR;
+}
+
 const atri_function *atri_binary_body(atr_graph *graph, atri_op op, atr_type type) {
     const atri_shape *scalar = atri_array(graph, type, ATR_NO_DIMS);
     atr_values pair = ATR_VALUES(atri_parameter(graph, 0, scalar), atri_parameter(graph, 1, scalar));
@@ -78,9 +100,7 @@ const atri_function *atri_binary_body(atr_graph *graph, atri_op op, atr_type typ
 
 bool atri_body_op(const atri_function *body, atri_op *op) {
     atr_value root = body->root;
-    bool folds = root->op == ATRI_ADD || root->op == ATRI_MUL || root->op == ATRI_MAX || root->op == ATRI_MIN ||
-                 root->op == ATRI_AND || root->op == ATRI_OR || root->op == ATRI_XOR;
-    if (!folds || body->parameters.count != 2) return false;
+    if (!atri_is_commutative(root->op) || body->parameters.count != 2) return false;
     atr_value a = atri_operand(root, 0), b = atri_operand(root, 1);
     if (a == b || a->op != ATRI_PARAMETER || b->op != ATRI_PARAMETER) return false;
     *op = root->op;

@@ -12,10 +12,19 @@
 atr_value atri_splat(atr_value like, double value);
 atr_value atri_full(atr_graph *graph, atr_type type, atr_dims dims, double value);
 
+/* A convert, a reshape, a transpose and a reverse. Each gives x itself if it would change nothing. */
+atr_value atri_as_type(atr_value x, atr_type type);
+atr_value atri_as_dims(atr_value x, atr_dims dims);
+atr_value atri_in_order(atr_value x, atr_dims order);
+atr_value atri_mirrored(atr_value x, atr_dims axes);
+/* One value as it is, and any other number as a tuple. */
+atr_value atri_pack(atr_graph *graph, atr_values values);
+
+/* Add, multiply, maximum, minimum, and, or or xor. */
+bool atri_is_commutative(atri_op op);
 /* The body op(a, b) on two scalars of a type. */
 const atri_function *atri_binary_body(atr_graph *graph, atri_op op, atr_type type);
-/* If the body is just add, multiply, maximum, minimum, and, or or xor of its two parameters, in either order,
- * stores that op and returns true. */
+/* If the body is just a commutative op of its two parameters, stores that op and returns true. */
 bool atri_body_op(const atri_function *body, atri_op *op);
 /* The scalar constant that such an op leaves alone. For a float sum that is -0. */
 atr_value atri_identity(atr_graph *graph, atri_op op, atr_type type);

@@ -24,6 +24,12 @@ static inline bool atri_dims_equal(const atr_dims *a, const atr_dims *b) {
     return a->count == b->count;
 }
 
+static inline bool atri_dims_all(const atr_dims *dims, int64_t value) {
+    for (int i = 0; i < dims->count; i++)
+        if (dims->at[i] != value) return false;
+    return true;
+}
+
 static inline int64_t atri_dims_product(const atr_dims *dims) {
     int64_t product = 1;
     for (int i = 0; i < dims->count; i++) product *= dims->at[i];
@@ -54,12 +60,26 @@ static inline atr_dims atri_dims_pick(const atr_dims *dims, const atr_dims *axes
     return picked;
 }
 
+/* The elements across some of a tensor's axes. */
+static inline int64_t atri_dims_across(const atr_dims *dims, const atr_dims *axes) {
+    atr_dims picked = atri_dims_pick(dims, axes);
+    return atri_dims_product(&picked);
+}
+
 /* The axes below `rank` that are not in `axes`, in order. */
 static inline atr_dims atri_dims_others(const atr_dims *axes, int rank) {
     atr_dims others = {0};
     for (int i = 0; i < rank; i++)
         if (!atri_dims_has(axes, i)) atri_dims_push(&others, i);
     return others;
+}
+
+/* Those that are in neither list: a dot's free axes, or those that a gather's window keeps. */
+static inline atr_dims atri_dims_neither(const atr_dims *first, const atr_dims *second, int rank) {
+    atr_dims rest = {0};
+    for (int i = 0; i < rank; i++)
+        if (!atri_dims_has(first, i) && !atri_dims_has(second, i)) atri_dims_push(&rest, i);
+    return rest;
 }
 
 static inline atr_dims atri_dims_inverse(const atr_dims *permutation) {

@@ -32,7 +32,7 @@ typedef struct routine {
     step *at;
     int count;
     int argument_count, result_count;
-    int64_t *result_bytes;
+    atri_shapes result_shapes;
     tensor **arguments, **results; /* for a call from outside, or from an op with a scalar body */
 } routine;
 
@@ -96,23 +96,6 @@ void *atri_eval_scratch(const atri_task *task, int64_t count, size_t size) {
 
 static int leaves(const step *s) { return s->node->shape->leaves; }
 
-/* Where each item of a tuple starts, once it is flattened. */
-static const int *item_starts(atri_arena *arena, atri_map *known, const atri_shape *tuple) {
-    int *starts = atri_map_get(known, tuple);
-    if (starts) return starts;
-    starts = ATRI_NEW(arena, int, tuple->count);
-    for (int i = 1; i < tuple->count; i++) starts[i] = starts[i - 1] + tuple->items[i - 1]->leaves;
-    atri_map_put(arena, known, tuple, starts);
-    return starts;
-}
-
-/* Returns the end of the list. */
-static int64_t *list_bytes(int64_t *list, const atri_shape *shape) {
-    if (shape->type != ATR_TUPLE) *list++ = shape->bytes;
-    for (int i = 0; i < shape->count; i++) list = list_bytes(list, shape->items[i]);
-    return list;
-}
-
 static routine *prepare(atri_evaluator *ev, const atri_function *function) {
     routine *r = atri_map_get(&ev->routines, function);
     if (r) return r;
@@ -127,10 +110,9 @@ static routine *prepare(atri_evaluator *ev, const atri_function *function) {
     }
     r->arguments = ATRI_NEW(arena, tensor *, r->argument_count);
     r->results = ATRI_NEW(arena, tensor *, r->result_count);
-    r->result_bytes = ATRI_NEW(arena, int64_t, r->result_count);
-    list_bytes(r->result_bytes, function->root->shape);
+    atri_push_leaves(arena, &r->result_shapes, function->root->shape);
 
-    atri_map steps = {0}, starts = {0};
+    atri_map steps = {0};
     for (int i = 0; i < order.count; i++) {
         atr_value node = order.at[i];
         step *s = &r->at[i];
@@ -144,7 +126,7 @@ static routine *prepare(atri_evaluator *ev, const atri_function *function) {
         }
         if (node->op == ATRI_PARAMETER) s->first_leaf = first_leaves[node->attrs->index];
         if (node->op == ATRI_TUPLE_ELEMENT)
-            s->first_leaf = item_starts(arena, &starts, atri_operand(node, 0)->shape)[node->attrs->index];
+            s->first_leaf = atri_operand(node, 0)->shape->first_leaves[node->attrs->index];
         atri_map_put(arena, &steps, node, s);
     }
     atri_map_put(arena, &ev->routines, function, r);
@@ -215,11 +197,14 @@ static void run_while(atri_evaluator *ev, const step *s) {
     }
 }
 
+int atri_branch_taken(atr_value conditional, const void *selector) {
+    atr_type type = atri_type(atri_operand(conditional, 0));
+    uint64_t value = atri_read_bits(type, selector), last = (uint64_t)conditional->bodies.count - 1;
+    return type == ATR_PRED ? !value : (int)(value < last ? value : last);
+}
+
 static void run_conditional(atri_evaluator *ev, const step *s) {
-    atr_type type = atri_type(s->operands[0]->node);
-    uint64_t selector = atri_read_bits(type, s->operands[0]->value[0]->data);
-    uint64_t last = (uint64_t)s->node->bodies.count - 1, branch = type == ATR_PRED ? !selector : selector;
-    if (branch > last) branch = last;
+    int branch = atri_branch_taken(s->node, s->operands[0]->value[0]->data);
     run(ev, prepare(ev, s->node->bodies.at[branch]), s->operands[1 + branch]->value, s->value);
 }
 
@@ -253,7 +238,7 @@ static void run_on_buffers(atri_evaluator *ev, const atri_function *function, co
     drop(ev, r->arguments, r->argument_count);
     /* A result that is an argument is saved before any other is written over that argument. */
     for (int i = 0; i < r->result_count; i++) {
-        int64_t bytes = r->result_bytes[i];
+        int64_t bytes = r->result_shapes.at[i]->bytes;
         if (r->results[i]->kind != BORROWED || !bytes) continue;
         tensor *copy = allocate(ev, bytes, 1);
         memcpy(copy->data, r->results[i]->data, (size_t)bytes);
@@ -261,7 +246,8 @@ static void run_on_buffers(atri_evaluator *ev, const atri_function *function, co
         r->results[i] = copy;
     }
     for (int i = 0; i < r->result_count; i++)
-        if (r->result_bytes[i]) memcpy(results[i], r->results[i]->data, (size_t)r->result_bytes[i]);
+        if (r->result_shapes.at[i]->bytes)
+            memcpy(results[i], r->results[i]->data, (size_t)r->result_shapes.at[i]->bytes);
     drop(ev, r->results, r->result_count);
 }
 
@@ -289,7 +275,7 @@ static atr_value as_constant(atr_graph *graph, const atri_shape *shape, tensor *
     atr_value *items = ATRI_NEW(&graph->arena, atr_value, shape->count);
     for (int i = 0; i < shape->count; value += shape->items[i++]->leaves)
         items[i] = as_constant(graph, shape->items[i], value);
-    return atri_make(graph, (atri_spec){ATRI_TUPLE, .operands = {shape->count, items}});
+    return atr_tuple(graph, (atr_values){shape->count, items});
 }
 
 static void make_constant(void *context) {
@@ -299,19 +285,13 @@ static void make_constant(void *context) {
     q->constant = as_constant(q->function->root->graph, q->function->root->shape, r->results);
 }
 
-static void serve(void (*work)(void *), request *q) {
-    atr_error error;
-    atr_status status = atri_try(work, q, &error);
-    atri_arena_free(&q->evaluator.arena);
-    if (status) atri_fail(status, "%s", error.message);
-}
-
 void atri_evaluate(const atri_function *function, const void *const *arguments, void *const *results) {
-    serve(fill_results, &(request){.function = function, .arguments = arguments, .results = results});
+    request q = {.function = function, .arguments = arguments, .results = results};
+    atri_with_scratch(&q.evaluator.arena, fill_results, &q);
 }
 
 atr_value atri_evaluate_constant(atr_value node) {
     request q = {.function = &(atri_function){.root = node}};
-    serve(make_constant, &q);
+    atri_with_scratch(&q.evaluator.arena, make_constant, &q);
     return q.constant;
 }

@@ -10,5 +10,6 @@ void atri_evaluate(const atri_function *function, const void *const *arguments, 
 
 /* The value of a node that reaches no parameter, as a constant or a tuple of constants in its graph. */
 atr_value atri_evaluate_constant(atr_value node);
+int atri_branch_taken(atr_value conditional, const void *selector);
 
 #endif

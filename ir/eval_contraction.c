@@ -48,21 +48,13 @@ static inline void add_scaled(bool real, wide *restrict sums, wide scale, const 
         for (int64_t i = 0; i < count; i++) sums[i].bits += scale.bits * row[i].bits;
 }
 
-static int64_t extent(atr_value x, const atr_dims *axes) {
-    atr_dims dims = atri_dims_pick(&x->shape->dims, axes);
-    return atri_dims_product(&dims);
-}
-
-static atr_dims free_axes(atr_value x, atr_dims batch, atr_dims contracting) {
-    atr_dims bound = atri_dims_join(batch, contracting);
-    return atri_dims_others(&bound, atri_rank(x));
-}
+static int64_t extent(atr_value x, const atr_dims *axes) { return atri_dims_across(&x->shape->dims, axes); }
 
 void atri_eval_dot(const atri_task *task) {
     const atri_dot *dot = &task->node->attrs->dot;
     atr_value lhs = atri_operand(task->node, 0), rhs = atri_operand(task->node, 1);
-    atr_dims lhs_free = free_axes(lhs, dot->lhs_batch, dot->lhs_contracting);
-    atr_dims rhs_free = free_axes(rhs, dot->rhs_batch, dot->rhs_contracting);
+    atr_dims lhs_free = atri_dims_neither(&dot->lhs_batch, &dot->lhs_contracting, atri_rank(lhs));
+    atr_dims rhs_free = atri_dims_neither(&dot->rhs_batch, &dot->rhs_contracting, atri_rank(rhs));
     atr_dims lhs_order = atri_dims_join(atri_dims_join(dot->lhs_batch, lhs_free), dot->lhs_contracting);
     atr_dims rhs_order = atri_dims_join(atri_dims_join(dot->rhs_batch, dot->rhs_contracting), rhs_free);
     int64_t batch = extent(lhs, &dot->lhs_batch), depth = extent(lhs, &dot->lhs_contracting);

@@ -145,8 +145,7 @@ static windows find_windows(const atri_task *task, int indices, atr_value slices
     windows w = {indexing, atri_operand(task->node, 0), atri_operand(task->node, indices), task->in[indices]};
     atr_dims index_axes = atri_dims_others(&ATR_DIMS(indexing->index_vector_dim), atri_rank(w.indices));
     atr_dims batch_axes = atri_dims_others(&indexing->window, atri_rank(slices));
-    atr_dims dropped = atri_dims_join(indexing->collapsed, indexing->operand_batching);
-    atr_dims window_axes = atri_dims_others(&dropped, atri_rank(w.x));
+    atr_dims window_axes = atri_dims_neither(&indexing->collapsed, &indexing->operand_batching, atri_rank(w.x));
     view x = whole(w.x), index = whole(w.indices), slice = whole(slices);
     w.batch = atri_dims_pick(&slices->shape->dims, &batch_axes);
     w.index_strides = atri_dims_pick(&index.strides, &index_axes);

@@ -19,7 +19,8 @@ typedef struct atri_shape {
     int64_t elements, bytes;
     int count; /* of a tuple's items */
     const struct atri_shape *const *items;
-    int leaves, nesting;
+    const int *first_leaves; /* where each item starts among the leaves */
+    int leaves, nesting;     /* the leaves are its tensors, with tuples flattened */
 } atri_shape;
 
 typedef struct atri_function {
@@ -68,6 +69,9 @@ const atri_shape *atri_tuple_shape(atr_graph *graph, int count, const atri_shape
 const atri_shape *atri_import_shape(atr_graph *graph, const atri_shape *shape);
 /* The tensor at `index` when tuples are flattened. */
 const atri_shape *atri_leaf_shape(const atri_shape *shape, int index);
+/* Appends all of those tensors to a list. */
+typedef ATRI_LIST(const atri_shape *) atri_shapes;
+void atri_push_leaves(atri_arena *arena, atri_shapes *list, const atri_shape *shape);
 /* As HLO writes it: "f32[2,3]". */
 const char *atri_shape_text(atr_graph *graph, const atri_shape *shape);
 

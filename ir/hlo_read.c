@@ -65,7 +65,7 @@ static atr_value read_constant(atri_scanner *s, const atri_shape *shape) {
         items[i] = read_constant(s, shape->items[i]);
     }
     atri_expect(s, ")");
-    return atri_make(s->graph, (atri_spec){ATRI_TUPLE, {shape->count, items}});
+    return atr_tuple(s->graph, (atr_values){shape->count, items});
 }
 
 void atri_hlo_skip_value(atri_scanner *s) {

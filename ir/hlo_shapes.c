@@ -1,5 +1,5 @@
 /* Reads HLO's shapes. A layout changes no value, except across the bitcast of a module that XLA has compiled. */
-#include "ir/dims.h"
+#include "ir/build.h"
 #include "ir/hlo.h"
 
 /* The brace after a shape may instead open a computation. */
@@ -39,7 +39,7 @@ static const atri_shape *read_array_shape(atri_scanner *s) {
 static const atri_shape *read_shape(atri_scanner *s, int depth) {
     if (!atri_accept(s, "(")) return read_array_shape(s);
     atri_check_depth(s, depth + 1, "tuples");
-    ATRI_LIST(const atri_shape *) items = {0};
+    atri_shapes items = {0};
     while (atri_more(s, ")", items.count)) ATRI_PUSH(s->scratch, items, read_shape(s, depth + 1));
     return atri_tuple_shape(s->graph, items.count, items.at);
 }
@@ -61,14 +61,9 @@ static atr_dims storage_order(atri_scanner s, const char *text, const atri_shape
     return order;
 }
 
-static atr_value transposed(atr_value x, atr_dims order) {
-    atr_dims same = atri_dims_range(0, order.count);
-    return atri_dims_equal(&order, &same) ? x : atr_transpose(x, order);
-}
-
 atr_value atri_relayout(atri_scanner *s, atr_value x, const char *from, const atri_shape *shape, const char *to) {
     atr_dims order = storage_order(*s, to, shape);
-    atr_value stored = transposed(x, storage_order(*s, from, x->shape));
+    atr_value stored = atri_in_order(x, storage_order(*s, from, x->shape));
     if (atri_type(x) != shape->type) stored = atr_bitcast(stored, shape->type);
-    return transposed(atr_reshape(stored, atri_dims_pick(&shape->dims, &order)), atri_dims_inverse(&order));
+    return atri_in_order(atr_reshape(stored, atri_dims_pick(&shape->dims, &order)), atri_dims_inverse(&order));
 }

@@ -1,10 +1,11 @@
 /* Prints attributes as HLO does, one function for each kind of field. */
+#include "ir/dims.h"
 #include "ir/print.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-static void print_dims(atri_text *text, const atr_dims *dims) {
+void atri_print_dims(atri_text *text, const atr_dims *dims) {
     atri_printf(text, "{");
     for (int i = 0; i < dims->count; i++) atri_printf(text, "%s%" PRId64, i ? "," : "", dims->at[i]);
     atri_printf(text, "}");
@@ -43,14 +44,8 @@ static atr_dims column(const atri_window *window, size_t offset) {
 }
 #define COLUMN(window, member) column(window, offsetof(atri_window_axis, member))
 
-static bool all_are(const atr_dims *list, int64_t value) {
-    for (int i = 0; i < list->count; i++)
-        if (list->at[i] != value) return false;
-    return true;
-}
-
 static void print_column(atri_text *text, const char *key, atr_dims list, int64_t usual) {
-    if (all_are(&list, usual)) return;
+    if (atri_dims_all(&list, usual)) return;
     for (int i = 0; i < list.count; i++) atri_printf(text, "%s%" PRId64, i ? "x" : key, list.at[i]);
 }
 
@@ -58,7 +53,7 @@ static void print_window(atri_text *text, const atri_window *window) {
     atr_dims low = COLUMN(window, low), high = COLUMN(window, high);
     print_column(text, "{size=", COLUMN(window, size), -1);
     print_column(text, " stride=", COLUMN(window, stride), 1);
-    if (!all_are(&low, 0) || !all_are(&high, 0)) {
+    if (!atri_dims_all(&low, 0) || !atri_dims_all(&high, 0)) {
         atri_printf(text, " pad=");
         print_padding(text, &low, &high, NULL);
     }
@@ -108,7 +103,7 @@ static void print_value(atri_text *text, const atri_field *field, const void *va
     switch (field->kind) {
     case ATRI_FIELD_INT: atri_printf(text, "%" PRId64, *(const int64_t *)value); break;
     case ATRI_FIELD_ENUM: atri_printf(text, "%s", field->words[*(const int64_t *)value]); break;
-    case ATRI_FIELD_DIMS: print_dims(text, value); break;
+    case ATRI_FIELD_DIMS: atri_print_dims(text, value); break;
     case ATRI_FIELD_SLICE: print_slice(text, value); break;
     case ATRI_FIELD_PAD: print_padding(text, &pad->low, &pad->high, &pad->interior); break;
     case ATRI_FIELD_WINDOW: print_window(text, value); break;

@@ -1,7 +1,7 @@
 /* The way into the readers, the places in their messages, and what the two have in common. */
 #include "ir/read.h"
 
-#include "ir/dims.h"
+#include "ir/build.h"
 #include "ir/text.h"
 
 #include <string.h>
@@ -40,9 +40,7 @@ const atri_function *atri_resolve(atri_scanner *s, atri_symbols *symbols, atri_s
 }
 
 atr_value atri_filled(atr_value scalar, atr_dims dims) {
-    if (!dims.count) return scalar;
-    const atri_shape *shape = atri_array(scalar->graph, atri_type(scalar), dims);
-    return atri_make(scalar->graph, (atri_spec){ATRI_BROADCAST, ATR_VALUES(scalar), .shape = shape});
+    return dims.count ? atr_broadcast(scalar, dims, ATR_NO_DIMS) : scalar;
 }
 
 static atr_value spread_like(atr_value operand, atr_value like) {
@@ -54,9 +52,7 @@ static atr_value promote(atr_value operand, atr_type type) {
     atr_type from = atri_type(operand);
     bool widens =
         atr_type_size(type) >= atr_type_size(from) && (atri_is(type, ATRI_FLOAT) || !atri_is(from, ATRI_FLOAT));
-    if (from == type || from == ATR_TUPLE || !widens) return operand;
-    const atri_shape *shape = atri_array(operand->graph, type, operand->shape->dims);
-    return atri_make(operand->graph, (atri_spec){ATRI_CONVERT, ATR_VALUES(operand), .shape = shape});
+    return widens && from != ATR_TUPLE ? atri_as_type(operand, type) : operand;
 }
 
 /* The body takes one scalar for each operand but a scatter's indices, which are in the middle. */

@@ -65,8 +65,10 @@ const atri_shape *atri_tuple_shape(atr_graph *graph, int count, const atri_shape
     const atri_shape *known = atri_table_get(&graph->shapes, (const void *)items, size);
     if (known) return known;
 
-    atri_shape shape = {.type = ATR_TUPLE, .count = count, .nesting = 1};
+    int *first_leaves = ATRI_NEW(&graph->arena, int, count);
+    atri_shape shape = {.type = ATR_TUPLE, .count = count, .first_leaves = first_leaves, .nesting = 1};
     for (int i = 0; i < count; i++) {
+        first_leaves[i] = shape.leaves;
         shape.leaves += items[i]->leaves;
         shape.bytes += items[i]->bytes;
         if (items[i]->nesting >= shape.nesting) shape.nesting = items[i]->nesting + 1;
@@ -93,4 +95,9 @@ const atri_shape *atri_leaf_shape(const atri_shape *shape, int index) {
         shape = *item;
     }
     return shape;
+}
+
+void atri_push_leaves(atri_arena *arena, atri_shapes *list, const atri_shape *shape) {
+    if (shape->type != ATR_TUPLE) ATRI_PUSH(arena, *list, shape);
+    for (int i = 0; shape->leaves && i < shape->count; i++) atri_push_leaves(arena, list, shape->items[i]);
 }

@@ -2,6 +2,7 @@
 #ifndef ATRI_STABLEHLO_H
 #define ATRI_STABLEHLO_H
 
+#include "ir/build.h"
 #include "ir/read.h"
 
 typedef struct atri_mlir {
@@ -9,8 +10,6 @@ typedef struct atri_mlir {
     atri_symbols symbols;
     atri_map ops; /* a name, to its atri_op_info */
 } atri_mlir;
-
-typedef ATRI_LIST(const atri_shape *) atri_types;
 
 /* A value is skipped at first, and read once the op says what kind it is. */
 typedef struct atri_attribute {
@@ -38,7 +37,7 @@ typedef struct atri_mlir_op {
     atri_nodes operands;
     atri_attributes attributes;
     ATRI_LIST(const atri_region *) regions;
-    atri_types results;
+    atri_shapes results;
 } atri_mlir_op;
 
 /* ---- stablehlo_types.c ---- */
@@ -72,8 +71,6 @@ void atri_check_attributes(atri_scanner *s, atri_attributes attributes);
 void atri_find_operation(atri_mlir *m, atri_mlir_op *operation);
 /* Makes the operation's nodes, and returns its results. It moves the scanner. */
 atr_values atri_build_operation(atri_mlir *m, atri_mlir_op *operation);
-/* One value as it is, and any other number as a tuple. */
-atr_value atri_pack(atr_graph *graph, atr_values values);
 
 /* ---- stablehlo_read.c ---- */
 
@@ -83,10 +80,10 @@ void atri_skip_location(atri_scanner *s);
 /* Reads (%name: type, ...) into the region's parameters. */
 void atri_scan_arguments(atri_scanner *s, atri_region *region);
 /* Reads (type, ...), or one type. */
-atri_types atri_scan_result_types(atri_scanner *s);
+atri_shapes atri_scan_result_types(atri_scanner *s);
 /* Reads a region from its opening brace on. */
 void atri_scan_region(atri_mlir *m, atri_region *region);
 /* Fails unless the values, which are `what`, have these types. */
-void atri_check_types(atri_scanner *s, const char *what, atr_values values, atri_types types);
+void atri_check_types(atri_scanner *s, const char *what, atr_values values, atri_shapes types);
 
 #endif

@@ -14,7 +14,7 @@ static const atri_function *read_function(void *context, const atri_symbol *symb
     atri_mlir *m = context;
     atri_scanner *s = m->s;
     atri_region region = {0};
-    atri_types results = {0};
+    atri_shapes results = {0};
     bool pretty = *s->at == '(';
     if (pretty) {
         atri_scan_arguments(s, &region);

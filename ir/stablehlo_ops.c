@@ -34,20 +34,9 @@ void atri_find_operation(atri_mlir *m, atri_mlir_op *operation) {
     if (!info && !operation->composition) atri_refuse_op(m->s, name);
 }
 
-static atr_value tuple_of(atr_graph *graph, atr_values items) {
-    return atri_make(graph, (atri_spec){ATRI_TUPLE, items});
-}
-
-atr_value atri_pack(atr_graph *graph, atr_values values) {
-    return values.count == 1 ? values.at[0] : tuple_of(graph, values);
-}
-
 static atr_values items_of(atri_scanner *s, atr_value tuple) {
     atr_value *items = ATRI_NEW(s->scratch, atr_value, tuple->shape->count);
-    for (int i = 0; i < tuple->shape->count; i++) {
-        atri_spec item = {ATRI_TUPLE_ELEMENT, ATR_VALUES(tuple), .attrs = ATRI_ATTRS(.index = i)};
-        items[i] = atri_make(s->graph, item);
-    }
+    for (int i = 0; i < tuple->shape->count; i++) items[i] = atr_tuple_element(tuple, i);
     return (atr_values){tuple->shape->count, items};
 }
 
@@ -70,7 +59,7 @@ static atr_value build_conditional(atri_scanner *s, const atri_mlir_op *operatio
     ATRI_EACH (at, operation->regions) {
         const atri_region *region = *at;
         expect_count("argument of a branch", argument_count(region), 0);
-        atr_value captures = tuple_of(s->graph, atri_values(region->captures));
+        atr_value captures = atr_tuple(s->graph, atri_values(region->captures));
         atr_value parameter = atri_parameter(s->graph, 0, captures->shape);
         const atri_function *lifted = function_of(s->graph, region, atri_pack(s->graph, atri_values(region->results)));
         atr_value root = atri_inline(lifted, items_of(s, parameter).at);
@@ -99,7 +88,7 @@ static atr_values loop_results(atri_scanner *s, const loop *l, const atri_region
         ATRI_PUSH(s->scratch, arguments, l->items.at[i]);
     }
     ATRI_EACH (capture, region->captures) ATRI_PUSH(s->scratch, arguments, atri_map_get(&l->item_of, *capture));
-    atr_value results = tuple_of(s->graph, atri_values(region->results));
+    atr_value results = atr_tuple(s->graph, atri_values(region->results));
     return atri_inline(function_of(s->graph, region, results), arguments.at)->operands;
 }
 
@@ -114,7 +103,7 @@ static atr_values build_while(atri_scanner *s, const atri_mlir_op *operation) {
             atri_map_put(s->scratch, &l.item_of, *capture, *capture);
         }
     }
-    atr_value start = tuple_of(s->graph, atri_values(state));
+    atr_value start = atr_tuple(s->graph, atri_values(state));
     l.parameter = atri_parameter(s->graph, 0, start->shape);
     l.items = items_of(s, l.parameter);
     for (int i = l.carried; i < state.count; i++) atri_map_put(s->scratch, &l.item_of, state.at[i], l.items.at[i]);
@@ -125,7 +114,7 @@ static atr_values build_while(atri_scanner *s, const atri_mlir_op *operation) {
     for (int i = 0; i < state.count; i++) ATRI_PUSH(s->scratch, next, i < l.carried ? results.at[i] : l.items.at[i]);
     const atri_function *condition = atri_define(s->graph, ATR_VALUES(l.parameter), goes_on, NULL);
     const atri_function *body =
-        atri_define(s->graph, ATR_VALUES(l.parameter), tuple_of(s->graph, atri_values(next)), NULL);
+        atri_define(s->graph, ATR_VALUES(l.parameter), atr_tuple(s->graph, atri_values(next)), NULL);
     atr_value last = atri_make(s->graph, (atri_spec){ATRI_WHILE, ATR_VALUES(start), ATRI_BODIES(condition, body)});
     return (atr_values){l.carried, items_of(s, last).at};
 }
@@ -205,7 +194,7 @@ static atr_value build_node(atri_mlir *m, atri_mlir_op *operation, const atri_sh
 static atr_values build(atri_mlir *m, atri_mlir_op *operation) {
     atri_scanner *s = m->s;
     if (operation->op == ATRI_WHILE) return build_while(s, operation);
-    atri_types types = operation->results;
+    atri_shapes types = operation->results;
     atr_value value =
         build_node(m, operation, types.count == 1 ? types.at[0] : atri_tuple_shape(s->graph, types.count, types.at));
     if (types.count != 1 && atri_type(value) == ATR_TUPLE) return items_of(s, value);

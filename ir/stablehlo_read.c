@@ -82,15 +82,15 @@ static atr_value scan_operand(atri_scanner *s, atri_region *region) {
     return look_up(s, region, name, atri_accept_joined(s, '#') ? atri_scan_int(s) : 0);
 }
 
-static atri_types scan_types(atri_scanner *s) {
-    atri_types types = {0};
+static atri_shapes scan_types(atri_scanner *s) {
+    atri_shapes types = {0};
     do ATRI_PUSH(s->scratch, types, atri_scan_type(s));
     while (atri_accept(s, ","));
     return types;
 }
 
-atri_types atri_scan_result_types(atri_scanner *s) {
-    atri_types types = {0};
+atri_shapes atri_scan_result_types(atri_scanner *s) {
+    atri_shapes types = {0};
     if (!atri_accept(s, "(")) {
         ATRI_PUSH(s->scratch, types, atri_scan_type(s));
         return types;
@@ -102,7 +102,7 @@ atri_types atri_scan_result_types(atri_scanner *s) {
     return types;
 }
 
-void atri_check_types(atri_scanner *s, const char *what, atr_values values, atri_types types) {
+void atri_check_types(atri_scanner *s, const char *what, atr_values values, atri_shapes types) {
     ATRI_REQUIRE(values.count == types.count, "the count of %ss is declared as %d, but is %d", what, types.count,
                  values.count);
     for (int i = 0; i < values.count; i++)
@@ -117,7 +117,7 @@ static bool is_return(const atri_mlir_op *operation) {
 /* With no arrow, the list is a type for each operand, or it ends with the type that they share with the result. */
 static void scan_signature(atri_scanner *s, atri_mlir_op *operation) {
     atri_expect(s, ":");
-    atri_types types = *s->at == '(' ? atri_scan_result_types(s) : scan_types(s);
+    atri_shapes types = *s->at == '(' ? atri_scan_result_types(s) : scan_types(s);
     bool arrow = atri_accept(s, "->");
     if (arrow || is_return(operation) || operation->op == ATRI_WHILE || operation->op == ATRI_BARRIER) {
         atri_check_types(s, "operand", atri_values(operation->operands), types);

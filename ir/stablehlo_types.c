@@ -40,7 +40,7 @@ static const atri_shape *scan_tensor(atri_scanner *s) {
 static const atri_shape *scan_type(atri_scanner *s, int depth) {
     if (!atri_accept_word(s, "tuple")) return scan_tensor(s);
     atri_check_depth(s, depth + 1, "tuples");
-    atri_types items = {0};
+    atri_shapes items = {0};
     atri_expect(s, "<");
     while (atri_more(s, ">", items.count)) ATRI_PUSH(s->scratch, items, scan_type(s, depth + 1));
     return atri_tuple_shape(s->graph, items.count, items.at);

@@ -113,8 +113,7 @@ const atri_shape *atri_infer_scatter(const atri_check *c) {
         atri_expect_shape(c, "an update", atri_given(c, count + 1 + i),
                           atri_array(c->graph, atri_given(c, i)->type, dims));
 
-    atr_dims dropped = atri_dims_join(n->collapsed, n->operand_batching);
-    atr_dims kept = atri_dims_others(&dropped, x->dims.count);
+    atr_dims kept = atri_dims_neither(&n->collapsed, &n->operand_batching, x->dims.count);
     for (int i = 0; i < kept.count; i++)
         ATRI_EXPECT(c, window.at[i] <= x->dims.at[kept.at[i]], "an update window that fits in %s, given %s",
                     atri_spelt(c, x), atri_dims_text(c->graph, &window));

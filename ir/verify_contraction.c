@@ -120,12 +120,13 @@ static void normalize_steps(const atri_check *c, const char *what, atr_dims *ste
 }
 
 static void normalize_conv(const atri_check *c, int spatial) {
-    static const char *const formats[] = {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"};
+
     atri_conv *conv = &c->attrs->conv;
     if (conv->format == -1) conv->format = ATRI_NWC + spatial - 1;
     atri_expect_range(c, "a data_format", conv->format, ATRI_NWC, ATRI_NCDHW);
     ATRI_EXPECT(c, conv->format % 3 == spatial - 1, "data_format to be %s or %s for tensors of rank %d, given %s",
-                formats[spatial - 1], formats[spatial + 2], spatial + 2, formats[conv->format]);
+                atri_data_formats[spatial - 1], atri_data_formats[spatial + 2], spatial + 2,
+                atri_data_formats[conv->format]);
     normalize_steps(c, "strides", &conv->strides, spatial);
     normalize_steps(c, "dilations", &conv->dilations, spatial);
     atri_expect_range(c, "a kind of padding", conv->padding.kind, ATR_VALID, ATR_EXPLICIT);

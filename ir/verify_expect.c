@@ -1,7 +1,7 @@
 /* The checks that shape rules are made of, and their messages. */
+#include "ir/print.h"
 #include "ir/verify.h"
 #include "support/integer.h"
-#include "support/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -17,9 +17,7 @@ void atri_reject(const atri_check *c, const char *format, ...) {
 
 const char *atri_dims_text(atr_graph *graph, const atr_dims *dims) {
     atri_text text = {.arena = &graph->arena};
-    atri_printf(&text, "{");
-    for (int i = 0; i < dims->count; i++) atri_printf(&text, "%s%" PRId64, i ? "," : "", dims->at[i]);
-    atri_printf(&text, "}");
+    atri_print_dims(&text, dims);
     return text.chars;
 }
 

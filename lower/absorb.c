@@ -72,8 +72,8 @@ static int64_t filter_axis(atr_value x, int64_t axis) {
         const atri_labels *labels = &x->attrs->convolution.labels;
         return axis == labels->out.feature ? labels->rhs.batch : -1;
     }
-    atr_dims bound = atri_dims_join(x->attrs->dot.rhs_batch, x->attrs->dot.rhs_contracting);
-    atr_dims free_axes = atri_dims_others(&bound, atri_rank(atri_operand(x, 1)));
+    const atri_dot *dot = &x->attrs->dot;
+    atr_dims free_axes = atri_dims_neither(&dot->rhs_batch, &dot->rhs_contracting, atri_rank(atri_operand(x, 1)));
     return axis < first_rhs_axis(x) ? -1 : free_axes.at[axis - first_rhs_axis(x)];
 }
 

@@ -9,11 +9,6 @@
 
 static bool is_float(atr_value x) { return atri_is(atri_type(x), ATRI_FLOAT); }
 
-static bool is_commutative(atri_op op) {
-    return op == ATRI_ADD || op == ATRI_MUL || op == ATRI_MAX || op == ATRI_MIN || op == ATRI_AND || op == ATRI_OR ||
-           op == ATRI_XOR;
-}
-
 static atr_value commuted(atr_value node) {
     return atri_remake(node->graph, node, (atr_value[]){atri_operand(node, 1), atri_operand(node, 0)}, NULL);
 }
@@ -112,8 +107,8 @@ static atr_value simplify_convert(atr_value x, atr_type type) {
 atr_value atri_simplify_algebra(atr_value node, atri_simplifier *simplifier) {
     if (atri_class_of(node) != ATRI_ELEMENTWISE) return NULL;
     atr_value a = atri_operand(node, 0), b = atri_operand(node, node->operands.count > 1);
-    if (is_commutative(node->op) && variety(a) < variety(b)) return commuted(node);
-    if (is_commutative(node->op) && is_identity(b, node->op)) return a;
+    if (atri_is_commutative(node->op) && variety(a) < variety(b)) return commuted(node);
+    if (atri_is_commutative(node->op) && is_identity(b, node->op)) return a;
     switch (node->op) {
     case ATRI_ADD: return simplify_add(a, b);
     case ATRI_SUB: return simplify_subtract(a, b);
@@ -136,7 +131,7 @@ atr_value atri_simplify_algebra(atr_value node, atri_simplifier *simplifier) {
 
 /* Nodes have no order that is the same from run to run, so a * b and b * a both become whichever came first. */
 atr_value atri_share_commuted(atr_value node, atri_simplifier *simplifier) {
-    if (!is_commutative(node->op)) return NULL;
+    if (!atri_is_commutative(node->op)) return NULL;
     atr_value first = atri_map_get(&simplifier->commuted, node);
     if (!first) atri_map_put(simplifier->arena, &simplifier->commuted, commuted(node), node);
     return first == node ? NULL : first;

@@ -1,6 +1,6 @@
 /* Constant folding. It never makes a tensor with more elements than the constants that it came from. */
 #include "ir/eval.h"
-#include "ir/scalar.h"
+
 #include "ir/walk.h"
 #include "lower/rules.h"
 
@@ -22,10 +22,7 @@ static atr_value shrink_splat(atr_value node) {
 static atr_value take_constant_branch(atr_value node) {
     atr_value selector = atri_operand(node, 0);
     if (selector->op != ATRI_CONSTANT) return NULL;
-    uint64_t last = (uint64_t)node->bodies.count - 1;
-    uint64_t branch = atri_read_bits(atri_type(selector), selector->attrs->literal);
-    if (atri_type(selector) == ATR_PRED) branch = !branch;
-    if (branch > last) branch = last;
+    int branch = atri_branch_taken(node, selector->attrs->literal);
     return atri_inline(node->bodies.at[branch], &node->operands.at[1 + branch]);
 }
 

@@ -21,7 +21,7 @@ static atr_value fold_reverse(atr_value rhs, atri_convolution *conv) {
         else
             conv->window.at[place].reversed ^= 1;
     }
-    return rest.count ? atr_reverse(atri_operand(rhs, 0), rest) : atri_operand(rhs, 0);
+    return atri_mirrored(atri_operand(rhs, 0), rest);
 }
 
 static atr_value fold_transpose(atr_value x, atri_layout *layout, const atri_convolution *conv) {
@@ -82,7 +82,7 @@ static atr_value simplify_convolution(atr_value node, bool layouts_chosen) {
 static atr_value fold_dot_transpose(atr_value x, atr_dims *batch, atr_dims *contracting) {
     if (x->op != ATRI_TRANSPOSE) return x;
     const atr_dims *order = &x->attrs->axes;
-    atr_dims bound = atri_dims_join(*batch, *contracting), free_axes = atri_dims_others(&bound, order->count);
+    atr_dims free_axes = atri_dims_neither(batch, contracting, order->count);
     for (int i = 1; i < free_axes.count; i++)
         if (order->at[free_axes.at[i]] < order->at[free_axes.at[i - 1]]) return x;
     *batch = atri_dims_pick(order, batch);

@@ -80,16 +80,14 @@ static atr_value mirror(atr_value filter, const atri_convolution *forward, bool 
     atr_dims axes = {0};
     for (int i = 0; i < forward->window.count; i++)
         if (forward->window.at[i].reversed == where_reversed) atri_dims_push(&axes, forward->labels.rhs.spatial[i]);
-    return axes.count ? atr_reverse(filter, axes) : filter;
+    return atri_mirrored(filter, axes);
 }
 
 /* The operand's type is narrower than dy's if the forward op widened its result. */
 static atr_value convolve_as(const atri_shape *result, atr_value lhs, atr_value rhs, const atri_convolution *gradient,
                              atr_type working) {
-    if (atri_type(lhs) != working) lhs = atr_convert(lhs, working);
-    if (atri_type(rhs) != working) rhs = atr_convert(rhs, working);
-    atr_value sum = atri_convolve(lhs, rhs, gradient, working);
-    return result->type == working ? sum : atr_convert(sum, result->type);
+    atr_value sum = atri_convolve(atri_as_type(lhs, working), atri_as_type(rhs, working), gradient, working);
+    return atri_as_type(sum, result->type);
 }
 
 atr_value atri_convolution_lhs_gradient(const atri_convolution *forward, const atri_shape *lhs, atr_value rhs,

@@ -16,10 +16,6 @@ static atr_value *copy_operands(atr_value node) {
                                   (size_t)node->operands.count * sizeof(atr_value));
 }
 
-static atr_value one_or_tuple(atr_values results) {
-    return results.count == 1 ? results.at[0] : atr_tuple(results.at[0]->graph, results);
-}
-
 static atr_value concatenate_rest(atr_value node) {
     atri_nodes parts = {0};
     ATRI_EACH (part, node->operands)
@@ -32,7 +28,7 @@ static atr_value reduce_nothing(atr_value node) {
     atr_value *results = copy_operands(node) + count;
     for (int i = 0; i < count; i++)
         results[i] = atr_broadcast(results[i], atri_leaf_shape(node->shape, i)->dims, ATR_NO_DIMS);
-    return one_or_tuple((atr_values){count, results});
+    return atri_pack(node->graph, (atr_values){count, results});
 }
 
 /* The windows see only padding, which is the initial value. So one element of padding can become the operand. */
@@ -72,13 +68,13 @@ static atr_value index_origin(atr_value node, int count) {
     atr_value result = atri_make(node->graph, spec);
     if (node->op == ATRI_GATHER) return result;
     for (int i = 0; i < count; i++) operands[i] = atr_reshape(count == 1 ? result : atr_tuple_element(result, i), dims);
-    return one_or_tuple((atr_values){count, operands});
+    return atri_pack(node->graph, (atr_values){count, operands});
 }
 
 static atr_value scatter_nothing(atr_value node) {
     int count = node->operands.count / 2;
     if (!is_empty(atri_operand(node, count + 1))) return index_origin(node, count);
-    return one_or_tuple((atr_values){count, node->operands.at});
+    return atri_pack(node->graph, (atr_values){count, node->operands.at});
 }
 
 atr_value atri_remove_empty(atr_value node) {

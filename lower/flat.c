@@ -15,10 +15,11 @@ atr_values atri_unpack(atr_graph *graph, atr_values values) {
     return atri_values(leaves);
 }
 
-atr_value atri_repack(atr_graph *graph, const atri_shape *shape, const atr_value **leaves) {
+/* A value of this shape, from the tensors at `*leaves`, which moves past them. */
+static atr_value repack(atr_graph *graph, const atri_shape *shape, const atr_value **leaves) {
     if (shape->type != ATR_TUPLE) return *(*leaves)++;
     atr_value *items = ATRI_NEW(&graph->arena, atr_value, shape->count);
-    for (int i = 0; i < shape->count; i++) items[i] = atri_repack(graph, shape->items[i], leaves);
+    for (int i = 0; i < shape->count; i++) items[i] = repack(graph, shape->items[i], leaves);
     return atr_tuple(graph, (atr_values){shape->count, items});
 }
 
@@ -46,7 +47,7 @@ const atri_function *atri_flatten(const atri_function *function, const atr_value
         if (known && known[i] && known[i]->op == ATRI_CONSTANT) leaves[i] = known[i];
     }
     const atr_value *next = leaves;
-    atr_value arguments = atri_repack(graph, atr_tuple(graph, function->parameters)->shape, &next);
+    atr_value arguments = repack(graph, atr_tuple(graph, function->parameters)->shape, &next);
     atr_value root = atr_tuple(graph, atri_unpack(graph, ATR_VALUES(atri_inline(function, arguments->operands.at))));
     function = atri_define(graph, atri_values(parameters), root, function->name);
     return atri_rewrite(graph, function, (atri_pass){see_through, .repeat = true});

@@ -6,8 +6,6 @@
 
 /* The tensors of these values, with tuples flattened. */
 atr_values atri_unpack(atr_graph *graph, atr_values values);
-/* A value of this shape, from the tensors at `*leaves`, which moves past them. */
-atr_value atri_repack(atr_graph *graph, const atri_shape *shape, const atr_value **leaves);
 
 /* Appends the next parameter to a list of them, and returns it. */
 atr_value atri_next_parameter(atr_graph *graph, atri_nodes *parameters, const atri_shape *shape);

@@ -37,8 +37,7 @@ static void make_slots(atri_tape *tape, atr_value node) {
     atri_arena *arena = &tape->graph->arena;
     atri_slots slots = only_forwards(node) ? input_slots(tape, node) : (atri_slots){0};
     if (node->op == ATRI_TUPLE_ELEMENT) {
-        for (int i = 0; i < node->attrs->index && slots.at; i++)
-            slots.at += atri_operand(node, 0)->shape->items[i]->leaves;
+        if (slots.at) slots.at += atri_operand(node, 0)->shape->first_leaves[node->attrs->index];
         slots.count = node->shape->leaves;
     }
     while (slots.count < node->shape->leaves) ATRI_PUSH(arena, slots, ATRI_NEW(arena, atri_slot, 1));

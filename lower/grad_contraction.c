@@ -29,12 +29,10 @@ typedef struct side {
 } side;
 
 static side side_of(atr_value value, atr_dims batch, atr_dims contracting, int first_in_result) {
-    atr_dims bound = atri_dims_join(batch, contracting), unbound = atri_dims_others(&bound, atri_rank(value));
+    atr_dims unbound = atri_dims_neither(&batch, &contracting, atri_rank(value));
     return (side){value, batch, contracting, unbound,
                   atri_dims_range(first_in_result, first_in_result + unbound.count)};
 }
-
-static atr_value converted(atr_value x, atr_type type) { return atri_type(x) == type ? x : atr_convert(x, type); }
 
 /* Contracts g with the other side, over that side's free axes. The other side stays on its own hand, so that a plain
  * matrix product's gradients need no transpose. */
@@ -44,14 +42,12 @@ static atr_value dot_gradient(atr_value g, const side *own, const side *other, b
         int place = atri_dims_find(&other->contracting, axis);
         if (place >= 0) atri_dims_push(&contracted, own->contracting.at[place]);
     }
-    atr_value factor = converted(other->value, atri_type(g));
+    atr_value factor = atri_as_type(other->value, atri_type(g));
     atr_value product = own_is_lhs ? atr_dot(g, factor, ATR_DOT(other->in_result, other->free, batch, other->batch))
                                    : atr_dot(factor, g, ATR_DOT(other->free, other->in_result, other->batch, batch));
     atr_dims axes = own_is_lhs ? atri_dims_join(own->free, contracted) : atri_dims_join(contracted, own->free);
     axes = atri_dims_join(own->batch, axes);
-    atr_dims identity = atri_dims_range(0, axes.count);
-    if (!atri_dims_equal(&axes, &identity)) product = atr_transpose(product, atri_dims_inverse(&axes));
-    return converted(product, atri_type(own->value));
+    return atri_as_type(atri_in_order(product, atri_dims_inverse(&axes)), atri_type(own->value));
 }
 
 void atri_grad_contraction(const atri_grad_step *s) {

@@ -4,21 +4,17 @@
 #include "ir/scalar.h"
 #include "support/integer.h"
 
-static atr_value reshaped(atr_value x, atr_dims dims) {
-    return atri_dims_equal(&x->shape->dims, &dims) ? x : atr_reshape(x, dims);
-}
-
 /* Sums over the axes that the broadcast added or stretched. */
 static atr_value unbroadcast(atr_value g, atr_value x, const atr_dims *axes) {
     atr_dims kept = {0}, order = {0};
     for (int i = 0; i < axes->count; i++)
         if (atri_dim(x, i) != 1) atri_dims_push(&kept, axes->at[i]);
     atr_dims summed = atri_dims_others(&kept, atri_rank(g)), sorted = atri_dims_others(&summed, atri_rank(g));
-    atr_dims copies = atri_dims_pick(&g->shape->dims, &summed), identity = atri_dims_range(0, kept.count);
-    g = atri_dims_product(&copies) == 1 ? reshaped(g, atri_dims_pick(&g->shape->dims, &sorted))
-                                        : atri_fold(g, ATRI_ADD, summed);
+
+    g = atri_dims_across(&g->shape->dims, &summed) == 1 ? atri_as_dims(g, atri_dims_pick(&g->shape->dims, &sorted))
+                                                        : atri_fold(g, ATRI_ADD, summed);
     ATRI_EACH (axis, kept) atri_dims_push(&order, atri_dims_find(&sorted, *axis));
-    return reshaped(atri_dims_equal(&order, &identity) ? g : atr_transpose(g, order), x->shape->dims);
+    return atri_as_dims(atri_in_order(g, order), x->shape->dims);
 }
 
 static atr_value unslice(atr_value g, atr_value x, const atri_slice *slice) {
@@ -102,7 +98,7 @@ void atri_grad_movement(const atri_grad_step *s) {
     const atri_attrs *attrs = y->attrs;
     switch (y->op) {
     case ATRI_BROADCAST: ATRI_SEND(s, 0, unbroadcast(g, x, &attrs->axes)); break;
-    case ATRI_RESHAPE: ATRI_SEND(s, 0, reshaped(g, x->shape->dims)); break;
+    case ATRI_RESHAPE: ATRI_SEND(s, 0, atri_as_dims(g, x->shape->dims)); break;
     case ATRI_TRANSPOSE: ATRI_SEND(s, 0, atr_transpose(g, atri_dims_inverse(&attrs->axes))); break;
     case ATRI_REVERSE: ATRI_SEND(s, 0, atr_reverse(g, attrs->axes)); break;
     case ATRI_SLICE: ATRI_SEND(s, 0, unslice(g, x, &attrs->slice)); break;

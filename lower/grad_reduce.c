@@ -3,7 +3,7 @@
  * at zeros. */
 #include "lower/grad.h"
 
-#include "ir/walk.h"
+#include "lower/spread.h"
 #include "support/integer.h"
 
 /* ---- Any body ---- */
@@ -11,31 +11,9 @@
 /* Runs the fold's scalar body on whole tensors. `arguments` has the accumulators, then the next elements, and the
  * results replace the accumulators. */
 static void combine(atr_value fold, const atri_function *body, atr_value *arguments) {
-    atr_graph *graph = fold->graph;
-    atr_dims dims = arguments[0]->shape->dims;
-    atri_map widened = {0};
-    atri_nodes order = atri_postorder(&graph->arena, body->root->operands);
-    ATRI_EACH (each, order) {
-        atr_value node = *each, operands[3] = {0}, wide;
-        bool idle = node->op == ATRI_BROADCAST || node->op == ATRI_RESHAPE;
-        bool simple = idle || node->op == ATRI_STOP_GRADIENT || atri_class_of(node) <= ATRI_ELEMENTWISE;
-        if (!simple || atri_rank(node)) atri_no_rule(fold, "its body holds more than elementwise ops on scalars");
-        for (int i = 0; i < node->operands.count; i++) operands[i] = atri_map_get(&widened, atri_operand(node, i));
-        if (node->op == ATRI_PARAMETER)
-            wide = arguments[node->attrs->index];
-        else if (!node->operands.count)
-            wide = atr_broadcast(node, dims, ATR_NO_DIMS);
-        else if (idle)
-            wide = operands[0];
-        else
-            wide = atri_make(graph, (atri_spec){node->op,
-                                                {node->operands.count, operands},
-                                                .attrs = node->attrs,
-                                                .shape = atri_array(graph, atri_type(node), dims)});
-        atri_map_put(&graph->arena, &widened, node, wide);
-    }
-    for (int k = 0; k < body->root->operands.count; k++)
-        arguments[k] = atri_map_get(&widened, atri_operand(body->root, k));
+    atr_value results = atri_spread_body(body, arguments);
+    if (!results) atri_no_rule(fold, "its body holds more than elementwise ops on scalars");
+    for (int k = 0; k < results->operands.count; k++) arguments[k] = atri_operand(results, k);
 }
 
 /* A fold being spelt out, as a function of its operands. */

@@ -100,8 +100,6 @@ static expansion expansion_of(atr_value node) {
 
 /* ---- Building ---- */
 
-static atr_value mirror(atr_value x, atr_dims axes) { return axes.count ? atr_reverse(x, axes) : x; }
-
 static atr_value apply(mask m, atr_value x) {
     return atr_select(atri_operand(m.select, 0), x, atri_operand(m.select, 2));
 }
@@ -123,7 +121,7 @@ static atr_value convolve_expanded_rhs(atr_value node, atri_convolution conv) {
     conv.feature_groups = rhs.mask.groups;
     if (rhs.mask.member == layout->feature)
         filter = atri_move_groups(filter, rhs.mask.groups, layout->feature, layout->batch);
-    return atri_convolve(atri_operand(node, 0), mirror(filter, rhs.mirrored), &conv, atri_type(node));
+    return atri_convolve(atri_operand(node, 0), atri_mirrored(filter, rhs.mirrored), &conv, atri_type(node));
 }
 
 /* Each group of the batch meets only its own block of the rhs. Groups can only pick among output features, so the
@@ -135,7 +133,7 @@ static atr_value convolve_expanded_lhs(atr_value node, atri_convolution conv) {
     int64_t groups = lhs.mask.groups;
     *(lhs.mask.member == labels->lhs.feature ? &conv.feature_groups : &conv.batch_groups) = groups;
     atr_value rhs = atri_move_groups(atri_operand(node, 1), groups, labels->rhs.feature, labels->rhs.batch);
-    atr_value result = atri_convolve(mirror(lhs.row, lhs.mirrored), rhs, &conv, atri_type(node));
+    atr_value result = atri_convolve(atri_mirrored(lhs.row, lhs.mirrored), rhs, &conv, atri_type(node));
     return atri_move_groups(result, groups, labels->out.feature, labels->out.batch);
 }
 
@@ -171,7 +169,7 @@ static atr_value sink_mask(mask m) {
 /* The row of an expansion that has `group` as its group axis, or NULL. */
 static atr_value row_along(expansion e, int64_t group) {
     if (!e.row) return NULL;
-    atr_value row = mirror(e.row, e.mirrored);
+    atr_value row = atri_mirrored(e.row, e.mirrored);
     if (group == e.mask.group) return row;
     return group == e.mask.member && is_square(e.mask) ? atri_move_groups(row, e.mask.groups, group, e.mask.group)
                                                        : NULL;

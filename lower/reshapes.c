@@ -49,8 +49,7 @@ static atr_dims axes_with(const pieces *p, const atr_dims *some, atr_value x) {
 /* Is a tensor on these axes of x small enough beside x that making it costs next to nothing? */
 static bool is_small(atr_value x, const atr_dims *axes) {
     enum { RATIO = 8 };
-    atr_dims dims = atri_dims_pick(&x->shape->dims, axes);
-    return !axes->count || atri_dims_product(&dims) * RATIO <= x->shape->elements;
+    return !axes->count || atri_dims_across(&x->shape->dims, axes) * RATIO <= x->shape->elements;
 }
 
 /* The broadcast with the dims of x, or NULL. */

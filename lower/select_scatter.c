@@ -65,34 +65,15 @@ static atr_value repeat(atr_value x, int axis, int64_t times) {
 
 /* For each element of the node, the value of the window that is `back` before the last one to start at or before it. */
 static atr_value at_elements(atr_value node, atr_value per_window, const atr_dims *back, double fill) {
-    atr_dims low = {0}, high = {0}, zeros = atri_dims_fill(back->count, 0);
+    atr_dims low = {0}, high = {0};
     for (int axis = 0; axis < back->count; axis++) {
         const atri_window_axis *window = &node->attrs->window.at[axis];
         per_window = repeat(per_window, axis, window->stride);
         atri_dims_push(&low, back->at[axis] * window->stride - window->low);
         atri_dims_push(&high, atri_dim(node, axis) - atri_dim(per_window, axis) - low.at[axis]);
     }
-    if (atri_dims_equal(&low, &zeros) && atri_dims_equal(&high, &zeros)) return per_window;
-    return atr_pad(per_window, atr_scalar(node->graph, atri_type(per_window), fill), low, high, zeros);
-}
-
-/* The body on whole tensors. It is scalar and elementwise. */
-static atr_value apply_body(const atri_function *body, atr_value a, atr_value b) {
-    atri_arena *arena = &a->graph->arena;
-    atri_nodes order = atri_postorder(arena, ATR_VALUES(body->root));
-    atri_map wide = {0};
-    ATRI_EACH (scalar, order) {
-        atr_value node = *scalar, operands[3], made;
-        for (int i = 0; i < node->operands.count; i++) operands[i] = atri_map_get(&wide, atri_operand(node, i));
-        if (node->op == ATRI_PARAMETER)
-            made = node->attrs->index ? b : a;
-        else if (node->op == ATRI_CONSTANT)
-            made = atr_broadcast(node, a->shape->dims, ATR_NO_DIMS);
-        else
-            made = atri_reshaped_op(node, operands, node->attrs, a->shape->dims);
-        atri_map_put(arena, &wide, node, made);
-    }
-    return atri_map_get(&wide, body->root);
+    if (atri_dims_all(&low, 0) && atri_dims_all(&high, 0)) return per_window;
+    return atr_pad(per_window, atr_scalar(node->graph, atri_type(per_window), fill), low, high, ATR_NO_DIMS);
 }
 
 static atr_value ask_covering_windows(atr_value node, const atr_dims *covers) {
@@ -107,7 +88,7 @@ static atr_value ask_covering_windows(atr_value node, const atr_dims *covers) {
         for (int axis = 0; axis < covers->count; axis++) back.at[axis] = cover / steps.at[axis] % covers->at[axis];
         atr_value won = atr_compare(at_elements(node, winner, &back, NOWHERE), ATR_EQ, position);
         atr_value source = at_elements(node, atri_operand(node, 1), &back, 0);
-        result = atr_select(won, apply_body(node->bodies.at[1], result, source), result);
+        result = atr_select(won, atri_spread_body(node->bodies.at[1], (atr_value[]){result, source}), result);
     }
     return result;
 }

@@ -55,7 +55,7 @@ atr_value atri_simplify_reverse(atr_value node) {
         if (varies && atri_dims_has(&node->attrs->axes, axis) != before) atri_dims_push(&axes, axis);
     }
     if (twice) x = atri_operand(x, 0);
-    atr_value simpler = axes.count ? atr_reverse(x, axes) : x;
+    atr_value simpler = atri_mirrored(x, axes);
     return simpler == node ? NULL : simpler;
 }
 

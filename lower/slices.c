@@ -4,11 +4,7 @@
 #include "lower/spread.h"
 #include "support/integer.h"
 
-static bool all_are(const atr_dims *list, int64_t value) {
-    ATRI_EACH (item, *list)
-        if (*item != value) return false;
-    return true;
-}
+#include <math.h>
 
 /* The slice of x that takes `dims` elements. */
 static atr_value take(atr_value x, atr_dims starts, const atr_dims *dims, atr_dims strides) {
@@ -55,7 +51,7 @@ static atr_value slice_concatenate(atr_value whole, atri_slice slice, const atr_
 /* A slice without strides is a negative pad, and the two add up. */
 static atr_value slice_pad(atr_value padded, const atri_slice *slice) {
     atri_pad pad = padded->attrs->pad;
-    if (!all_are(&slice->strides, 1) || !all_are(&pad.interior, 0) || is_patchwork(atri_operand(padded, 0)))
+    if (!atri_dims_all(&slice->strides, 1) || !atri_dims_all(&pad.interior, 0) || is_patchwork(atri_operand(padded, 0)))
         return NULL;
     for (int i = 0; i < atri_rank(padded); i++) {
         pad.low.at[i] -= slice->starts.at[i];
@@ -103,7 +99,7 @@ static atr_value simplify_pad(atr_value node) {
     if (x->shape == node->shape) return x;
     if (x->op == ATRI_BROADCAST && atri_operand(x, 0) == fill)
         return atr_broadcast(fill, node->shape->dims, ATR_NO_DIMS);
-    if (x->op != ATRI_PAD || atri_operand(x, 1) != fill || !all_are(&pad.interior, 0)) return NULL;
+    if (x->op != ATRI_PAD || atri_operand(x, 1) != fill || !atri_dims_all(&pad.interior, 0)) return NULL;
     for (int i = 0; i < atri_rank(x); i++) {
         pad.low.at[i] += x->attrs->pad.low.at[i];
         pad.high.at[i] += x->attrs->pad.high.at[i];
@@ -120,7 +116,7 @@ static atr_value simplify_dynamic_slice(atr_value node) {
         int64_t last = atri_dim(x, i) - atri_dim(node, i);
         if (last && start->op != ATRI_CONSTANT) return NULL;
         double wanted = last ? atri_read_double(atri_type(start), start->attrs->literal) : 0;
-        atri_dims_push(&starts, wanted<0 ? 0 : wanted>(double) last ? last : (int64_t)wanted);
+        atri_dims_push(&starts, (int64_t)fmin(fmax(wanted, 0), (double)last));
     }
     return take(x, starts, &node->shape->dims, atri_dims_fill(starts.count, 1));
 }

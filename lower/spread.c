@@ -1,6 +1,8 @@
 /* A tensor seen as a smaller one that is spread over more axes. */
 #include "lower/spread.h"
 
+#include "ir/walk.h"
+
 atr_dims atri_long_axes(const atr_dims *dims) {
     atr_dims axes = {0};
     for (int axis = 0; axis < dims->count; axis++)
@@ -13,10 +15,7 @@ static atr_dims long_dims(atr_value x) {
     return atri_dims_pick(&x->shape->dims, &axes);
 }
 
-atr_value atri_squeeze(atr_value x) {
-    atr_dims dims = long_dims(x);
-    return dims.count == atri_rank(x) ? x : atr_reshape(x, dims);
-}
+atr_value atri_squeeze(atr_value x) { return atri_as_dims(x, long_dims(x)); }
 
 atri_spreading atri_spread_of(atr_value node) {
     atr_dims axes = atri_long_axes(&node->shape->dims);
@@ -59,4 +58,28 @@ bool atri_keeps_order(const atr_dims *dims, const atr_dims *permutation) {
 atr_value atri_reshaped_op(atr_value node, const atr_value *operands, const atri_attrs *attrs, atr_dims dims) {
     const atri_shape *shape = atri_array(node->graph, atri_type(node), dims);
     return atri_make(node->graph, (atri_spec){node->op, {node->operands.count, operands}, node->bodies, attrs, shape});
+}
+
+atr_value atri_spread_body(const atri_function *body, const atr_value *arguments) {
+    atr_graph *graph = body->root->graph;
+    atr_dims dims = arguments[0]->shape->dims;
+    atri_map spread = {0};
+    atri_nodes order = atri_postorder(&graph->arena, ATR_VALUES(body->root));
+    ATRI_EACH (each, order) {
+        atr_value node = *each, made, *operands = ATRI_NEW(&graph->arena, atr_value, node->operands.count);
+        for (int i = 0; i < node->operands.count; i++) operands[i] = atri_map_get(&spread, atri_operand(node, i));
+        if (atri_rank(node)) return NULL;
+        switch (node->op) {
+        case ATRI_PARAMETER: made = arguments[node->attrs->index]; break;
+        case ATRI_CONSTANT: made = atr_broadcast(node, dims, ATR_NO_DIMS); break;
+        case ATRI_BROADCAST:
+        case ATRI_RESHAPE: made = operands[0]; break;
+        case ATRI_TUPLE: made = atr_tuple(graph, (atr_values){node->operands.count, operands}); break;
+        default:
+            if (atri_class_of(node) != ATRI_ELEMENTWISE && node->op != ATRI_STOP_GRADIENT) return NULL;
+            made = atri_reshaped_op(node, operands, node->attrs, dims);
+        }
+        atri_map_put(&graph->arena, &spread, node, made);
+    }
+    return atri_map_get(&spread, body->root);
 }

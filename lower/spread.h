@@ -27,6 +27,9 @@ atr_dims atri_axes_places(const atr_dims *axes, const atr_dims *list);
 /* Does this transpose leave every element where it is in memory? */
 bool atri_keeps_order(const atr_dims *dims, const atr_dims *permutation);
 
+/* A scalar body on whole tensors, which have the same dims. Returns a tuple if the body does, and NULL if it holds more
+ * than elementwise ops on scalars. */
+atr_value atri_spread_body(const atri_function *body, const atr_value *arguments);
 /* The same op, bodies and element type, with other operands, attributes and dims. */
 atr_value atri_reshaped_op(atr_value node, const atr_value *operands, const atri_attrs *attrs, atr_dims dims);
 

@@ -19,8 +19,7 @@ static bool is_scaled(atr_value x) { return x->op == ATRI_MUL && is_coefficient(
 /* Is an op on these two a broadcast as well? */
 static bool stay_small(atr_value a, atr_value b) {
     atr_dims axes = atri_axes_union(&a->attrs->axes, &b->attrs->axes, atri_rank(a));
-    atr_dims dims = atri_dims_pick(&a->shape->dims, &axes);
-    return atri_dims_product(&dims) < a->shape->elements;
+    return atri_dims_across(&a->shape->dims, &axes) < a->shape->elements;
 }
 
 /* A scale is sometimes applied in two steps because no float could hold it. */

@@ -163,9 +163,7 @@ typedef struct atri_scope {
 atri_scope atri_begin_loop(atri_emitter *e, atri_reg begin, atri_reg end, int64_t step);
 void atri_end_loop(atri_emitter *e, atri_scope *loop);
 atri_scope atri_begin_if(atri_emitter *e, atri_reg condition);
-/* The same, but it takes no atri_else, and so needs no branch on a constant. */
-atri_scope atri_begin_when(atri_emitter *e, atri_reg condition);
-void atri_else(atri_emitter *e, atri_scope *branch);
+
 void atri_end_if(atri_emitter *e, atri_scope *branch);
 /* A loop whose body ends by saying whether to go round again. */
 atri_scope atri_begin_do(atri_emitter *e);
@@ -177,6 +175,6 @@ void atri_end_do_while(atri_emitter *e, atri_scope *loop, atri_reg again);
         for (atri_reg i = i##_loop.index; i; (i) = NULL) /* NOLINT(bugprone-macro-parentheses): declares i */
 #define ATRI_RANGE(e, i, count) ATRI_FOR (e, i, atri_index(e, 0), atri_index(e, count), 1)
 #define ATRI_IF(e, condition)                                                                                          \
-    for (atri_scope if_scope = atri_begin_when(e, condition); if_scope.open; atri_end_if(e, &if_scope))
+    for (atri_scope if_scope = atri_begin_if(e, condition); if_scope.open; atri_end_if(e, &if_scope))
 
 #endif

@@ -132,23 +132,14 @@ void atri_end_do_while(atri_emitter *e, atri_scope *loop, atri_reg again) {
     loop->open = false;
 }
 
+/* A constant condition needs no branch. */
 atri_scope atri_begin_if(atri_emitter *e, atri_reg condition) {
+    if (LLVMIsAConstantInt(condition)) return (atri_scope){.open = !LLVMIsNull(condition)};
     atri_scope branch = {.body = new_block(e), .open = true};
     branch.exit = new_block(e);
     LLVMBuildCondBr(e->builder, condition, branch.body, branch.exit);
     enter(e, branch.body);
     return branch;
-}
-
-atri_scope atri_begin_when(atri_emitter *e, atri_reg condition) {
-    return LLVMIsAConstantInt(condition) ? (atri_scope){.open = !LLVMIsNull(condition)} : atri_begin_if(e, condition);
-}
-
-void atri_else(atri_emitter *e, atri_scope *branch) {
-    LLVMBasicBlockRef otherwise = branch->exit;
-    branch->exit = new_block(e);
-    LLVMBuildBr(e->builder, branch->exit);
-    enter(e, otherwise);
 }
 
 void atri_end_if(atri_emitter *e, atri_scope *branch) {

@@ -5,7 +5,7 @@
  * come the loops that use its results, while those are in cache. Loops over one space that share a tensor share a job.
  */
 #include "codegen/loops/fuse.h"
-#include "ir/dims.h"
+#include "ir/build.h"
 
 #include <stdlib.h>
 
@@ -47,9 +47,9 @@ static bool can_share(const atri_unit *unit) {
 
 /* A fold that must keep its order would hold the others back. */
 static bool folds_in_order(const atri_unit *unit) {
-    return is_reduce(unit) && (unit->node->operands.count > 2 || atri_operand(unit->node, 1)->op != ATRI_CONSTANT ||
-                               unit->node->bodies.at[0]->root->operands.count != 2 ||
-                               atri_operand(unit->node->bodies.at[0]->root, 0)->op != ATRI_PARAMETER);
+    atri_op op;
+    return is_reduce(unit) &&
+           !(atri_body_op(unit->node->bodies.at[0], &op) && atri_operand(unit->node, 1)->op == ATRI_CONSTANT);
 }
 
 static bool is_large_for(const atri_unit *input, const atri_unit *user) {

@@ -5,6 +5,7 @@
  * that would take more arithmetic or more memory traffic than storing it. */
 #include "codegen/loops/fuse.h"
 #include "codegen/math/elementwise.h"
+#include "ir/dims.h"
 #include "ir/walk.h"
 
 enum {
@@ -60,10 +61,12 @@ static bool reuses(atr_value user, atr_value operand) {
         return operand == atri_operand(user, 0) && operand->shape->elements < user->shape->elements;
     if (user->op != ATRI_BROADCAST) return false;
     int64_t repeats = 1;
-    for (int axis = 0, i = 0; axis < atri_rank(user); axis++) {
-        for (i = 0; i < atri_rank(operand) && user->attrs->axes.at[i] != axis;) i++;
-        if (i < atri_rank(operand) && atri_dim(operand, i) > 1 && repeats > 1) return true;
-        if (i == atri_rank(operand) || atri_dim(operand, i) == 1) repeats *= atri_dim(user, axis);
+    for (int axis = 0; axis < atri_rank(user); axis++) {
+        int own = atri_dims_find(&user->attrs->axes, axis);
+        if (own < 0 || atri_dim(operand, own) == 1)
+            repeats *= atri_dim(user, axis);
+        else if (repeats > 1)
+            return true;
     }
     return false;
 }

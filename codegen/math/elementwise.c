@@ -154,7 +154,8 @@ static atr_type integer_like(atr_type type) {
     return type == ATR_F64 ? ATR_S64 : ATR_S32;
 }
 
-atri_reg atri_emit_order_key(atri_emitter *e, atri_reg x, atr_type type) {
+/* For a float, a signed integer of its width that orders as IEEE 754's total order does. Else x itself. */
+static atri_reg order_key(atri_emitter *e, atri_reg x, atr_type type) {
     if (!atri_is(type, ATRI_FLOAT)) return x;
     atri_reg bits = atri_reinterpret(e, x, integer_like(type));
     atri_reg negative = atri_binary(e, ATRI_SHR, bits, atri_like(bits, atri_type_bits(type) - 1));
@@ -191,8 +192,8 @@ static atri_reg compare(atri_emitter *e, const atri_attrs *attrs, atr_type type,
     if (!atri_is(type, ATRI_FLOAT | ATRI_SIGNED)) return atri_compare_unsigned(e, x[0], direction, x[1]);
     atri_reg keys[2];
     for (int i = 0; i < 2; i++)
-        keys[i] = attrs->compare.total_order ? atri_emit_order_key(e, x[i], type)
-                                             : atri_emit_convert(e, x[i], type, computed_as(type));
+        keys[i] =
+            attrs->compare.total_order ? order_key(e, x[i], type) : atri_emit_convert(e, x[i], type, computed_as(type));
     return atri_compare(e, keys[0], direction, keys[1]);
 }
 

@@ -15,8 +15,7 @@ typedef struct atri_operation {
 /* Operands are all scalars, or all vectors of one length. */
 atri_reg atri_emit_operation(atri_emitter *e, atri_operation operation, const atri_reg *operands);
 atri_reg atri_emit_convert(atri_emitter *e, atri_reg value, atr_type from, atr_type to);
-/* For a float, a signed integer of its width that orders as IEEE 754's total order does. Else x itself. */
-atri_reg atri_emit_order_key(atri_emitter *e, atri_reg x, atr_type type);
+
 /* Adds to an integer so that cutting off its `dropped` low bits rounds it to nearest, and a tie to even. */
 atri_reg atri_round_bits(atri_emitter *e, atri_reg bits, int dropped);
 

@@ -115,8 +115,8 @@ static void print_step(const assembler *a, int number, atri_text *dump) {
     }
 }
 
-static atri_port *describe_ports(atri_port *port, const atri_shape *shape) {
-    for (int i = 0; i < shape->count; i++) port = describe_ports(port, shape->items[i]);
+atri_port *atri_describe_ports(atri_port *port, const atri_shape *shape) {
+    for (int i = 0; i < shape->count; i++) port = atri_describe_ports(port, shape->items[i]);
     if (shape->type == ATR_TUPLE) return port;
     *port = (atri_port){(int32_t)shape->type, shape->dims.count, .bytes = shape->bytes, .pair = -1};
     memcpy(port->dims, shape->dims.at, sizeof port->dims);
@@ -150,8 +150,8 @@ static const atri_plan *write_plan(assembler *a, const atri_function *function, 
     plan += -(uintptr_t)plan % ATRI_ALIGNMENT;
     memcpy(plan, h, sizeof *h);
     atri_port *result_ports = (atri_port *)(void *)(plan + h->results.offset);
-    describe_ports((atri_port *)(void *)(plan + h->arguments.offset), arguments);
-    describe_ports(result_ports, results);
+    atri_describe_ports((atri_port *)(void *)(plan + h->arguments.offset), arguments);
+    atri_describe_ports(result_ports, results);
     for (int i = 0; i < results->leaves; i++) result_ports[i].pair = pairs[i];
     fill(plan, h->steps, a->steps.at, sizeof(atri_step));
     fill(plan, h->calls, a->calls.at, sizeof(atri_call));

@@ -34,19 +34,6 @@ static void plan_function(atri_planner *p, const atri_function *function, frame 
 
 static tensor **tensors_of(const frame *f, atr_value node) { return (tensor **)atri_map_get(&f->tensors, node); }
 
-static int first_leaf(const atri_shape *tuple, int64_t index) {
-    if (tuple->leaves == tuple->count && tuple->nesting == 1) return (int)index;
-    int leaf = 0;
-    for (int i = 0; i < index; i++) leaf += tuple->items[i]->leaves;
-    return leaf;
-}
-
-static const atri_shape **leaf_shapes(const atri_shape *shape, const atri_shape **to) {
-    if (shape->type != ATR_TUPLE) *to++ = shape;
-    for (int i = 0; i < shape->count; i++) to = leaf_shapes(shape->items[i], to);
-    return to;
-}
-
 /* For each tensor of a loop's state, whether the body hands it on unchanged. */
 static bool *invariants(atri_planner *p, atr_value loop) {
     const atri_function *body = loop->bodies.at[1];
@@ -62,9 +49,9 @@ static bool *invariants(atri_planner *p, atr_value loop) {
 
 static tensor **new_tensors(atri_planner *p, const atri_shape *shape) {
     tensor **tensors = ATRI_NEW(p->arena, tensor *, shape->leaves);
-    const atri_shape **shapes = ATRI_NEW(p->arena, const atri_shape *, shape->leaves);
-    leaf_shapes(shape, shapes);
-    for (int i = 0; i < shape->leaves; i++) (tensors[i] = ATRI_NEW(p->arena, tensor, 1))->shape = shapes[i];
+    atri_shapes shapes = {0};
+    atri_push_leaves(p->arena, &shapes, shape);
+    for (int i = 0; i < shape->leaves; i++) (tensors[i] = ATRI_NEW(p->arena, tensor, 1))->shape = shapes.at[i];
     return tensors;
 }
 
@@ -72,7 +59,7 @@ static tensor **new_tensors(atri_planner *p, const atri_shape *shape) {
 static tensor **name_tensors(atri_planner *p, const frame *f, atr_value node) {
     tensor **first = node->operands.count ? tensors_of(f, atri_operand(node, 0)) : NULL;
     if (node->op == ATRI_RESHAPE || node->op == ATRI_BARRIER) return first;
-    if (node->op == ATRI_TUPLE_ELEMENT) return first + first_leaf(atri_operand(node, 0)->shape, node->attrs->index);
+    if (node->op == ATRI_TUPLE_ELEMENT) return first + atri_operand(node, 0)->shape->first_leaves[node->attrs->index];
     tensor **tensors = new_tensors(p, node->shape), **next = tensors;
     for (int i = 0; node->op == ATRI_TUPLE && i < node->operands.count; i++)
         for (int k = 0; k < atri_operand(node, i)->shape->leaves; k++)

@@ -99,18 +99,13 @@ static atr_value sort_rows(const atri_function *less, atr_values operands) {
     return atri_kernel_node(&kernel, operands, atri_tuple_shape(graph, 2 * operands.count, shapes));
 }
 
-atr_value atri_schedule_sort(atr_value sort, const atri_target *target) {
-    (void)target;
+atr_value atri_schedule_sort(atr_value sort) {
     int count = sort->operands.count, rank = atri_rank(atri_operand(sort, 0));
     atr_dims order = atri_dims_join(atri_dims_others(&sort->attrs->axes, rank), sort->attrs->axes);
-    bool is_last = sort->attrs->axes.at[0] == rank - 1;
+
     atr_value *values = ATRI_NEW(&sort->graph->arena, atr_value, count);
-    for (int k = 0; k < count; k++)
-        values[k] = is_last ? atri_operand(sort, k) : atr_transpose(atri_operand(sort, k), order);
+    for (int k = 0; k < count; k++) values[k] = atri_in_order(atri_operand(sort, k), order);
     atr_value sorted = sort_rows(sort->bodies.at[0], (atr_values){count, values});
-    for (int k = 0; k < count; k++) {
-        values[k] = atr_tuple_element(sorted, k);
-        if (!is_last) values[k] = atr_transpose(values[k], atri_dims_inverse(&order));
-    }
-    return atri_type(sort) == ATR_TUPLE ? atr_tuple(sort->graph, (atr_values){count, values}) : values[0];
+    for (int k = 0; k < count; k++) values[k] = atri_in_order(atr_tuple_element(sorted, k), atri_dims_inverse(&order));
+    return atri_pack(sort->graph, (atr_values){count, values});
 }

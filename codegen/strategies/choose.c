@@ -4,6 +4,7 @@
  * gradient, which arrives as a convolution with a huge window, is simply cheaper when read as computing w. */
 #include "codegen/strategies/strategy.h"
 #include "ir/build.h"
+#include "lower/spread.h"
 #include "support/integer.h"
 #include "support/text.h"
 
@@ -69,13 +70,13 @@ static product of_convolution(atr_value node) {
         if (w->reversed && w->size > 1) atri_dims_push(&mirrored, labels->rhs.spatial[i]);
     }
     p.operands[0] = lhs;
-    p.operands[1] = mirrored.count ? atr_reverse(rhs, mirrored) : rhs;
+    p.operands[1] = atri_mirrored(rhs, mirrored);
     return p;
 }
 
 static roles dot_roles(atr_value operand, atr_dims batch, atr_dims contracting) {
-    atr_dims taken = atri_dims_join(batch, contracting);
-    return (roles){operand->shape->dims, batch, {0}, atri_dims_others(&taken, atri_rank(operand)), contracting};
+    return (roles){
+        operand->shape->dims, batch, {0}, atri_dims_neither(&batch, &contracting, atri_rank(operand)), contracting};
 }
 
 static product of_dot(atr_value node) {
@@ -117,10 +118,7 @@ static atr_dims in_order(atr_dims a, atr_dims b, atr_dims c, atr_dims d) {
     return atri_dims_join(atri_dims_join(a, b), atri_dims_join(c, d));
 }
 
-static int64_t size_of(const roles *r, const atr_dims *axes) {
-    atr_dims sizes = atri_dims_pick(&r->dims, axes);
-    return atri_dims_product(&sizes);
-}
+static int64_t size_of(const roles *r, const atr_dims *axes) { return atri_dims_across(&r->dims, axes); }
 
 static bool is_pointwise(const atri_axis *a) {
     return a->taps == 1 && a->stride == 1 && a->spread == 1 && !a->low && a->inputs == a->outputs;
@@ -161,7 +159,7 @@ static void choose_types(atri_contraction *c, const product *p, atr_type result,
 }
 
 static double moving_cost(const reading *r, const roles *tensor, const atr_dims *order) {
-    if (!atri_moves_elements(&tensor->dims, order)) return 0;
+    if (atri_keeps_order(&tensor->dims, order)) return 0;
     return atri_traffic(&r->problem, 2.5 * (double)atri_dims_product(&tensor->dims), r->problem.c.given_type);
 }
 
@@ -208,8 +206,7 @@ static atr_value build(reading *r, const atri_strategy *strategy, atr_value node
     atr_dims mirrored = {0};
     ATRI_EACH (axis, p->out.spatial)
         if (p->swapped && p->out.dims.at[*axis] > 1) atri_dims_push(&mirrored, *axis);
-    if (mirrored.count) result = atr_reverse(result, mirrored);
-    return atri_as_type(atri_view(result, node->shape->dims), atri_type(node));
+    return atri_as_type(atri_view(atri_mirrored(result, mirrored), node->shape->dims), atri_type(node));
 }
 
 /* A dot whose rhs is a vector in each group uses each element of its lhs once, so packing and tiles only cost. Tiles
@@ -219,7 +216,7 @@ static bool is_better_folded(const product *p) {
     if (size_of(&p->rhs, &p->rhs.first) > 1) return false;
     if (size_of(matrix, &matrix->first) == 1 || size_of(matrix, &matrix->groups) > 1) return true;
     atr_dims order = atri_dims_join(matrix->first, matrix->second);
-    return !atri_is_constant(p->operands[0]) && !atri_moves_elements(&matrix->dims, &order);
+    return !atri_is_constant(p->operands[0]) && atri_keeps_order(&matrix->dims, &order);
 }
 
 static atr_value multiply_and_fold(const product *p, atr_value node, const atri_target *target) {

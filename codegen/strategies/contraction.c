@@ -3,6 +3,7 @@
 
 #include "ir/build.h"
 #include "ir/eval.h"
+#include "lower/spread.h"
 #include "support/integer.h"
 
 int64_t atri_inputs(const atri_contraction *c) {
@@ -63,10 +64,8 @@ atr_dims atri_y_strides(const atri_contraction *c) { return strides(c, false); }
 
 atr_value atri_view(atr_value x, atr_dims dims) {
     while (x->op == ATRI_RESHAPE) x = atri_operand(x, 0);
-    return atri_dims_equal(&x->shape->dims, &dims) ? x : atr_reshape(x, dims);
+    return atri_as_dims(x, dims);
 }
-
-atr_value atri_as_type(atr_value x, atr_type type) { return atri_type(x) == type ? x : atr_convert(x, type); }
 
 atr_value atri_pad_axis(atr_value x, atr_dims dims, int axis, int64_t low, int64_t high) {
     atr_dims lows = atri_dims_fill(dims.count, 0), highs = lows;
@@ -77,18 +76,8 @@ atr_value atri_pad_axis(atr_value x, atr_dims dims, int axis, int64_t low, int64
 }
 
 atr_value atri_reorder(atr_value x, atr_dims dims, atr_dims order) {
-    if (atri_moves_elements(&dims, &order)) return atr_transpose(atri_view(x, dims), order);
+    if (!atri_keeps_order(&dims, &order)) return atr_transpose(atri_view(x, dims), order);
     return atri_view(x, atri_dims_pick(&dims, &order));
-}
-
-bool atri_moves_elements(const atr_dims *dims, const atr_dims *order) {
-    int64_t latest = -1;
-    ATRI_EACH (axis, *order) {
-        if (dims->at[*axis] == 1) continue;
-        if (*axis < latest) return true;
-        latest = *axis;
-    }
-    return false;
 }
 
 bool atri_is_constant(atr_value x) {

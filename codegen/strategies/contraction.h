@@ -8,6 +8,7 @@
 #define ATRI_CONTRACTION_H
 
 #include "codegen/kernel.h"
+#include "ir/build.h"
 
 typedef struct atri_axis {
     int64_t inputs, taps, outputs;
@@ -45,9 +46,10 @@ atr_dims atri_y_strides(const atri_contraction *c);
 atr_value atri_pad_axis(atr_value x, atr_dims dims, int axis, int64_t low, int64_t high);
 /* Transposes x, seen as `dims`. It makes no op if no element moves. */
 atr_value atri_reorder(atr_value x, atr_dims dims, atr_dims order);
-bool atri_moves_elements(const atr_dims *dims, const atr_dims *order);
+
+/* Reshapes what x was before any reshape. */
 atr_value atri_view(atr_value x, atr_dims dims);
-atr_value atri_as_type(atr_value x, atr_type type);
+
 /* Is it a constant, perhaps rearranged? */
 bool atri_is_constant(atr_value x);
 /* What was `prepared` from a constant is computed now. */

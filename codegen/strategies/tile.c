@@ -93,11 +93,11 @@ static void step(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int6
     }
 }
 
-int atri_tile_unroll(atri_tile_shape shape) { return shape.rows * shape.vectors > 16 ? 2 : 4; }
+static int unroll_of(atri_tile_shape shape) { return shape.rows * shape.vectors > 16 ? 2 : 4; }
 
 void atri_tile_product(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_step, atri_ptr b,
                        int64_t b_step, atri_reg depth, atri_ahead ahead) {
-    int unroll = atri_tile_unroll(tile->shape);
+    int unroll = unroll_of(tile->shape);
     atri_reg whole = atri_and(e, depth, atri_index(e, -unroll));
     for (int pass = 0; pass < 2; pass++, unroll = 1) {
         ATRI_FOR (e, k, pass ? whole : atri_index(e, 0), pass ? depth : whole, unroll) {
@@ -132,7 +132,7 @@ void atri_tile_store(atri_emitter *e, const atri_tile *tile, const atri_ptr *c) 
 static atri_ahead next_share(atri_emitter *e, const atri_product *p, atri_var count) {
     if (!p->upcoming[0].columns) return (atri_ahead){0};
     atri_ahead ahead = {p->a, atri_index(e, 0)};
-    atri_reg line = atri_get(e, count), row = atri_take_digit(e, &line, atri_tile_unroll(p->tile));
+    atri_reg line = atri_get(e, count), row = atri_take_digit(e, &line, unroll_of(p->tile));
     atri_set(e, count, atri_plus(e, atri_get(e, count), 1));
     for (const struct atri_upcoming *next = p->upcoming; next < p->upcoming + 2 && next->columns; next++) {
         int64_t size = (int64_t)atr_type_size(next->start.type), lines = ceil_div(next->columns * size, 64);

@@ -36,7 +36,6 @@ typedef struct atri_ahead {
     atri_reg step;
 } atri_ahead;
 
-int atri_tile_unroll(atri_tile_shape shape);
 /* Adds the product of A, whose row r starts at a[r], and B, whose rows are readable to the end of their last vector. */
 void atri_tile_product(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_step, atri_ptr b,
                        int64_t b_step, atri_reg depth, atri_ahead ahead);

@@ -2,33 +2,24 @@
 #include "tests/support/harness.h"
 
 #include "ir/graph.h"
-#include "ir/text.h"
 
 #include <string.h>
 
 atr_graph *new_graph(void) { return atri_graph_in(&test_arena); }
 
-typedef struct source {
-    atr_graph *graph;
-    const char *text, *filename;
-    size_t size;
-} source;
+static void free_graph(void *graph) { atr_graph_free(graph); }
 
-static void read_source(void *context) {
-    source *s = context;
-    atri_parse(s->graph, s->text, s->size, s->filename);
-}
-
-static atr_graph *parse_source(source s) {
+static atr_graph *parse_named(const char *text, size_t size, const char *path) {
     atr_error error;
-    ck_assert_msg(!atri_try(read_source, &s, &error), "%s", error.message);
-    return s.graph;
+    atr_graph *graph = atr_parse(text, size, path, &error);
+    ck_assert_msg(graph, "%s", error.message);
+    return *atri_defer(&test_arena, free_graph) = graph;
 }
 
-atr_graph *parse(const char *text) { return parse_source((source){new_graph(), text, NULL, strlen(text)}); }
+atr_graph *parse(const char *text) { return parse_named(text, strlen(text), NULL); }
 
 atr_graph *parse_file(const char *path) {
     size_t size;
     const char *text = read_file(path, &size);
-    return parse_source((source){new_graph(), text, path, size});
+    return parse_named(text, size, path);
 }
