@@ -3,6 +3,7 @@
 
 #include "ir/request.h"
 #include "ir/walk.h"
+#include "support/isolate.h"
 #include "support/text.h"
 
 #include <string.h>
@@ -82,7 +83,7 @@ static void derive(void *context) {
 
 atr_graph *atr_grad(const atr_graph *graph, int of, int count, const int *wrt, atr_error *error) {
     derivation d = {graph, of, count, wrt, NULL};
-    if (atri_try(derive, &d, error) == ATR_OK) return d.graph;
+    if (atri_try_isolated(derive, &d, error) == ATR_OK) return d.graph;
     atr_graph_free(d.graph);
     return NULL;
 }

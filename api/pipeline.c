@@ -5,8 +5,6 @@
 #include "lower/lower.h"
 #include "runtime/program.h"
 
-#include <fenv.h>
-#include <locale.h>
 #include <string.h>
 
 const atri_function *atri_function_at(atri_pipeline *pipeline, atr_stage stage) {
@@ -73,20 +71,6 @@ static void read_options(atri_pipeline *pipeline, const atr_options *given) {
     if (options->strategy) check_strategy(&pipeline->arena, options->strategy);
     check_pairs(pipeline);
     pipeline->target = atri_find_target(&pipeline->arena, options->cpu, options->target);
-}
-
-atr_status atri_try_isolated(void (*body)(void *context), void *context, atr_error *error) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain) return atri_report(error, ATR_OUT_OF_MEMORY, "out of memory: cannot make a locale");
-    locale_t locale = uselocale(plain);
-    fenv_t environment;
-    (void)fegetenv(&environment);
-    (void)fesetenv(FE_DFL_ENV);
-    atr_status status = atri_try(body, context, error);
-    (void)fesetenv(&environment);
-    uselocale(locale);
-    freelocale(plain);
-    return status;
 }
 
 typedef struct call {

@@ -3,10 +3,7 @@
 #define ATRI_PIPELINE_H
 
 #include "codegen/schedule.h"
-
-/* atri_try, in the default floating-point environment and the C locale. Otherwise a caller's rounding mode would change
- * folded constants, and a caller's decimal comma would change text. */
-atr_status atri_try_isolated(void (*body)(void *context), void *context, atr_error *error);
+#include "support/isolate.h"
 
 typedef struct atri_pipeline {
     atri_arena arena;

@@ -48,10 +48,15 @@ atr_value atr_constant(atr_graph *graph, atr_type type, atr_dims dims, const voi
     return ATRI_BUILD(constant, ATRI_CONSTANT, .graph = graph, .type = type, .dims = {dims}, .data = data);
 }
 
-atr_value atr_scalar(atr_graph *graph, atr_type type, double value) {
+static atr_value scalar(const atri_request *r) {
+    const atri_shape *shape = leaf_shape(r);
     uint64_t element = 0;
-    if (atri_is(type, ATRI_ANY)) atri_write_double(type, &element, value);
-    return atr_constant(graph, type, ATR_NO_DIMS, &element);
+    atri_write_double(r->type, &element, r->real);
+    return atri_requested(r, ATRI_ATTRS(.literal = &element), shape);
+}
+
+atr_value atr_scalar(atr_graph *graph, atr_type type, double value) {
+    return ATRI_BUILD(scalar, ATRI_CONSTANT, .graph = graph, .type = type, .real = value);
 }
 
 static atr_value iota(const atri_request *r) { return atri_requested(r, r->attrs, leaf_shape(r)); }

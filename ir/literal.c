@@ -4,20 +4,11 @@
 #include "ir/scalar.h"
 
 #include <inttypes.h>
-#include <locale.h>
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-static void release_locale(void *locale) { freelocale(locale); }
-
-static locale_t c_locale(atri_arena *arena) {
-    void **slot = atri_defer(arena, release_locale);
-    *slot = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!*slot) atri_fail(ATR_OUT_OF_MEMORY, "out of memory: cannot make the C locale");
-    return *slot;
-}
 
 static uint64_t all_bits(atr_type type) { return UINT64_MAX >> (64 - 8 * atr_type_size(type)); }
 static uint64_t sign_bit(atr_type type) { return all_bits(type) / 2 + 1; }
@@ -35,7 +26,6 @@ typedef struct reader {
     atri_scanner *s;
     const atri_shape *shape;
     char open[2], close[2];
-    locale_t locale;
     atri_text bytes; /* grows with the text, so that a declared shape alone allocates nothing */
 } reader;
 
@@ -91,7 +81,7 @@ static uint64_t read_float(const reader *r) {
     const char *digits = s->at + (sign != 0);
     if (!atri_is_digit(digits[*digits == '.']) || (*digits == '0' && (digits[1] | 0x20) == 'x')) expected_element(r);
     char *end;
-    uint64_t bits = float_bits(type, strtod_l(digits, &end, r->locale));
+    uint64_t bits = float_bits(type, strtod(digits, &end));
     if (bits == infinity)
         ATRI_FAIL_AT(s, s->at, ATR_INVALID, "%s is too large for %s",
                      atri_show(s, (atri_span){s->at, (size_t)(end - s->at)}), atr_type_name(type));
@@ -129,7 +119,7 @@ static void read_axis(reader *r, int axis) {
 }
 
 atr_value atri_scan_literal(atri_scanner *s, const atri_shape *shape, const char *brackets) {
-    reader r = {s, shape, {brackets[0]}, {brackets[1]}, c_locale(s->scratch), {.arena = s->scratch}};
+    reader r = {s, shape, {brackets[0]}, {brackets[1]}, {.arena = s->scratch}};
     atri_append(&r.bytes, "", 0);
     read_axis(&r, 0);
     return atri_make(s->graph,
@@ -140,19 +130,16 @@ typedef struct printer {
     atri_text *text;
     const atri_shape *shape;
     const char *next;
-    locale_t locale;
 } printer;
 
 /* With the fewest digits that read back, from a count that is enough for most numbers that people type. */
 static void print_finite(const printer *p, double value, uint64_t bits) {
     atr_type type = p->shape->type;
     char digits[64];
-    locale_t callers = uselocale(p->locale);
     for (int precision = type == ATR_F64 ? 15 : 6; precision <= 17; precision++) {
         (void)snprintf(digits, sizeof digits, "%.*g", precision, value);
         if (float_bits(type, strtod(digits, NULL)) == bits) break;
     }
-    uselocale(callers);
     atri_printf(p->text, "%s", digits);
 }
 
@@ -198,5 +185,5 @@ static void print_axis(printer *p, int axis) {
 }
 
 void atri_print_literal(atri_text *text, const atri_shape *shape, const void *elements) {
-    print_axis(&(printer){text, shape, elements, c_locale(text->arena)}, 0);
+    print_axis(&(printer){text, shape, elements}, 0);
 }

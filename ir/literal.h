@@ -1,4 +1,4 @@
-/* The elements of constants as text, exactly and in any locale. */
+/* The elements of constants as text, exactly. The locale must be C, as atri_try_isolated makes it. */
 #ifndef ATRI_LITERAL_H
 #define ATRI_LITERAL_H
 

@@ -2,10 +2,11 @@
 #include "ir/request.h"
 
 #include "ir/walk.h"
+#include "support/isolate.h"
 
 static void check_operands(const atri_request *r, atr_values values) {
-    ATRI_REQUIRE(values.count >= 0 && values.count <= ATRI_MAX_LEAVES,
-                 "%s: expected a list of 0 to %d values, given a count of %d", r->name, ATRI_MAX_LEAVES, values.count);
+    ATRI_REQUIRE(values.count >= 0 && values.count <= ATRI_MAX_ITEMS,
+                 "%s: expected a list of 0 to %d values, given a count of %d", r->name, ATRI_MAX_ITEMS, values.count);
     ATRI_REQUIRE(values.at || !values.count, "%s: expected a list of %d values, given NULL", r->name, values.count);
     ATRI_EACH (value, values) {
         ATRI_REQUIRE(*value, "%s: expected a value, given NULL", r->name);
@@ -26,7 +27,7 @@ static void join_operands(atri_request *r) {
 static void copy_bodies(atri_request *r) {
     int count = r->bodies.count;
     if (!count) return;
-    ATRI_REQUIRE(count > 0 && count <= ATRI_MAX_LEAVES, "%s: expected a count of graphs, given %d", r->name, count);
+    ATRI_REQUIRE(count > 0 && count <= ATRI_MAX_ITEMS, "%s: expected a count of graphs, given %d", r->name, count);
     const atri_function **bodies = ATRI_NEW(&r->graph->arena, const atri_function *, count);
     for (int i = 0; i < count; i++) {
         ATRI_REQUIRE(r->graphs && r->graphs[i], "%s: expected a graph, given NULL", r->name);
@@ -68,7 +69,7 @@ atr_value atri_build(atri_work *work, atri_request *request) {
     if (atri_trapped())
         perform(&j);
     else if (request->graph && !request->graph->error.status)
-        atri_try(perform, &j, &request->graph->error);
+        atri_try_isolated(perform, &j, &request->graph->error);
     return j.result;
 }
 

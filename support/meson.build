@@ -5,6 +5,7 @@ runtime_sources += files(
 compiler_sources += files(
   'arena.c',
   'file.c',
+  'isolate.c',
   'map.c',
   'text.c',
 )

@@ -123,18 +123,37 @@ static const char fragile[] = "ENTRY main {\n"
                               "  ROOT all = (f32[2], f32[2], f32[2]) tuple(sum, product, folded)\n"
                               "}\n";
 
-START_TEST(the_callers_float_mode_changes_nothing_and_is_kept) {
+/* Rounds up, flushes subnormals, and traps on nearly all arithmetic. Returns that mode. */
+static uint64_t enter_strange_mode(void) {
 #ifdef __x86_64__
     const uint64_t flush_to_zero = 0x8040;
 #else
     const uint64_t flush_to_zero = 1 << 24;
 #endif
-    static const float x[2] = {1, 1e-30f};
-    static float sum[2], product[2], folded[2];
     ck_assert(!fesetround(FE_UPWARD));
     feenableexcept(FE_INEXACT | FE_UNDERFLOW);
     atri_set_float_mode(atri_float_mode() | flush_to_zero);
-    uint64_t before = atri_float_mode();
+    return atri_float_mode();
+}
+
+START_TEST(building_and_differentiating_ignore_the_float_mode) {
+    atr_graph *graph = new_graph();
+    uint64_t before = enter_strange_mode();
+    atr_value x = atr_parameter(graph, ATR_F32, ATR_NO_DIMS);
+    atr_return(graph, ATR_VALUES(atr_erfc(atr_mul(x, atr_scalar(graph, ATR_F32, 0.7)))));
+    atr_graph *derived = atr_grad(graph, 0, 1, (int[]){0}, NULL);
+    uint64_t after = atri_float_mode();
+    ck_assert(!fesetenv(FE_DFL_ENV) && after == before);
+    ASSERT_CONTAINS(print(derived, ATR_PARSED, NULL), "constant(0.7)");
+    ASSERT_CONTAINS(print(derived, ATR_PARSED, NULL), "constant(-1.1283792)");
+    atr_graph_free(derived);
+}
+END_TEST
+
+START_TEST(the_callers_float_mode_changes_nothing_and_is_kept) {
+    static const float x[2] = {1, 1e-30f};
+    static float sum[2], product[2], folded[2];
+    uint64_t before = enter_strange_mode();
     atr_graph *graph = atr_parse(fragile, sizeof fragile - 1, NULL, NULL);
     atr_program *program = atr_compile(graph, ATR_OPTIONS(.engine = (atr_engine)_i), NULL);
     void *workspace = malloc(atr_workspace_size(program, NULL));
@@ -155,6 +174,7 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, every_thread_count_gives_the_same_bits);
     tcase_add_test(tests, a_forked_child_runs_and_compiles);
     tcase_add_test(tests, a_tiny_program_starts_no_thread);
+    tcase_add_test(tests, building_and_differentiating_ignore_the_float_mode);
     tcase_add_loop_test(tests, the_callers_float_mode_changes_nothing_and_is_kept, ATR_JIT, ATR_INTERP + 1);
 }
 
