@@ -8,8 +8,8 @@
 #include "support/map.h"
 
 enum {
-    ATRI_MAX_NESTING = 100,   /* of tuples in tuples, and of functions in functions */
-    ATRI_MAX_LEAVES = 1 << 20 /* tensors in one tuple, flattened */
+    ATRI_MAX_NESTING = 100,  /* of tuples in tuples, and of functions in functions */
+    ATRI_MAX_ITEMS = 1 << 20 /* of one tuple, with those of the tuples in it */
 };
 #define ATRI_MAX_BYTES ((int64_t)1 << 40) /* of one tensor */
 
@@ -20,7 +20,8 @@ typedef struct atri_shape {
     int count; /* of a tuple's items */
     const struct atri_shape *const *items;
     const int *first_leaves; /* where each item starts among the leaves */
-    int leaves, nesting;     /* the leaves are its tensors, with tuples flattened */
+    int leaves;              /* its tensors, with tuples flattened */
+    int all_items, nesting;
 } atri_shape;
 
 typedef struct atri_function {

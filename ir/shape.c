@@ -72,8 +72,9 @@ const atri_shape *atri_tuple_shape(atr_graph *graph, int count, const atri_shape
         shape.leaves += items[i]->leaves;
         shape.bytes += items[i]->bytes;
         if (items[i]->nesting >= shape.nesting) shape.nesting = items[i]->nesting + 1;
-        if (shape.leaves > ATRI_MAX_LEAVES)
-            atri_fail(ATR_UNSUPPORTED, "a tuple is past the limit of %d tensors", ATRI_MAX_LEAVES);
+        shape.all_items += 1 + items[i]->all_items;
+        if (shape.all_items > ATRI_MAX_ITEMS)
+            atri_fail(ATR_UNSUPPORTED, "a tuple is past the limit of %d items", ATRI_MAX_ITEMS);
     }
     if (shape.nesting > ATRI_MAX_NESTING)
         atri_fail(ATR_UNSUPPORTED, "tuples nest past the limit of %d levels", ATRI_MAX_NESTING);
@@ -99,5 +100,5 @@ const atri_shape *atri_leaf_shape(const atri_shape *shape, int index) {
 
 void atri_push_leaves(atri_arena *arena, atri_shapes *list, const atri_shape *shape) {
     if (shape->type != ATR_TUPLE) ATRI_PUSH(arena, *list, shape);
-    for (int i = 0; shape->leaves && i < shape->count; i++) atri_push_leaves(arena, list, shape->items[i]);
+    for (int i = 0; i < shape->count; i++) atri_push_leaves(arena, list, shape->items[i]);
 }

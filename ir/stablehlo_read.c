@@ -312,7 +312,7 @@ static result_names scan_result_names(atri_scanner *s) {
     while (names.count ? atri_more(s, "=", names.count) : *s->at == '%') {
         atri_span name = scan_name(s);
         int64_t count = atri_accept(s, ":") ? atri_scan_int(s) : 1;
-        if (count < 1 || count > ATRI_MAX_LEAVES)
+        if (count < 1 || count > ATRI_MAX_ITEMS)
             ATRI_FAIL_AT(s, name.at - 1, ATR_INVALID, "%%%s cannot name %" PRId64 " results", atri_show(s, name),
                          count);
         ATRI_PUSH(s->scratch, names, (result_name){name, (int)count});

@@ -2,6 +2,7 @@
 #include "lower/flat.h"
 
 #include "ir/walk.h"
+#include "lower/rules.h"
 
 static void unpack(atr_value value, atri_nodes *leaves) {
     if (atri_type(value) != ATR_TUPLE) ATRI_PUSH(&value->graph->arena, *leaves, value);
@@ -29,14 +30,6 @@ atr_value atri_next_parameter(atr_graph *graph, atri_nodes *parameters, const at
     return parameter;
 }
 
-static atr_value see_through(atr_value node, void *context) {
-    (void)context;
-    if (node->op == ATRI_CALL) return atri_inline(node->bodies.at[0], node->operands.at);
-    if (node->op == ATRI_TUPLE_ELEMENT && atri_operand(node, 0)->op == ATRI_TUPLE)
-        return atri_operand(atri_operand(node, 0), (int)node->attrs->index);
-    return NULL;
-}
-
 const atri_function *atri_flatten(const atri_function *function, const atr_value *known) {
     atr_graph *graph = function->root->graph;
     atr_values taken = atri_unpack(graph, function->parameters);
@@ -49,8 +42,7 @@ const atri_function *atri_flatten(const atri_function *function, const atr_value
     const atr_value *next = leaves;
     atr_value arguments = repack(graph, atr_tuple(graph, function->parameters)->shape, &next);
     atr_value root = atr_tuple(graph, atri_unpack(graph, ATR_VALUES(atri_inline(function, arguments->operands.at))));
-    function = atri_define(graph, atri_values(parameters), root, function->name);
-    return atri_rewrite(graph, function, (atri_pass){see_through, .repeat = true});
+    return atri_inline_calls(atri_define(graph, atri_values(parameters), root, function->name));
 }
 
 atr_values atri_apply(const atri_function *flat, const atr_value *arguments) {

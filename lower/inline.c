@@ -2,7 +2,8 @@
 #include "ir/walk.h"
 #include "lower/rules.h"
 
-/* Each level of calls can double a graph, so a short text can stand for one that no memory holds. */
+/* Calls are inlined, and a loop or a branch is planned afresh wherever it is used. So each level of those can double a
+ * graph, and a short text can stand for one that no memory holds. */
 enum { MAX_INLINED_OPS = 1 << 22 };
 
 atr_value atri_forward_tuple(atr_value node) {
@@ -10,7 +11,7 @@ atr_value atri_forward_tuple(atr_value node) {
     return atri_operand(atri_operand(node, 0), (int)node->attrs->index);
 }
 
-/* How many ops the calls in a function stand for. A body that is used twice counts twice. */
+/* How many ops the bodies in a function stand for. A body that is used twice counts twice. */
 static int64_t called_ops(atri_arena *arena, atri_map *known, const atri_function *function, bool is_called) {
     struct size {
         int64_t own, called;
@@ -20,10 +21,12 @@ static int64_t called_ops(atri_arena *arena, atri_map *known, const atri_functio
         atri_nodes nodes = atri_postorder(arena, ATR_VALUES(function->root));
         size->own = nodes.count;
         ATRI_EACH (node, nodes)
-            ATRI_EACH (body, (*node)->bodies) size->called += called_ops(arena, known, *body, (*node)->op == ATRI_CALL);
+            ATRI_EACH (body, (*node)->bodies)
+                size->called += called_ops(arena, known, *body, atri_class_of(*node) == ATRI_CONTROL);
     }
     if (size->called > MAX_INLINED_OPS)
-        atri_fail(ATR_UNSUPPORTED, "inlined calls are past the limit of %d ops", MAX_INLINED_OPS);
+        atri_fail(ATR_UNSUPPORTED,
+                  "calls, loops and branches, written out for each use, are past the limit of 2^22 ops");
     return size->called + (is_called ? size->own : 0);
 }
 

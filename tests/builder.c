@@ -48,6 +48,17 @@ START_TEST(bad_call_leaves_its_message) {
 }
 END_TEST
 
+/* It has no tensor, but anything that walked it would never end. */
+START_TEST(a_tuple_of_empty_tuples_has_a_limit_too) {
+    atr_graph *graph = new_graph();
+    atr_value tuple = atr_tuple(graph, (atr_values){0});
+    for (int level = 0; level < 90; level++) tuple = atr_tuple(graph, ATR_VALUES(tuple, tuple));
+    atr_error error;
+    ck_assert_int_eq(atr_verify(graph, &error), ATR_UNSUPPORTED);
+    ASSERT_CONTAINS(error.message, "a tuple is past the limit of 1048576 items");
+}
+END_TEST
+
 START_TEST(nothing_comes_of_null) {
     ck_assert_ptr_null(atr_parameter(NULL, ATR_F32, ATR_DIMS(1)));
     ck_assert_ptr_null(atr_conv(atr_scalar(NULL, ATR_F32, 1), NULL, NULL));
@@ -125,6 +136,7 @@ END_TEST
 
 static void add(TCase *tests) {
     tcase_add_loop_test(tests, bad_call_leaves_its_message, 0, ATRI_LENGTH(messages));
+    tcase_add_test(tests, a_tuple_of_empty_tuples_has_a_limit_too);
     tcase_add_test(tests, nothing_comes_of_null);
     tcase_add_test(tests, arithmetic_broadcasts);
     tcase_add_test(tests, layers_give_their_values);

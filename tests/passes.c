@@ -88,19 +88,29 @@ START_TEST(exact_rules_keep_special_values) {
 }
 END_TEST
 
-/* Each level calls the one below twice, one after the other. */
-START_TEST(inlining_has_a_limit) {
+/* Each level uses the one below twice. */
+static const char *const doublings[] = {
+    "y = f32[] call(x), to_apply=f%d  z = f32[] call(y), to_apply=f%d",
+    "p = pred[] convert(x)  z = f32[] conditional(p, x, x), true_computation=f%d, false_computation=f%d",
+};
+
+START_TEST(a_short_text_cannot_stand_for_an_endless_graph) {
     atri_text text = {.arena = &test_arena};
-    atri_printf(&text, "f0 { x = f32[] parameter(0) ROOT y = f32[] sine(x) }\n");
+    atri_printf(&text, "f0 { x = f32[] parameter(0)  y = f32[] sine(x) }\n");
     for (int level = 1; level <= 60; level++)
-        atri_printf(&text,
-                    "%sf%d { x = f32[] parameter(0) y = f32[] call(x), to_apply=f%d\n"
-                    "ROOT z = f32[] call(y), to_apply=f%d }\n",
-                    level == 60 ? "ENTRY " : "", level, level - 1, level - 1);
-    atr_error error;
-    ck_assert(!atr_print(parse(text.chars), ATR_OPTIMIZED, NULL, &error));
-    ck_assert_int_eq(error.status, ATR_UNSUPPORTED);
-    ASSERT_CONTAINS(error.message, "inlined calls are past the limit");
+        atri_printf(&text, "f%d { x = f32[] parameter(0)  %s }\n", level,
+                    atri_format(&test_arena, doublings[_i], level - 1, level - 1));
+    const atr_graph *graph = parse(text.chars);
+    atr_error errors[4];
+    cap_memory();
+    ck_assert(!atr_compile(graph, NULL, &errors[0]));
+    ck_assert(!atr_compile(graph, ATR_OPTIONS(.no_optimize = true), &errors[1]));
+    ck_assert(!atr_grad(graph, 0, 1, (int[]){0}, &errors[2]));
+    ck_assert(atr_check_gradients(graph, NULL, NULL, &(atr_gradient_report){sizeof(atr_gradient_report)}, &errors[3]));
+    for (int i = 0; i < ATRI_LENGTH(errors); i++) {
+        ck_assert_int_eq(errors[i].status, ATR_UNSUPPORTED);
+        ASSERT_CONTAINS(errors[i].message, "past the limit of 2^22 ops");
+    }
 }
 END_TEST
 
@@ -108,7 +118,7 @@ static void add(TCase *tests) {
     files = find_files("tests/passes/*/*.hlo");
     tcase_add_loop_test(tests, before_and_after, 0, files.count);
     tcase_add_loop_test(tests, exact_rules_keep_special_values, 0, files.count);
-    tcase_add_test(tests, inlining_has_a_limit);
+    tcase_add_loop_test(tests, a_short_text_cannot_stand_for_an_endless_graph, 0, ATRI_LENGTH(doublings));
 }
 
 int main(void) { return run_suite("passes", add); }

@@ -10,7 +10,6 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -160,12 +159,6 @@ static const struct {
     {"ENTRY e { x = f32[] parameter(0)  y = f32[] reverse(x), dimensions={", "0,", "", "0} }", "limit of 16 axes"},
     {"func.func @main() { %0 = stablehlo.constant dense<1.0> : tensor<", "4096x", "", "f32> }", "more than 16 axes"},
 };
-
-static void cap_memory(void) {
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* which reserve far more at the start */
-    ck_assert_int_eq(setrlimit(RLIMIT_AS, &(struct rlimit){4UL << 30, 4UL << 30}), 0);
-#endif
-}
 
 START_TEST(limits_hold_in_little_memory) {
     enum { DEPTH = 50000 };

@@ -16,6 +16,8 @@
 int run_suite(const char *name, void (*add)(TCase *tests));
 
 extern atri_arena test_arena;
+/* Limits the rest of the test to 4 GiB of address space. */
+void cap_memory(void);
 
 typedef ATRI_LIST(const char *) paths;
 

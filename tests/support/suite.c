@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -29,6 +30,12 @@ int run_suite(const char *name, void (*add)(TCase *tests)) {
     srunner_free(runner);
     free_test_arena();
     return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+void cap_memory(void) {
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* which reserve far more at the start */
+    ck_assert_int_eq(setrlimit(RLIMIT_AS, &(struct rlimit){4UL << 30, 4UL << 30}), 0);
+#endif
 }
 
 paths find_files(const char *pattern) {
