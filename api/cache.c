@@ -6,6 +6,7 @@
  */
 #include "api/cache.h"
 
+#include "api/digest.h"
 #include "ir/walk.h"
 #include "support/integer.h"
 
@@ -85,7 +86,7 @@ static atri_text key_of(atri_pipeline *pipeline) {
     key k = {.text.arena = &pipeline->arena};
     const atri_target *target = pipeline->target;
     const atr_options *options = &pipeline->options;
-    atri_printf(&k.text, "atrous %s, plan %d, LLVM %s\n", atr_version(), ATRI_PLAN_VERSION,
+    atri_printf(&k.text, "atrous %s %s, LLVM %s\n", atr_version(), ATRI_SOURCE_DIGEST,
                 atri_llvm_version(&pipeline->arena));
     atri_printf(&k.text, "%s %s %s, %d x %d, %" PRId64 " %" PRId64 "\n", target->triple, target->cpu, target->features,
                 target->registers, target->vector_bytes, target->l1_bytes, target->l2_bytes);

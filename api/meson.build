@@ -9,3 +9,7 @@ compiler_sources += files(
   'layers.c',
   'widen.c',
 )
+
+# Two builds of one version may generate different code, so the cache tells them apart by their sources.
+compiler_sources += custom_target(output: 'digest.h', command: [find_program('digest'), meson.project_source_root()],
+  capture: true, build_always_stale: true)

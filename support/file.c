@@ -28,6 +28,11 @@ static _Noreturn void cannot_write(const char *path) {
 static void remove_file(void *path) { unlink(path); }
 
 static const char *write_draft(atri_arena *arena, const char *path, atri_bytes contents) {
+    struct stat old;
+    if (!lstat(path, &old) && S_ISDIR(old.st_mode)) { /* the renaming would fail, after others had succeeded */
+        errno = EISDIR;
+        cannot_write(path);
+    }
     uint64_t unique;
     if (getentropy(&unique, sizeof unique)) cannot_write(path);
     char *draft = atri_format(arena, "%s.%016" PRIx64, path, unique);

@@ -1,4 +1,5 @@
 /* The compiling part of the public API: options, stages, targets and the cache. */
+#include "api/digest.h"
 #include "tests/support/harness.h"
 
 #include <signal.h>
@@ -168,7 +169,7 @@ static atr_graph *folded(double scale, int64_t axis, atr_value (*combine)(atr_va
     return graph;
 }
 
-START_TEST(the_key_covers_the_graph_and_the_options) {
+START_TEST(the_key_covers_the_graph_the_options_and_the_build) {
     const char *folder = temporary_folder();
     const atr_graph *graphs[] = {folded(2, 0, atr_add), folded(0.0, 0, atr_add), folded(-0.0, 0, atr_add),
                                  folded(2, 1, atr_add), folded(2, 0, atr_max)};
@@ -190,6 +191,9 @@ START_TEST(the_key_covers_the_graph_and_the_options) {
         compile(parse(layer), &variants[i]);
     }
     ck_assert_int_eq(entries(folder).count, ATRI_LENGTH(graphs) + ATRI_LENGTH(variants));
+    size_t size;
+    const char *entry = read_file(entries(folder).at[0], &size);
+    ck_assert_ptr_nonnull(memmem(entry, size, ATRI_SOURCE_DIGEST, strlen(ATRI_SOURCE_DIGEST)));
 }
 END_TEST
 
@@ -240,6 +244,16 @@ START_TEST(a_failed_write_leaves_the_folder_as_it_was) {
 }
 END_TEST
 
+START_TEST(an_object_is_not_replaced_without_its_header) {
+    const char *folder = temporary_folder(), *object = atri_format(&test_arena, "%s/layer.o", folder);
+    write_file(object, "earlier", 7);
+    ck_assert(!mkdir(atri_format(&test_arena, "%s/layer.h", folder), 0700));
+    ck_assert_int_eq(atr_write_object(parse(layer), atri_format(&test_arena, "%s/layer", folder), NULL, NULL), ATR_IO);
+    ck_assert_int_eq(entries(folder).count, 2);
+    ck_assert_str_eq(read_file(object, NULL), "earlier");
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     int cpus = 0;
     while (atr_cpu_name(cpus)) cpus++;
@@ -252,10 +266,11 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_pair_may_share_a_buffer, ATR_JIT, ATR_INTERP + 1);
     tcase_add_test(tests, a_profile_times_each_kernel);
     tcase_add_test(tests, a_hit_gives_the_same_bits_and_writes_nothing);
-    tcase_add_test(tests, the_key_covers_the_graph_and_the_options);
+    tcase_add_test(tests, the_key_covers_the_graph_the_options_and_the_build);
     tcase_add_loop_test(tests, a_damaged_entry_is_compiled_again, 0, 5);
     tcase_add_test(tests, an_entry_under_another_name_is_a_miss);
     tcase_add_loop_test(tests, a_failed_write_leaves_the_folder_as_it_was, 0, 2);
+    tcase_add_test(tests, an_object_is_not_replaced_without_its_header);
 }
 
 int main(void) { return run_suite("api", add_tests); }
