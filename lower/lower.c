@@ -68,10 +68,20 @@ static atr_value lower_conv(atr_value node) {
     }
 }
 
+/* Beside those, it respells the few forms that the verifier takes and XLA does not. */
 static atr_value lower_node(atr_value node, void *context) {
     (void)context;
-    if (node->op == ATRI_STOP_GRADIENT) return atri_operand(node, 0);
-    return atri_class_of(node) == ATRI_FRONTEND ? lower_conv(node) : atri_expand_special(node);
+    bool is_unsigned = atri_is(atri_type(node), ATRI_UNSIGNED);
+    switch (node->op) {
+    case ATRI_STOP_GRADIENT: return atri_operand(node, 0);
+    case ATRI_PAD: return atri_rank(node) ? NULL : atri_operand(node, 0);
+    case ATRI_ABS: return is_unsigned ? atri_operand(node, 0) : NULL;
+    case ATRI_SIGN: return is_unsigned ? atr_min(atri_operand(node, 0), atri_splat(node, 1)) : NULL;
+    case ATRI_IOTA:
+        if (atri_type(node) != ATR_PRED) return NULL;
+        return atr_convert(atr_iota(node->graph, ATR_S64, node->shape->dims, (int)node->attrs->index), ATR_PRED);
+    default: return atri_class_of(node) == ATRI_FRONTEND ? lower_conv(node) : atri_expand_special(node);
+    }
 }
 
 const atri_function *atri_lower(const atri_function *function) {

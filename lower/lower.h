@@ -4,7 +4,7 @@
 
 #include "ir/graph.h"
 
-/* Leaves only ops that XLA has: no frontend op, no stop-gradient, no erfc and no erf-inv. */
+/* Leaves only ops that XLA has: no frontend op, stop-gradient, erfc or erf-inv, and none in a form that XLA refuses. */
 const atri_function *atri_lower(const atri_function *function);
 
 /* Inlines, simplifies, folds constants, recognises the depthwise masks and chooses layouts.

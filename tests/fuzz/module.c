@@ -1,7 +1,6 @@
-/* A libFuzzer target for one of the two readers: STABLEHLO is 0 or 1. What parses must print as text that reads back
- * and prints the same, and must lower and draw. */
-#include "ir/text.h"
-#include "lower/lower.h"
+/* A libFuzzer target for one of the two readers: STABLEHLO is 0 or 1. What parses goes on through every pass, up to
+ * its schedule, and is differentiated. Each graph on the way must print as text that reads back and prints the same. */
+#include "atrous.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -16,58 +15,53 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed);
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);
 
-typedef struct trial {
-    atri_arena arena;
-    const char *text;
-    size_t size;
-    atr_graph *graph;
-    const atri_function *lowered;
-} trial;
+static atr_error error;
 
-static void parse(void *context) {
-    trial *t = context;
-    t->graph = atri_graph_in(&t->arena);
-    atri_parse(t->graph, t->text, t->size, "input");
-}
-
-static void round_trip(trial *t, const atri_function *function) {
-    atri_text first = {.arena = &t->arena}, second = {.arena = &t->arena};
-    atr_graph *again = atri_graph_in(&t->arena);
-    atri_print_hlo(&first, t->graph->name, function);
-    atri_parse(again, first.chars, first.size, "printed");
-    atri_print_hlo(&second, again->name, again->entry);
-    ATRI_ASSERT(!strcmp(first.chars, second.chars));
-}
-
-static void lower(void *context) {
-    trial *t = context;
-    t->lowered = atri_lower(t->graph->entry);
-}
-
-static void print(void *context) {
-    trial *t = context;
-    round_trip(t, t->graph->entry);
-    if (t->lowered && t->lowered != t->graph->entry) round_trip(t, t->lowered);
-    atri_draw(&(atri_text){.arena = &t->arena}, t->graph->name, t->graph->entry, NULL);
-}
-
-/* Any status but ATR_OK and the two that are allowed is a finding. */
-static bool passes(void (*step)(void *), trial *t, atr_status allowed, atr_status also_allowed) {
-    atr_error error;
-    atr_status status = atri_try(step, t, &error);
-    if (status == ATR_OK || status == allowed || status == also_allowed) return status == ATR_OK;
+static void require(bool condition) {
+    if (condition) return;
     (void)fprintf(stderr, "%s\n", error.message);
     abort();
 }
 
+/* A pass may meet a limit that the module itself keeps to. Any other failure is a finding. */
+static char *printed(const atr_graph *graph, atr_stage stage, const atr_options *options) {
+    char *text = atr_print(graph, stage, options, &error);
+    require(text || error.status == ATR_UNSUPPORTED);
+    return text;
+}
+
+static void round_trip(const atr_graph *graph, atr_stage stage) {
+    char *first = printed(graph, stage, NULL);
+    if (!first) return;
+    atr_graph *again = atr_parse(first, strlen(first), "printed", &error);
+    require(again);
+    char *second = printed(again, ATR_PARSED, NULL);
+    require(second && !strcmp(first, second));
+    free(first);
+    free(second);
+    atr_graph_free(again);
+}
+
+/* The text's length picks the options. */
+static void carry_on(const atr_graph *graph, size_t size) {
+    static const char *const cpus[] = {"x86-64", "x86-64-v3", "znver4"};
+    for (atr_stage stage = ATR_PARSED; stage <= ATR_OPTIMIZED; stage++) round_trip(graph, stage);
+    free(printed(graph, ATR_PARSED, ATR_OPTIONS(.draw = true)));
+    free(printed(graph, ATR_SCHEDULE,
+                 ATR_OPTIONS(.cpu = cpus[size % 3], .no_optimize = size % 4 == 0,
+                             .strategy = atr_strategy_name((int)(size % 11)))));
+    atr_graph *derived = atr_grad(graph, 0, 1, (int[]){0}, &error);
+    require(derived || error.status == ATR_INVALID || error.status == ATR_UNSUPPORTED);
+    if (derived) round_trip(derived, ATR_PARSED);
+    atr_graph_free(derived);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if ((memmem(data, size, "func.", strlen("func.")) != NULL) != STABLEHLO) return -1;
-    trial t = {.text = (const char *)data, .size = size};
-    if (passes(parse, &t, ATR_INVALID, ATR_UNSUPPORTED)) {
-        passes(lower, &t, ATR_UNSUPPORTED, ATR_OK); /* a mask may be past a limit that its operands keep to */
-        passes(print, &t, ATR_OK, ATR_OK);
-    }
-    atri_arena_free(&t.arena);
+    atr_graph *graph = atr_parse((const char *)data, size, "input", &error);
+    require(graph || error.status == ATR_INVALID || error.status == ATR_UNSUPPORTED);
+    if (graph) carry_on(graph, size);
+    atr_graph_free(graph);
     return 0;
 }
 
