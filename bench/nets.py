@@ -57,11 +57,12 @@ class Layers:
         return pooled @ self.weight((x.shape[-1], CLASSES), 0, x.shape[-1] ** -0.5) + self.weight((CLASSES,), 0, 0.1)
 
 
-def resnet18(n: Layers, x: Tensor) -> Tensor:
+def resnet18(n: Layers, x: Tensor, repeats: int = 1) -> Tensor:
     x = n.max_pool(n.relu(n.batch_norm(n.conv(x, 64, 7, 2))))
     for width, stride in ((64, 1), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1)):
-        y = n.batch_norm(n.conv(n.relu(n.batch_norm(n.conv(x, width, 3, stride))), width, 3))
-        x = n.relu(y + (x if stride == 1 else n.batch_norm(n.conv(x, width, 1, stride))))
+        for _ in range(repeats if stride == 1 else 1):
+            y = n.batch_norm(n.conv(n.relu(n.batch_norm(n.conv(x, width, 3, stride))), width, 3))
+            x = n.relu(y + (x if stride == 1 else n.batch_norm(n.conv(x, width, 1, stride))))
     return n.classify(x)
 
 
@@ -107,6 +108,12 @@ NETS: dict[str, tuple[Net, Dims]] = {
     "mobilenet-v2": (mobilenet_v2, (8, 224, 224, 3)),
     "convnext-atto": (convnext_atto, (8, 224, 224, 3)),
     "unet3d": (unet, (1, 48, 48, 48, 1)),
+}
+
+# Ten times the size of resnet18. The first repeats its kernels. The second is ten of them, with hardly two kernels alike.
+TENFOLD: dict[str, tuple[Net, Dims]] = {
+    "resnet18-deep": (lambda n, x: resnet18(n, x, repeats=19), (8, 224, 224, 3)),
+    "resnet18-wide": (lambda n, x: sum(resnet18(n, x[:, : 96 + 32 * i]) for i in range(10)), (8, 384, 224, 3)),
 }
 
 

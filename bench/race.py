@@ -11,6 +11,7 @@ from pathlib import Path
 import chart
 import race_layers
 import race_steps
+import scaling
 from conv import read_layers
 from nets import NETS
 from peers import BENCH, PACKAGES
@@ -72,6 +73,9 @@ def make_parser() -> argparse.ArgumentParser:
     command.set_defaults(run=steps)
     command.add_argument("only", nargs="*", metavar="NET", help=f"of {', '.join(NETS)} (default: all)")
     command.add_argument("--peers", default="pytorch", help="of pytorch, xla (default: %(default)s)")
+
+    command = commands.add_parser("scaling", parents=[turns], help="the cost of compiling a step ten times the size")
+    command.set_defaults(run=lambda args: scaling.report(args.rounds))
 
     command = commands.add_parser("chart", help="draw a saved race of layers, and print it as Markdown")
     command.set_defaults(run=draw)

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from conv import Conv
-from nets import NETS, Tensor
+from nets import NETS, TENFOLD, Tensor
 
 STEP_SECONDS = 2
 Figures = dict[str, float]
@@ -56,7 +56,7 @@ def main(name: str, job: str, net: str = "", folder: str = "") -> None:
     if job == "layers":
         serve_layers(peer.pass_runs)
     elif job == "export":
-        peer.export(*NETS[net], Path(folder))
+        peer.export(*(NETS | TENFOLD)[net], Path(folder))
     else:
         step, figures = peer.prepare_step(*NETS[net])
         print(json.dumps(figures | outcome(*step()) | {"median_ms": median_ms(step, STEP_SECONDS)}))
