@@ -51,9 +51,15 @@ static const char *past_comment(atri_scanner *s, const char *at) {
 void atri_seek(atri_scanner *s, const char *end) {
     s->last = end;
     for (;;) {
-        while (*end == ' ' || (*end >= '\t' && *end <= '\r')) end++;
-        if (end[0] != '/' || (end[1] != '/' && end[1] != '*')) break;
-        end = past_comment(s, end);
+        if (*end == ' ' || (*end >= '\t' && *end <= '\r'))
+            end++;
+        else if (end[0] == '\xc2' &&
+                 end[1] == '\xa0') /* a no-break space, as in text that was copied from a web page */
+            end += 2;
+        else if (end[0] == '/' && (end[1] == '/' || end[1] == '*'))
+            end = past_comment(s, end);
+        else
+            break;
     }
     s->at = end;
 }

@@ -39,10 +39,9 @@ START_TEST(the_process_does_not_grow) {
     mapped = mapped_bytes() - mapped;
     allocated = allocated_bytes() - allocated;
     printf("after %d rounds: %+ld bytes mapped, %+ld allocated\n", ROUNDS, mapped, allocated);
-#ifndef __SANITIZE_ADDRESS__ /* it holds freed memory back, and finds leaks by itself */
+    if (SANITIZED) return; /* AddressSanitizer finds leaks by itself */
     ck_assert_int_lt(mapped, 2 << 20);
     ck_assert_int_lt(allocated, 128 << 10);
-#endif
 }
 END_TEST
 

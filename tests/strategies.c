@@ -17,6 +17,9 @@ static const layer layers[] = {
     {1, {17, 16}, 9, 17, {3, 3}, {SAME, .dilations = {3, 2}}, ATR_F16},
     {2, {11, 12}, 5, 6, {2, 3}, {.strides = {3, 2}, .dilations = {2, 3}}}, /* unread inputs: negative padding */
     {1, {4, 5}, 3, 2, {1, 2}, {PADDED, .low = {2, 3}, .high = {1, 0}}},    /* padding beyond the kernel */
+    {2, {13, 14}, 17, 9, {3, 3}, {PADDED, .low = {-2, 1}, .high = {1, -1}}},
+    {2, {9, 21}, 11, 11, {3, 3}, {PADDED, .low = {1, -1}, .high = {-1, -2}, .groups = 11}},
+    {2, {150}, 5, 5, {17}, {PADDED, .low = {-3}, .high = {-5}, .groups = 5}},
     {3, {7, 5}, 37, 50, {1, 1}},
     {2, {8, 8}, 20, 12, {1, 1}, {.strides = {2, 2}}},
     {5, {4, 3}, 6, 21, {4, 3}}, /* the kernel is the image */

@@ -56,6 +56,7 @@ START_TEST(reads_the_same_however_it_was_saved) {
         replace(text, "\n", "\r"),
         replace(text, "\n", " \t\n\n"),
         replace(text, "  ", "\t"),
+        replace(text, " = ", "\u00a0=\u00a0"),
         replace(text, "\n", " // déjà vu }\"\n"),
         replace(text, "\n", "\n/* 注釈 {\n */"),
         atri_format(&test_arena, "\xef\xbb\xbf%s", text),

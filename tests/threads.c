@@ -103,6 +103,37 @@ START_TEST(a_forked_child_runs_and_compiles) {
 }
 END_TEST
 
+static void *read_derive_and_compile(void *text) {
+    atr_graph *graph = atr_parse(text, strlen(text), NULL, NULL), *derived = atr_grad(graph, 0, 1, (int[]){0}, NULL);
+    atr_program *program = atr_compile(derived, ATR_OPTIONS(.threads = 1), NULL);
+    void *outcome = program ? text : NULL;
+    atr_program_free(program);
+    atr_graph_free(derived);
+    atr_graph_free(graph);
+    return outcome;
+}
+
+/* The deepest recursion: the largest loop that fusion makes, inside the most levels that computations may have. */
+START_TEST(a_mebibyte_of_stack_is_enough) {
+    enum { TERMS = 1000, LEVELS = 99 };
+    atri_text text = {.arena = &test_arena};
+    atri_printf(&text, "f0 { x0 = f32[] parameter(0)\n");
+    for (int i = 0; i < TERMS; i++) atri_printf(&text, "x%d = f32[] subtract(x0, x%d)\n", i + 1, i);
+    for (int i = 1; i < LEVELS; i++)
+        atri_printf(&text,
+                    "} f%d { x = f32[] parameter(0)  i = s32[] convert(x)\n"
+                    "y = f32[] conditional(i, x), branch_computations={f%d}\n",
+                    i, i - 1);
+    atri_printf(&text, "}");
+    pthread_attr_t small;
+    pthread_t thread;
+    void *outcome;
+    ck_assert(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, SANITIZED ? 16 << 20 : 1 << 20));
+    ck_assert(!pthread_create(&thread, &small, read_derive_and_compile, text.chars));
+    ck_assert(!pthread_join(thread, &outcome) && outcome);
+}
+END_TEST
+
 START_TEST(a_tiny_program_starts_no_thread) {
     atr_graph *graph = new_graph();
     atr_value y = atr_exp(atr_parameter(graph, ATR_F32, ATR_DIMS(16)));
@@ -173,6 +204,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, many_threads_compile_one_graph_and_run_one_program, 0, 2);
     tcase_add_test(tests, every_thread_count_gives_the_same_bits);
     tcase_add_test(tests, a_forked_child_runs_and_compiles);
+    tcase_add_test(tests, a_mebibyte_of_stack_is_enough);
     tcase_add_test(tests, a_tiny_program_starts_no_thread);
     tcase_add_test(tests, building_and_differentiating_ignore_the_float_mode);
     tcase_add_loop_test(tests, the_callers_float_mode_changes_nothing_and_is_kept, ATR_JIT, ATR_INTERP + 1);

@@ -10,6 +10,13 @@
 
 #include <check.h>
 
+/* Sanitizers reserve terabytes of address space, hold freed memory back, and make stack frames larger. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { SANITIZED = true };
+#else
+enum { SANITIZED = false };
+#endif
+
 /* ---- Suites and files ---- */
 
 /* A suite's main function: `add` calls tcase_add_test or tcase_add_loop_test for each of its tests. */

@@ -33,9 +33,7 @@ int run_suite(const char *name, void (*add)(TCase *tests)) {
 }
 
 void cap_memory(void) {
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* which reserve far more at the start */
-    ck_assert_int_eq(setrlimit(RLIMIT_AS, &(struct rlimit){4UL << 30, 4UL << 30}), 0);
-#endif
+    if (!SANITIZED) ck_assert_int_eq(setrlimit(RLIMIT_AS, &(struct rlimit){4UL << 30, 4UL << 30}), 0);
 }
 
 paths find_files(const char *pattern) {
