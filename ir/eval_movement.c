@@ -200,6 +200,7 @@ void atri_eval_scatter(const atri_task *task) {
     const char **arguments = ATRI_SCRATCH(task, const char *, (int64_t)2 * count);
     char **results = ATRI_SCRATCH(task, char *, count);
     for (int k = 0; k < count; k++) memcpy(task->out[k], task->in[k], (size_t)atri_operand(node, k)->shape->bytes);
+    if (!atri_operand(node, count + 1)->shape->elements) return; /* it may still have billions of empty windows */
     windows w = find_windows(task, count, atri_operand(node, count + 1));
     ATRI_EACH_INDEX (batch, &w.batch) {
         if (!seek_window(&w, batch)) continue;

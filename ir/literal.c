@@ -113,7 +113,8 @@ static void read_axis(reader *r, int axis) {
                      "print_large_constants set in XLA's HloPrintOptions. Or make the array an argument");
     int64_t count = 0;
     for (; atri_more(s, r->close, count); count++) read_axis(r, axis + 1);
-    if (count != r->shape->dims.at[axis])
+    bool abridged = !axis && !count && !r->shape->elements;
+    if (count != r->shape->dims.at[axis] && !abridged)
         ATRI_FAIL_AT(s, start, ATR_INVALID, "expected %" PRId64 " entries on axis %d of %s, given %" PRId64,
                      r->shape->dims.at[axis], axis, atri_shape_text(s->graph, r->shape), count);
 }
@@ -185,5 +186,8 @@ static void print_axis(printer *p, int axis) {
 }
 
 void atri_print_literal(atri_text *text, const atri_shape *shape, const void *elements) {
-    print_axis(&(printer){text, shape, elements}, 0);
+    if (shape->elements)
+        print_axis(&(printer){text, shape, elements}, 0);
+    else
+        atri_printf(text, "{}"); /* XLA writes braces for each row, and an empty tensor may have billions */
 }

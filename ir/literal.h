@@ -7,7 +7,7 @@
 /* Reads one element, or one list for each axis between the two `brackets`, and returns the constant. */
 atr_value atri_scan_literal(atri_scanner *s, const atri_shape *shape, const char *brackets);
 
-/* As HLO writes it. */
+/* As HLO writes it, but that a tensor with no elements is just {}. */
 void atri_print_literal(atri_text *text, const atri_shape *shape, const void *elements);
 
 #endif

@@ -85,9 +85,7 @@ static atr_value scan_hex(atri_scanner *s, const atri_shape *shape, const atri_s
 static atr_value scan_elements(atri_scanner *s, const atri_shape *shape) {
     ATRI_REQUIRE(shape->type != ATR_TUPLE, "expected a tensor's type, given %s", atri_shape_text(s->graph, shape));
     const atri_shape *scalar = atri_array(s->graph, shape->type, ATR_NO_DIMS);
-    /* As a constant, an empty tensor would print a pair of braces for each of its rows. */
-    if (!shape->elements && (*s->at == '>' || atri_accept(s, "\"0x\"")))
-        return atri_filled(constant(s->graph, scalar, &(uint64_t){0}), shape->dims);
+    if (!shape->elements && (*s->at == '>' || atri_accept(s, "\"0x\""))) return constant(s->graph, shape, "");
     if (*s->at == '"') return scan_hex(s, shape, scalar);
     if (*s->at == '[') return atri_scan_literal(s, shape, "[]");
     return atri_filled(atri_scan_literal(s, scalar, "[]"), shape->dims);

@@ -74,6 +74,7 @@ static atr_value lower_node(atr_value node, void *context) {
     bool is_unsigned = atri_is(atri_type(node), ATRI_UNSIGNED);
     switch (node->op) {
     case ATRI_STOP_GRADIENT: return atri_operand(node, 0);
+    case ATRI_CONSTANT: return node->shape->elements ? NULL : atri_splat(node, 0);
     case ATRI_PAD: return atri_rank(node) ? NULL : atri_operand(node, 0);
     case ATRI_ABS: return is_unsigned ? atri_operand(node, 0) : NULL;
     case ATRI_SIGN: return is_unsigned ? atr_min(atri_operand(node, 0), atri_splat(node, 1)) : NULL;

@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 #include <sys/mman.h>
 
 /* The last patches lie wholly past element 2^31. */
@@ -131,7 +132,9 @@ START_TEST(a_pass_reaches_the_last_element) {
     layer l = {1,   {HEIGHT, WIDTH}, FEATURES, FEATURES, {3, t->columns}, {.padding = ATR_SAME, .groups = t->groups},
                type};
     atr_graph *graph = layer_graph(l, pass);
-    const atr_options *options = ATR_OPTIONS(.strategy = t->strategy);
+    /* To compute a filter, `direct` packs dy in whole vectors, and wide ones would double it. */
+    bool packs_dy = pass == FILTER_GRADIENT && !strcmp(t->strategy, "direct");
+    const atr_options *options = ATR_OPTIONS(.strategy = t->strategy, .cpu = packs_dy ? BASELINE_CPU : NULL);
     ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, options), "(forced)");
 
     char *w = zeros(bytes_of(TAPS * FEATURES * FEATURES), MADV_NORMAL);

@@ -183,6 +183,22 @@ START_TEST(a_huge_splat_stays_a_broadcast) {
     ASSERT_CONTAINS(print(graph, ATR_OPTIMIZED, NULL), "f32[100000,1000000] broadcast(");
 }
 
+/* The fuzzer found that the first was printed with a pair of braces for each row. */
+START_TEST(an_empty_tensor_with_billions_of_rows_costs_nothing) {
+    cap_memory();
+    atr_graph *graph = parse("f { a = f32[] parameter(0)  b = f32[] parameter(1) }\n"
+                             "e { x = f32[100000000000,0] parameter(0)  y = f32[100000000000,0] negate(x)\n"
+                             "i = s32[100000000000,0] convert(x)  t = f32[1] constant({7})\n"
+                             "s = f32[1] scatter(t, i, x), update_window_dims={1}, inserted_window_dims={}, "
+                             "scatter_dims_to_operand_dims={}, index_vector_dim=1, to_apply=f\n"
+                             "r = (f32[100000000000,0], f32[1]) tuple(y, s) }");
+    const char *text = print(graph, ATR_OPTIMIZED, NULL);
+    ASSERT_CONTAINS(text, "f32[100000000000,0] constant({})");
+    ck_assert_str_eq(reprint(text), text);
+    ck_assert_ptr_null(strstr(print(parse(text), ATR_LOWERED, NULL), "constant({})"));
+    assert_matches_evaluator("empty", graph, compile(graph, NULL));
+}
+
 static void add(TCase *tests) {
     printed = find_files("tests/text/printed/*");
     values = find_files("tests/text/values/*");
@@ -199,6 +215,7 @@ static void add(TCase *tests) {
     tcase_add_test(tests, a_long_chain_needs_no_stack);
     tcase_add_loop_test(tests, limits_hold_in_little_memory, 0, ATRI_LENGTH(nests));
     tcase_add_test(tests, a_huge_splat_stays_a_broadcast);
+    tcase_add_test(tests, an_empty_tensor_with_billions_of_rows_costs_nothing);
 }
 
 int main(void) { return run_suite("text", add); }
