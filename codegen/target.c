@@ -98,9 +98,18 @@ static const char *ask_llvm(atri_arena *arena, char *(*question)(void)) {
     return *answer = question();
 }
 
+/* For a host that the table does not name: of the rows that it can run, the last of those that need the most. */
+static const model *nearest(uint64_t features) {
+    const model *best = baseline(features);
+    for (int i = 0; i < ATRI_LENGTH(cpus); i++)
+        if (!(cpus[i].needs & ~features) && __builtin_popcountll(cpus[i].needs) >= __builtin_popcountll(best->needs))
+            best = &cpus[i];
+    return best;
+}
+
 static atri_target *native(atri_arena *arena) {
     const char *name = ask_llvm(arena, LLVMGetHostCPUName);
-    model host = *(row_named(name) ? row_named(name) : baseline(atri_host_features()));
+    model host = *(row_named(name) ? row_named(name) : nearest(atri_host_features()));
     host.name = name;
     host.needs = atri_host_features();
     long l1 = sysconf(_SC_LEVEL1_DCACHE_SIZE) >> 10, l2 = sysconf(_SC_LEVEL2_CACHE_SIZE) >> 10;
