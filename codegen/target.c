@@ -37,8 +37,8 @@ static const model cpus[] = {
     {"znver3", V3 | F(SSE4A), 32, 512, 8},
     {"znver4", ZEN4, 32, 1024, 16}, /* a 64-byte FMA takes it two turns */
     {"znver5", ZEN4 | F(AVXVNNI), 48, 1024, 8},
-    {"skylake-avx512", V4, 32, 1024, 5},
-    {"sapphirerapids", ICELAKE | F(AVXVNNI) | F(AVX512BF16) | F(AVX512FP16), 48, 2048, 5, .fast_gather = true},
+    {"skylake-avx512", V4, 32, 1024, 3}, /* a Xeon's last cache is hardly faster than its memory */
+    {"sapphirerapids", ICELAKE | F(AVXVNNI) | F(AVX512BF16) | F(AVX512FP16), 48, 2048, 3, .fast_gather = true},
     {"generic", F(AARCH64), 32, 512, 8},
     {"neoverse-n1", N1, 64, 1024, 8},
     {"neoverse-v2", N1 | F(SVE) | F(SVE2) | F(I8MM) | F(BF16), 64, 1024, 5},

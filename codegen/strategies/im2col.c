@@ -224,7 +224,8 @@ static void try_blocks(const atri_problem *p, schedule s, schedule *best, double
         s.packs_y = converts || c->out % c->lanes || rows > 8 * (int64_t)s.tile.rows ||
                     collides(&s, c->groups * c->out) || c->groups > 1;
         /* A tile has a cache line of x for each pixel, which must stay in L1 while its panel of y passes through. */
-        s.chunk = clamp64(room / 2 / (rows + s.block_out), 32, p->target->l1_bytes / 320);
+        int64_t pixel_bytes = 64 + max64(width * element_bytes(&s), 96);
+        s.chunk = clamp64(room / 2 / (rows + s.block_out), 32, p->target->l1_bytes / 2 / pixel_bytes);
         if (!s.packs_y)
             s.chunk = clamp64(p->target->l1_bytes * 3 / 4 / element_bytes(&s) / (rows + s.block_out), 48, s.chunk);
         try_parts(p, s, best, least);

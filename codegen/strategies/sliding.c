@@ -194,15 +194,16 @@ static double row_cycles(const atri_problem *p, const schedule *s) {
            4 * (double)entry_count(s);
 }
 
-/* Prefetching pays when a tile covers whole pixels of tensors that are beyond L2. But where pixels are long and in the
- * last cache, the hardware follows each by itself. */
+/* Prefetching pays when a tile covers whole pixels of tensors that are beyond L2. But where pixels are long and in a
+ * fast last cache, the hardware follows each by itself. */
 static int64_t new_entries(const atri_problem *p, const schedule *s) {
-    enum { LONG_PIXEL = 2048, LAST_CACHE_IN_L2S = 32 };
+    enum { LONG_PIXEL = 2048, LAST_CACHE_IN_L2S = 32, FAST = 5 };
     const atri_contraction *c = &s->c;
     int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
     int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
     if (s->mode != ATRI_LANES_OUT || !s->x_item) return 0;
-    if (bytes < (c->pixel * size < LONG_PIXEL ? 2 : LAST_CACHE_IN_L2S) * l2) return 0;
+    bool followed = c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
+    if (bytes < (followed ? LAST_CACHE_IN_L2S : 2) * l2) return 0;
     if (c->rank == 1) return 1;
     const atri_axis *down = &c->axes[c->rank - 2];
     bool kept = (down->taps - 1) * down->dilation < l2 / 2 / (atri_x_strides(c).at[c->rank - 2] * size);
