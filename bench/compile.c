@@ -33,7 +33,7 @@ static usage after_compiling(const char *text) {
 
 int main(void) {
     char *text = NULL;
-    if (getdelim(&text, &(size_t){0}, 0, stdin) < 0) return 1;
+    if (getdelim(&text, &(size_t){0}, 0, stdin) < 0) exit(1);
     usage start = after_compiling("e { x = f32[99] parameter(0)  y = f32[99] tanh(x) }"), end = after_compiling(text);
     printf("{\"ms\": %.1f, \"cpu_ms\": %.1f, \"peak_mib\": %.1f}\n", end.ms - start.ms, end.cpu_ms - start.cpu_ms,
            end.peak_mib - start.peak_mib);

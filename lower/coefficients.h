@@ -1,4 +1,4 @@
-/* Written by codegen/math/fit.py. A table has a row for f32 and one for f64, with the lowest power first. */
+/* Written by codegen/math/fit.py. A table has a row for f32 and one for f64, lowest power first. */
 #ifndef ATRI_LOWER_COEFFICIENTS_H
 #define ATRI_LOWER_COEFFICIENTS_H
 

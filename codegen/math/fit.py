@@ -167,7 +167,7 @@ SPECIAL = [
 def write(folder: str, parts: list[str]) -> None:
     guard = f"ATRI_{Path(folder).name.upper()}_COEFFICIENTS_H"
     opening = (
-        "/* Written by codegen/math/fit.py. A table has a row for f32 and one for f64, with the lowest power first. */\n"
+        "/* Written by codegen/math/fit.py. A table has a row for f32 and one for f64, lowest power first. */\n"
         f"#ifndef {guard}\n#define {guard}\n\n#include <stdint.h>\n"
     )
     Path(folder, "coefficients.h").write_text("\n".join([opening, *parts, "#endif\n"]), encoding="utf-8")
