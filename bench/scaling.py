@@ -14,8 +14,11 @@ from worker import Figures
 def measure(module: Path) -> Figures:
     with module.open() as text:
         figures: Figures = json.loads(subprocess.check_output([peers.BUILD / "bench/compile"], stdin=text))
-    optimized = subprocess.check_output([peers.ATROUS, "dump", module, "--stage", "optimized"])
-    return figures | {"ops": optimized.count(b" = ")}
+    return figures
+
+
+def count_ops(module: Path) -> int:
+    return subprocess.check_output([peers.ATROUS, "dump", module, "--stage", "optimized"]).count(b" = ")
 
 
 def report(rounds: int) -> None:
@@ -25,8 +28,11 @@ def report(rounds: int) -> None:
             module.parent.mkdir()
             subprocess.run(peers.worker("xla", "export", name, str(module.parent)), check=True)
         turns = [{name: measure(module) for name, module in modules.items()} for _ in range(rounds)]
-    keys = ("ops", "ms", "cpu_ms", "peak_mib")
-    medians = {name: [statistics.median(turn[name][key] for turn in turns) for key in keys] for name in modules}
-    print(f"{'':14}", *(f"{key:>16}" for key in keys))
-    for name, row in medians.items():
-        print(f"{name:14}", *(f"{x:8.0f} ({x / one:4.1f}x)" for x, one in zip(row, medians["resnet18"], strict=True)))
+        keys = ("ms", "cpu_ms", "peak_mib")
+        rows = {
+            name: [count_ops(module), *(statistics.median(turn[name][key] for turn in turns) for key in keys)]
+            for name, module in modules.items()
+        }
+    print(f"{'':14}", *(f"{key:>16}" for key in ("ops", *keys)))
+    for name, row in rows.items():
+        print(f"{name:14}", *(f"{x:8.0f} ({x / one:4.1f}x)" for x, one in zip(row, rows["resnet18"], strict=True)))

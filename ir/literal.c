@@ -4,7 +4,6 @@
 #include "ir/scalar.h"
 
 #include <inttypes.h>
-
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -53,8 +53,7 @@ void atri_seek(atri_scanner *s, const char *end) {
     for (;;) {
         if (*end == ' ' || (*end >= '\t' && *end <= '\r'))
             end++;
-        else if (end[0] == '\xc2' &&
-                 end[1] == '\xa0') /* a no-break space, as in text that was copied from a web page */
+        else if (end[0] == '\xc2' && end[1] == '\xa0') /* a no-break space, as in text copied from a web page */
             end += 2;
         else if (end[0] == '/' && (end[1] == '/' || end[1] == '*'))
             end = past_comment(s, end);

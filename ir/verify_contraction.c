@@ -120,7 +120,6 @@ static void normalize_steps(const atri_check *c, const char *what, atr_dims *ste
 }
 
 static void normalize_conv(const atri_check *c, int spatial) {
-
     atri_conv *conv = &c->attrs->conv;
     if (conv->format == -1) conv->format = ATRI_NWC + spatial - 1;
     atri_expect_range(c, "a data_format", conv->format, ATRI_NWC, ATRI_NCDHW);

@@ -1,6 +1,5 @@
 /* Constant folding. It never makes a tensor with more elements than the constants that it came from. */
 #include "ir/eval.h"
-
 #include "ir/walk.h"
 #include "lower/rules.h"
 

@@ -10,7 +10,6 @@ static atr_value unbroadcast(atr_value g, atr_value x, const atr_dims *axes) {
     for (int i = 0; i < axes->count; i++)
         if (atri_dim(x, i) != 1) atri_dims_push(&kept, axes->at[i]);
     atr_dims summed = atri_dims_others(&kept, atri_rank(g)), sorted = atri_dims_others(&summed, atri_rank(g));
-
     g = atri_dims_across(&g->shape->dims, &summed) == 1 ? atri_as_dims(g, atri_dims_pick(&g->shape->dims, &sorted))
                                                         : atri_fold(g, ATRI_ADD, summed);
     ATRI_EACH (axis, kept) atri_dims_push(&order, atri_dims_find(&sorted, *axis));

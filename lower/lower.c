@@ -68,7 +68,7 @@ static atr_value lower_conv(atr_value node) {
     }
 }
 
-/* Beside those, it respells the few forms that the verifier takes and XLA does not. */
+/* It also respells the few forms that the verifier takes and XLA does not. */
 static atr_value lower_node(atr_value node, void *context) {
     (void)context;
     bool is_unsigned = atri_is(atri_type(node), ATRI_UNSIGNED);

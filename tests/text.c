@@ -183,7 +183,7 @@ START_TEST(a_huge_splat_stays_a_broadcast) {
     ASSERT_CONTAINS(print(graph, ATR_OPTIMIZED, NULL), "f32[100000,1000000] broadcast(");
 }
 
-/* The fuzzer found that the first was printed with a pair of braces for each row. */
+/* Neither its text, nor its lowering, nor a scatter of it may take a step for each row. */
 START_TEST(an_empty_tensor_with_billions_of_rows_costs_nothing) {
     cap_memory();
     atr_graph *graph = parse("f { a = f32[] parameter(0)  b = f32[] parameter(1) }\n"

@@ -163,7 +163,6 @@ typedef struct atri_scope {
 atri_scope atri_begin_loop(atri_emitter *e, atri_reg begin, atri_reg end, int64_t step);
 void atri_end_loop(atri_emitter *e, atri_scope *loop);
 atri_scope atri_begin_if(atri_emitter *e, atri_reg condition);
-
 void atri_end_if(atri_emitter *e, atri_scope *branch);
 /* A loop whose body ends by saying whether to go round again. */
 atri_scope atri_begin_do(atri_emitter *e);

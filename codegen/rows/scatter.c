@@ -140,7 +140,6 @@ static geometry geometry_of(atr_value scatter) {
     int count = scatter->operands.count / 2;
     const atri_indexing *indexing = &scatter->attrs->indexing;
     geometry g = {indexing, atri_operand(scatter, 0), atri_operand(scatter, count), atri_operand(scatter, count + 1)};
-
     g.batch_axes = atri_dims_others(&indexing->window, atri_rank(g.update));
     g.window_axes = atri_dims_neither(&indexing->collapsed, &indexing->operand_batching, atri_rank(g.x));
     g.extents = atri_dims_fill(atri_rank(g.x), 1);

@@ -102,7 +102,6 @@ static atr_value sort_rows(const atri_function *less, atr_values operands) {
 atr_value atri_schedule_sort(atr_value sort) {
     int count = sort->operands.count, rank = atri_rank(atri_operand(sort, 0));
     atr_dims order = atri_dims_join(atri_dims_others(&sort->attrs->axes, rank), sort->attrs->axes);
-
     atr_value *values = ATRI_NEW(&sort->graph->arena, atr_value, count);
     for (int k = 0; k < count; k++) values[k] = atri_in_order(atri_operand(sort, k), order);
     atr_value sorted = sort_rows(sort->bodies.at[0], (atr_values){count, values});
