@@ -110,10 +110,10 @@ NETS: dict[str, tuple[Net, Dims]] = {
     "unet3d": (unet, (1, 48, 48, 48, 1)),
 }
 
-# Ten times the size of resnet18. The first repeats its kernels. The second is ten nets, with hardly two kernels alike.
+# Over ten times the ops of resnet18. The first repeats its kernels. The second is 11 nets, with hardly two alike.
 TENFOLD: dict[str, tuple[Net, Dims]] = {
-    "resnet18-deep": (lambda n, x: resnet18(n, x, repeats=19), (8, 224, 224, 3)),
-    "resnet18-wide": (lambda n, x: sum(resnet18(n, x[:, : 96 + 32 * i]) for i in range(10)), (8, 384, 224, 3)),
+    "resnet18-deep": (lambda n, x: resnet18(n, x, repeats=21), (8, 224, 224, 3)),
+    "resnet18-wide": (lambda n, x: sum(resnet18(n, x[:, : 96 + 32 * i]) for i in range(11)), (8, 416, 224, 3)),
 }
 
 
