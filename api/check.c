@@ -4,7 +4,7 @@
 #include "api/widen.h"
 #include "ir/scalar.h"
 #include "ir/walk.h"
-#include "lower/flat.h"
+#include "lower/autodiff/flat.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,7 +2,7 @@
 #include "api/compile.h"
 
 #include "api/cache.h"
-#include "ir/eval.h"
+#include "ir/eval/eval.h"
 #include "ir/walk.h"
 #include "runtime/cpu.h"
 #include "runtime/program.h"

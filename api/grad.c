@@ -1,7 +1,7 @@
 /* Differentiation, as users call it. */
-#include "lower/grad.h"
+#include "lower/autodiff/grad.h"
 
-#include "ir/request.h"
+#include "ir/build/request.h"
 #include "ir/walk.h"
 #include "support/isolate.h"
 #include "support/text.h"

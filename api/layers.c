@@ -1,7 +1,7 @@
 /* Layers, as thin helpers over the builder. */
+#include "ir/build/request.h"
 #include "ir/conv.h"
-#include "ir/request.h"
-#include "ir/verify.h"
+#include "ir/verify/verify.h"
 
 #include <math.h>
 

@@ -3,6 +3,7 @@
 
 #include "ir/walk.h"
 #include "lower/lower.h"
+#include "lower/optimize/optimize.h"
 #include "runtime/program.h"
 
 #include <string.h>

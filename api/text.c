@@ -1,5 +1,5 @@
 /* The public functions that read and print text. */
-#include "ir/text.h"
+#include "ir/text/text.h"
 #include "api/pipeline.h"
 #include "codegen/llvm/code.h"
 

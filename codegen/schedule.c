@@ -1,10 +1,10 @@
 /* The last passes over a graph, which choose its kernels, and then the plan. */
 #include "codegen/schedule.h"
 
-#include "codegen/loops/fuse.h"
+#include "codegen/contraction/strategy.h"
+#include "codegen/fusion/fusion.h"
 #include "codegen/plan/planner.h"
-#include "codegen/strategies/strategy.h"
-#include "ir/build.h"
+#include "ir/build/build.h"
 #include "ir/walk.h"
 #include "lower/lower.h"
 

@@ -2,22 +2,12 @@
 #ifndef ATRI_SCHEDULE_H
 #define ATRI_SCHEDULE_H
 
-#include "codegen/kernel.h"
-#include "runtime/plan.h"
-#include "support/text.h"
-
-typedef struct atri_schedule {
-    const atri_plan *plan;
-    ATRI_LIST(const atri_kernel *) kernels; /* no two alike, in the plan's numbering */
-} atri_schedule;
+#include "codegen/plan/assemble.h"
 
 /* `function` is lowered, and perhaps optimized. The result lives in its graph's arena. Of the options it reads the
  * strategy, the pairs, no_optimize and exact. If `dump` is not NULL, the schedule is printed there. */
 atri_schedule atri_schedule_function(const atri_function *function, const atri_target *target,
                                      const atr_options *options, atri_text *dump);
-
-/* Fills a port for each tensor of the shape, and returns the port after those. */
-atri_port *atri_describe_ports(atri_port *port, const atri_shape *shape);
 
 /* For a drawing: maps each node that is fused with others to the label of its loop. */
 atri_map atri_fused_groups(const atri_function *function);

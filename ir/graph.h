@@ -6,6 +6,7 @@
 #include "ir/attrs.h"
 #include "support/error.h"
 #include "support/map.h"
+#include "support/text.h"
 
 enum {
     ATRI_MAX_NESTING = 100,  /* of tuples in tuples, and of functions in functions */
@@ -75,6 +76,10 @@ typedef ATRI_LIST(const atri_shape *) atri_shapes;
 void atri_push_leaves(atri_arena *arena, atri_shapes *list, const atri_shape *shape);
 /* As HLO writes it: "f32[2,3]". */
 const char *atri_shape_text(atr_graph *graph, const atri_shape *shape);
+/* As HLO writes a list: "{1,2}". */
+void atri_print_dims(atri_text *text, const atr_dims *dims);
+/* As atri_shape_text, but it leaves the graph alone, so that threads may print one graph at once. */
+void atri_print_shape(atri_text *text, const atri_shape *shape);
 
 /* A node to be. `shape` is needed by the ops whose operands and attributes do not settle it: the leaves, broadcast,
  * reshape, convert, bitcast-convert, the backprop ops and kernels. A dot or convolution takes its type from it.

@@ -1,10 +1,15 @@
 /* Interned shapes. Sizes are checked for overflow here, once. */
 #include "ir/graph.h"
-#include "ir/print.h"
 #include "support/text.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+void atri_print_dims(atri_text *text, const atr_dims *dims) {
+    atri_printf(text, "{");
+    for (int i = 0; i < dims->count; i++) atri_printf(text, "%s%" PRId64, i ? "," : "", dims->at[i]);
+    atri_printf(text, "}");
+}
 
 void atri_print_shape(atri_text *text, const atri_shape *shape) {
     if (shape->type == ATR_TUPLE) {

@@ -14,7 +14,7 @@
  * docs/lowering.md works through an example. */
 #include "lower/conv_gradient.h"
 
-#include "lower/convolve.h"
+#include "ir/build/convolve.h"
 
 /* ---- One axis ---- */
 

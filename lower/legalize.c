@@ -1,8 +1,9 @@
 /* Leaves only what code generation takes. lower.h lists the promises. */
-#include "ir/eval.h"
+#include "ir/eval/eval.h"
 #include "ir/walk.h"
 #include "lower/lower.h"
-#include "lower/rules.h"
+#include "lower/optimize/rules.h"
+#include "lower/select_scatter.h"
 
 /* ---- Bitcasts between widths. The narrow side has one more axis, with the lowest bits first. ---- */
 

@@ -12,10 +12,10 @@
  * The optimizer finds those masks again (masks.c), so no time is spent on the zeros. */
 #include "lower/lower.h"
 
+#include "ir/build/convolve.h"
 #include "ir/conv.h"
 #include "ir/walk.h"
 #include "lower/conv_gradient.h"
-#include "lower/convolve.h"
 #include "lower/special.h"
 
 /* ---- The depthwise masks ---- */

@@ -1,4 +1,4 @@
-/* The passes from graph to graph. Each returns a function in the graph of the one that it is given. */
+/* Lowering and legalizing. Each returns a function in the graph of the one that it is given. */
 #ifndef ATRI_LOWER_H
 #define ATRI_LOWER_H
 
@@ -6,10 +6,6 @@
 
 /* Leaves only ops that XLA has: no frontend op, stop-gradient, erfc or erf-inv, and none in a form that XLA refuses. */
 const atri_function *atri_lower(const atri_function *function);
-
-/* Inlines, simplifies, folds constants, recognises the depthwise masks and chooses layouts.
- * With `exact` it keeps to rules that round as the graph does. */
-const atri_function *atri_optimize(const atri_function *function, bool exact);
 
 /* What code generation needs, optimized or not. Afterwards:
  *   - there is no call, select-and-scatter, or bitcast between widths, and no get-tuple-element of a tuple op;

@@ -6,9 +6,9 @@
  *     element             0  1  2  3  4  5  6
  *     window, 0 back      0  0  1  1  2  2  .       each window's result, repeated `stride` times
  *     window, 1 back      .  .  0  0  1  1  2       and moved on by one stride */
+#include "lower/select_scatter.h"
+#include "ir/build/broadcast.h"
 #include "ir/walk.h"
-#include "lower/rules.h"
-#include "lower/spread.h"
 #include "support/integer.h"
 
 enum {

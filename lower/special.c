@@ -1,7 +1,7 @@
 /* erfc and erf-inv, each as one rational function with no cases, so that every lane does the same work. */
 #include "lower/special.h"
 
-#include "ir/build.h"
+#include "ir/build/build.h"
 #include "lower/coefficients.h"
 #include "support/integer.h"
 

@@ -1,5 +1,5 @@
 /* Every elementwise op on every type, compiled for several targets, against the evaluator on pairs of edge values. */
-#include "ir/build.h"
+#include "ir/build/build.h"
 #include "ir/scalar.h"
 #include "tests/support/harness.h"
 

@@ -1,7 +1,7 @@
 /* The frontend ops against values that do not come from the evaluator, and their lowering against the evaluator. */
 #include "tests/support/harness.h"
 
-#include "ir/build.h"
+#include "ir/build/build.h"
 
 #include <string.h>
 

@@ -8,7 +8,7 @@ suites = [
   'plans',
   'rewrites',
   'elementwise',
-  'folds',
+  'reductions',
   'ops',
   'random_graphs',
   'api',
@@ -28,7 +28,7 @@ slow_suites = [
 support_sources = files(
   'support/generator.c',
   'support/generator_contractions.c',
-  'support/generator_folds.c',
+  'support/generator_aggregates.c',
   'support/generator_maps.c',
   'support/graphs.c',
   'support/layers.c',

@@ -2,10 +2,11 @@
  * make of it. The two must be the same graph, whatever their names, and must evaluate alike. */
 #include "tests/support/harness.h"
 
-#include "ir/build.h"
+#include "ir/build/build.h"
 #include "ir/scalar.h"
 #include "ir/walk.h"
 #include "lower/lower.h"
+#include "lower/optimize/optimize.h"
 
 #include <math.h>
 #include <string.h>

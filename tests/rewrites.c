@@ -2,9 +2,10 @@
  * Values are small integers, so every grouping gives the same sums, and pooling meets ties. */
 #include "tests/support/generator.h"
 
+#include "ir/build/convolve.h"
 #include "lower/conv_gradient.h"
-#include "lower/convolve.h"
 #include "lower/lower.h"
+#include "lower/optimize/optimize.h"
 
 #include <math.h>
 

@@ -2,7 +2,7 @@
 #ifndef ATRI_CODE_H
 #define ATRI_CODE_H
 
-#include "codegen/schedule.h"
+#include "codegen/plan/assemble.h"
 #include "support/file.h"
 
 /* A compiled program before it is loaded, as the cache keeps it. Between them the objects define every kernel. */

@@ -10,7 +10,7 @@
 #include "codegen/loops/access.h"
 #include "codegen/loops/nest.h"
 #include "codegen/math/elementwise.h"
-#include "ir/build.h"
+#include "ir/build/build.h"
 #include "support/integer.h"
 
 typedef struct writer {

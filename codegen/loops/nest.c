@@ -1,7 +1,7 @@
 /* What can be told from a nest's indices, and the order of its loops. */
 #include "codegen/loops/nest.h"
 
-#include "ir/build.h"
+#include "ir/build/build.h"
 #include "support/integer.h"
 
 #include <string.h>

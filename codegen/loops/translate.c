@@ -1,7 +1,7 @@
 /* From fused ops to a nest. Each node is asked for its element at an index, and asks its operands in turn.
  * That recursion is shallow, because fusion bounds the size of a loop. */
 #include "codegen/loops/body.h"
-#include "ir/build.h"
+#include "ir/build/build.h"
 #include "ir/scalar.h"
 
 #include <string.h>

@@ -1,5 +1,6 @@
 /* Writing the planned steps out: as the runtime's plan, and as text. */
-#include "codegen/plan/planner.h"
+#include "codegen/plan/assemble.h"
+
 #include "support/integer.h"
 
 #include <inttypes.h>

@@ -3,7 +3,7 @@
  * A tensor is written straight into the buffer where it is wanted at the end, if that is free, or else over an input
  * that dies here. What ends up elsewhere is copied last. That one rule serves a function's results, a loop's state and
  * the results that a user pairs with parameters. */
-#include "codegen/loops/fuse.h"
+#include "codegen/fusion/fusion.h"
 #include "codegen/plan/planner.h"
 #include "ir/walk.h"
 

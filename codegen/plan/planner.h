@@ -3,7 +3,7 @@
 #define ATRI_PLANNER_H
 
 #include "codegen/loops/nest.h"
-#include "codegen/schedule.h"
+#include "runtime/plan.h"
 
 typedef struct atri_storage {
     const atri_shape *shape; /* of the first tensor that it holds */
@@ -73,9 +73,5 @@ void atri_plan_entry(atri_planner *p, const atri_function *function, const int *
 
 /* Places the workspace's buffers, and returns its size. */
 int64_t atri_allocate(atri_planner *p);
-
-/* ---- assemble.c ---- */
-
-atri_schedule atri_assemble(atri_planner *p, const atri_function *function, const int *pairs, atri_text *dump);
 
 #endif

@@ -5,7 +5,7 @@
 #ifndef TESTS_GENERATOR_H
 #define TESTS_GENERATOR_H
 
-#include "ir/build.h"
+#include "ir/build/build.h"
 #include "tests/support/harness.h"
 
 /* The size of a float argument, and of a value that has been clamped. */

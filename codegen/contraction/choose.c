@@ -1,0 +1,287 @@
+/* From a convolution or a dot to the cheapest contraction and strategy.
+ *
+ * One op can be read as a contraction in four ways: either operand may be x, and the other may be w or y. So a filter
+ * gradient, which arrives as a convolution with a huge window, is simply cheaper when read as computing w. */
+#include "codegen/contraction/strategy.h"
+#include "ir/build/broadcast.h"
+#include "ir/build/build.h"
+#include "support/integer.h"
+#include "support/text.h"
+
+#include <math.h>
+#include <string.h>
+
+static const atri_strategy *const strategies[] = {&atri_matmul,  &atri_direct,   &atri_im2col,
+                                                  &atri_sliding, &atri_winograd, &atri_fft};
+
+const char *atr_strategy_name(int index) {
+    return index >= 0 && index < ATRI_LENGTH(strategies) ? strategies[index]->name : NULL;
+}
+
+/* A tensor's axes by their part. For an operand, `first` is not contracted and `second` is. For the result they are
+ * those of the lhs and of the rhs. */
+typedef struct roles {
+    atr_dims dims, groups, spatial, first, second;
+} roles;
+
+typedef struct product {
+    atr_value operands[2];
+    roles lhs, rhs, out;
+    atri_axis axes[ATRI_MAX_SPATIAL];
+    bool swapped;
+} product;
+
+/* Splits `groups` off the front of one of the two feature axes. */
+static roles conv_roles(const atri_shape *shape, const atri_layout *layout, int rank, bool groups_in_first,
+                        int64_t groups) {
+    int64_t split = groups_in_first ? layout->batch : layout->feature;
+    roles r = {.groups = {1, {split}}};
+    for (int i = 0; i < shape->dims.count; i++) {
+        if (i == split) atri_dims_push(&r.dims, groups);
+        atri_dims_push(&r.dims, shape->dims.at[i] / (i == split ? groups : 1));
+    }
+    r.first = ATR_DIMS(layout->batch + (layout->batch >= split));
+    r.second = ATR_DIMS(layout->feature + (layout->feature >= split));
+    for (int i = 0; i < rank; i++) atri_dims_push(&r.spatial, layout->spatial[i] + (layout->spatial[i] > split));
+    return r;
+}
+
+static product of_convolution(atr_value node) {
+    const atri_convolution *conv = &node->attrs->convolution;
+    const atri_labels *labels = &conv->labels;
+    int rank = (int)labels->spatial_count;
+    int64_t groups = conv->feature_groups * conv->batch_groups;
+    atr_value lhs = atri_operand(node, 0), rhs = atri_operand(node, 1);
+    product p = {
+        .lhs = conv_roles(lhs->shape, &labels->lhs, rank, conv->batch_groups > 1, groups),
+        .rhs = conv_roles(rhs->shape, &labels->rhs, rank, true, groups),
+        .out = conv_roles(node->shape, &labels->out, rank, false, groups),
+    };
+    atr_dims mirrored = {0};
+    for (int i = 0; i < rank; i++) {
+        const atri_window_axis *w = &conv->window.at[i];
+        p.axes[i] = (atri_axis){atri_dim(lhs, labels->lhs.spatial[i]),
+                                w->size,
+                                atri_dim(node, labels->out.spatial[i]),
+                                w->stride,
+                                w->rhs_dilation,
+                                w->low,
+                                w->lhs_dilation};
+        if (w->reversed && w->size > 1) atri_dims_push(&mirrored, labels->rhs.spatial[i]);
+    }
+    p.operands[0] = lhs;
+    p.operands[1] = atri_mirrored(rhs, mirrored);
+    return p;
+}
+
+static roles dot_roles(atr_value operand, atr_dims batch, atr_dims contracting) {
+    return (roles){
+        operand->shape->dims, batch, {0}, atri_dims_neither(&batch, &contracting, atri_rank(operand)), contracting};
+}
+
+static product of_dot(atr_value node) {
+    const atri_dot *dot = &node->attrs->dot;
+    product p = {.operands = {atri_operand(node, 0), atri_operand(node, 1)}};
+    p.lhs = dot_roles(p.operands[0], dot->lhs_batch, dot->lhs_contracting);
+    p.rhs = dot_roles(p.operands[1], dot->rhs_batch, dot->rhs_contracting);
+    int batch = dot->lhs_batch.count, rows = batch + p.lhs.first.count;
+    p.out = (roles){node->shape->dims,
+                    atri_dims_range(0, batch),
+                    {0},
+                    atri_dims_range(batch, rows),
+                    atri_dims_range(rows, atri_rank(node))};
+    return p;
+}
+
+/* The same sums with the operands exchanged. The result comes out mirrored. */
+static product swapped(const product *p) {
+    product q = {{p->operands[1], p->operands[0]}, p->rhs, p->lhs, p->out, .swapped = true};
+    q.out.first = p->out.second;
+    q.out.second = p->out.first;
+    for (int i = 0; i < p->out.spatial.count; i++) {
+        const atri_axis *a = &p->axes[i];
+        q.axes[i] = (atri_axis){
+            a->taps, a->inputs, a->outputs, a->stride, a->spread, (a->outputs - 1) * a->stride - a->low, a->dilation};
+    }
+    return q;
+}
+
+/* One way to read a product: a contraction, and the order of each tensor's axes in it. */
+typedef struct reading {
+    const product *product;
+    atri_problem problem;
+    atr_dims lhs_order, rhs_order, out_order;
+    double cost; /* of putting them in that order */
+} reading;
+
+static atr_dims in_order(atr_dims a, atr_dims b, atr_dims c, atr_dims d) {
+    return atri_dims_join(atri_dims_join(a, b), atri_dims_join(c, d));
+}
+
+static int64_t size_of(const roles *r, const atr_dims *axes) { return atri_dims_across(&r->dims, axes); }
+
+static bool is_pointwise(const atri_axis *a) {
+    return a->taps == 1 && a->stride == 1 && a->spread == 1 && !a->low && a->inputs == a->outputs;
+}
+
+/* Leaves out what only a reshape stands between: a 1x1 or whole-image kernel ends as a plain matrix product. */
+static void simplify(atri_contraction *c) {
+    for (int i = c->rank - 1; i >= 0; i--) {
+        atri_axis *a = &c->axes[i];
+        if (a->taps == 1) a->dilation = 1;
+        if (a->outputs == 1) a->stride = 1;
+        if (a->inputs == 1) a->spread = 1;
+        bool tiles = a->dilation == 1 && a->spread == 1 && !a->low && a->inputs % a->taps == 0 &&
+                     a->inputs / a->taps == a->outputs && (a->stride == a->taps || a->outputs == 1);
+        if (tiles && i == c->rank - 1 && c->groups == 1) {
+            c->in *= a->taps;
+            *a = (atri_axis){a->outputs, 1, a->outputs, 1, 1, 0, 1};
+        }
+        if (!is_pointwise(a) || a->outputs > 1) continue;
+        memmove(a, a + 1, (size_t)(--c->rank - i) * sizeof *a);
+    }
+    while (c->rank && is_pointwise(&c->axes[0])) {
+        c->batch *= c->axes[0].outputs;
+        memmove(c->axes, c->axes + 1, (size_t)--c->rank * sizeof(atri_axis));
+    }
+    memset(c->axes + c->rank, 0, (size_t)(ATRI_MAX_SPATIAL - c->rank) * sizeof(atri_axis));
+    c->pixel = c->groups * c->in;
+}
+
+static void choose_types(atri_contraction *c, const product *p, atr_type result, const atri_target *target) {
+    atr_type lhs = atri_type(p->operands[0]), rhs = atri_type(p->operands[1]);
+    bool floats = atri_is(lhs, ATRI_FLOAT) || atri_is(rhs, ATRI_FLOAT) || atri_is(result, ATRI_FLOAT);
+    bool doubles = lhs == ATR_F64 || rhs == ATR_F64 || result == ATR_F64;
+    c->sum_type = floats ? (doubles ? ATR_F64 : ATR_F32) : (atr_type_size(result) == 8 ? ATR_S64 : ATR_S32);
+    c->given_type = lhs == rhs && atri_is(lhs, ATRI_FLOAT) ? lhs : c->sum_type;
+    c->result_type = atri_is(result, ATRI_FLOAT) ? result : c->sum_type;
+    c->lanes = target->vector_bytes / (int)atr_type_size(c->sum_type);
+}
+
+static double moving_cost(const reading *r, const roles *tensor, const atr_dims *order) {
+    if (atri_keeps_order(&tensor->dims, order)) return 0;
+    return atri_traffic(&r->problem, 2.5 * (double)atri_dims_product(&tensor->dims), r->problem.c.given_type);
+}
+
+static reading read_as(const product *p, bool for_filter, atr_type result, const atri_target *target) {
+    reading r = {.product = p, .problem.target = target};
+    atri_contraction *c = &r.problem.c;
+    const roles *lhs = &p->lhs, *rhs = &p->rhs, *out = &p->out;
+    c->rank = out->spatial.count;
+    c->for_filter = for_filter;
+    c->groups = size_of(lhs, &lhs->groups);
+    c->batch = size_of(lhs, for_filter ? &lhs->second : &lhs->first);
+    c->in = size_of(lhs, for_filter ? &lhs->first : &lhs->second);
+    c->out = size_of(rhs, &rhs->first);
+    choose_types(c, p, result, target);
+    for (int i = 0; i < c->rank; i++) {
+        atri_axis a = p->axes[i];
+        if (for_filter && a.spread > 1 && a.inputs > 1) r.cost = INFINITY;
+        c->axes[i] = for_filter ? (atri_axis){a.inputs, a.outputs, a.taps, a.dilation, a.stride, a.low, 1} : a;
+    }
+    simplify(c);
+    if (for_filter) {
+        r.lhs_order = in_order(lhs->second, lhs->spatial, lhs->groups, lhs->first);
+        r.rhs_order = in_order(rhs->second, rhs->spatial, rhs->groups, rhs->first);
+        r.out_order = in_order(out->spatial, out->first, out->groups, out->second);
+    } else {
+        r.lhs_order = in_order(lhs->first, lhs->spatial, lhs->groups, lhs->second);
+        r.rhs_order = in_order(rhs->spatial, rhs->second, rhs->groups, rhs->first);
+        r.out_order = in_order(out->first, out->spatial, out->groups, out->second);
+        r.problem.constant_filter = atri_is_constant(p->operands[1]);
+    }
+    r.cost += moving_cost(&r, lhs, &r.lhs_order) + moving_cost(&r, out, &r.out_order);
+    /* A filter is packed anyway. */
+    r.cost += moving_cost(&r, rhs, &r.rhs_order) * (for_filter ? 1 : 0.25);
+    return r;
+}
+
+static atr_value build(reading *r, const atri_strategy *strategy, atr_value node) {
+    const product *p = r->product;
+    atr_type given = r->problem.c.given_type;
+    r->problem.x = atri_as_type(atri_reorder(p->operands[0], p->lhs.dims, r->lhs_order), given);
+    r->problem.other = atri_as_type(atri_reorder(p->operands[1], p->rhs.dims, r->rhs_order), given);
+    atr_value result = strategy->build(&r->problem);
+    result = atri_reorder(result, atri_dims_pick(&p->out.dims, &r->out_order), atri_dims_inverse(&r->out_order));
+    atr_dims mirrored = {0};
+    ATRI_EACH (axis, p->out.spatial)
+        if (p->swapped && p->out.dims.at[*axis] > 1) atri_dims_push(&mirrored, *axis);
+    return atri_as_type(atri_view(atri_mirrored(result, mirrored), node->shape->dims), atri_type(node));
+}
+
+/* A dot whose rhs is a vector in each group uses each element of its lhs once, so packing and tiles only cost. Tiles
+ * keep a constant, which is packed for free, and one matrix that they can stream down its columns. */
+static bool is_better_folded(const product *p) {
+    const roles *matrix = &p->lhs;
+    if (size_of(&p->rhs, &p->rhs.first) > 1) return false;
+    if (size_of(matrix, &matrix->first) == 1 || size_of(matrix, &matrix->groups) > 1) return true;
+    atr_dims order = atri_dims_join(matrix->first, matrix->second);
+    return !atri_is_constant(p->operands[0]) && atri_keeps_order(&matrix->dims, &order);
+}
+
+static atr_value multiply_and_fold(const product *p, atr_value node, const atri_target *target) {
+    atri_contraction c = {0};
+    choose_types(&c, p, atri_type(node), target);
+    atr_value matrix =
+        atri_reorder(p->operands[0], p->lhs.dims, in_order(p->lhs.groups, ATR_NO_DIMS, p->lhs.first, p->lhs.second));
+    atr_value vector =
+        atri_reorder(p->operands[1], p->rhs.dims, in_order(p->rhs.groups, ATR_NO_DIMS, p->rhs.first, p->rhs.second));
+    atr_dims summed = atri_dims_range(atri_rank(matrix) - p->lhs.second.count, atri_rank(matrix));
+    atr_dims shared = atri_dims_join(atri_dims_range(0, p->lhs.groups.count), summed), dims = matrix->shape->dims;
+    vector = atr_broadcast(atri_as_type(atri_view(vector, atri_dims_pick(&dims, &shared)), c.sum_type), dims, shared);
+    atr_value sums = atri_fold(atr_mul(atri_as_type(matrix, c.sum_type), vector), ATRI_ADD, summed);
+    return atri_as_type(atri_view(sums, node->shape->dims), atri_type(node));
+}
+
+atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options) {
+    product products[2];
+    products[0] = node->op == ATRI_DOT ? of_dot(node) : of_convolution(node);
+    products[1] = swapped(&products[0]);
+    for (int i = 0; i < 2 && node->op == ATRI_DOT && !options->strategy; i++)
+        if (is_better_folded(&products[i])) return multiply_and_fold(&products[i], node, target);
+    reading readings[4], *best_reading = NULL;
+    for (int i = 0; i < 4; i++) {
+        readings[i] = read_as(&products[i / 2], i % 2, atri_type(node), target);
+        readings[i].problem.exact = options->exact;
+    }
+
+    /* Read the wrong way round, a convolution is mostly padding. No strategy should count that as applying. */
+    double fewest = INFINITY;
+    for (int i = 0; i < 4; i++)
+        fewest = isinf(readings[i].cost) ? fewest : fmin(fewest, atri_flops(&readings[i].problem.c));
+    for (int i = 2; i < 4; i++)
+        if (atri_flops(&readings[i].problem.c) > 4 * fewest) readings[i].cost = INFINITY;
+
+    const atri_strategy *best = NULL;
+    double best_cost = INFINITY;
+    bool forced = false;
+    atri_text rivals = {.arena = &node->graph->arena};
+    atri_printf(&rivals, "estimated cycles:");
+    for (int s = 0; s < ATRI_LENGTH(strategies); s++) {
+        if (options->exact && !strategies[s]->exact) continue;
+        reading *cheapest = NULL;
+        double cost = INFINITY;
+        for (int i = 0; i < 4; i++) {
+            double total =
+                isinf(readings[i].cost) ? INFINITY : readings[i].cost + strategies[s]->cost(&readings[i].problem);
+            if (total < cost) cheapest = &readings[i];
+            cost = fmin(cost, total);
+        }
+        if (!cheapest) continue;
+        bool asked = options->strategy && !strcmp(options->strategy, strategies[s]->name);
+        atri_printf(&rivals, " %s %.3g%s", strategies[s]->name, cost, asked ? " (forced)" : "");
+        if (forced || !(asked || cost < best_cost)) continue;
+        forced = asked;
+        best = strategies[s];
+        best_cost = cost;
+        best_reading = cheapest;
+    }
+    ATRI_ASSERT(best);
+    atr_graph *graph = node->graph;
+    best_reading->problem.strategy = best->name;
+    best_reading->problem.rivals = rivals.chars;
+    best_reading->problem.ops = atri_format(
+        &graph->arena, "%s: %s of %s and %s", atri_shape_text(graph, node->shape), atri_ops[node->op].name,
+        atri_shape_text(graph, atri_operand(node, 0)->shape), atri_shape_text(graph, atri_operand(node, 1)->shape));
+    return build(best_reading, best, node);
+}

@@ -1,0 +1,132 @@
+/* A contraction's sizes, and the arrangements of its operands that strategies share. */
+#include "codegen/contraction/contraction.h"
+
+#include "ir/build/broadcast.h"
+#include "ir/build/build.h"
+#include "ir/eval/eval.h"
+#include "support/integer.h"
+
+int64_t atri_inputs(const atri_contraction *c) {
+    int64_t inputs = 1;
+    for (int i = 0; i < c->rank; i++) inputs *= c->axes[i].inputs;
+    return inputs;
+}
+
+int64_t atri_taps(const atri_contraction *c) {
+    int64_t taps = 1;
+    for (int i = 0; i < c->rank; i++) taps *= c->axes[i].taps;
+    return taps;
+}
+
+int64_t atri_pixels(const atri_contraction *c) {
+    int64_t pixels = c->batch;
+    for (int i = 0; i < c->rank; i++) pixels *= c->axes[i].outputs;
+    return pixels;
+}
+
+int64_t atri_period(const atri_axis *axis) { return axis->spread / gcd64(axis->spread, axis->stride); }
+
+double atri_density(const atri_contraction *c) {
+    double density = 1;
+    for (int i = 0; i < c->rank; i++) {
+        const atri_axis *axis = &c->axes[i];
+        int64_t common = gcd64(axis->spread, gcd64(axis->stride, axis->dilation));
+        density *= (double)common / (double)axis->spread;
+    }
+    return density;
+}
+
+static int64_t high_padding(const atri_axis *axis) {
+    int64_t last = (axis->outputs - 1) * axis->stride + (axis->taps - 1) * axis->dilation - axis->low;
+    return last - (axis->inputs - 1) * axis->spread;
+}
+
+bool atri_is_padded(const atri_axis *axis) { return axis->low > 0 || high_padding(axis) > 0; }
+
+double atri_flops(const atri_contraction *c) {
+    double pairs = (double)atri_pixels(c) * (double)atri_taps(c) * atri_density(c);
+    return 2 * pairs * (double)c->groups * (double)c->in * (double)c->out;
+}
+
+static atr_dims strides(const atri_contraction *c, bool of_x) {
+    atr_dims strides = {.count = c->rank + 1};
+    int64_t stride = of_x ? c->pixel : c->groups * c->out;
+    for (int i = c->rank - 1; i >= 0; i--) {
+        strides.at[i] = stride;
+        stride *= of_x ? c->axes[i].inputs : c->axes[i].outputs;
+    }
+    strides.at[c->rank] = stride;
+    return strides;
+}
+
+atr_dims atri_x_strides(const atri_contraction *c) { return strides(c, true); }
+atr_dims atri_y_strides(const atri_contraction *c) { return strides(c, false); }
+
+atr_value atri_view(atr_value x, atr_dims dims) {
+    while (x->op == ATRI_RESHAPE) x = atri_operand(x, 0);
+    return atri_as_dims(x, dims);
+}
+
+atr_value atri_pad_axis(atr_value x, atr_dims dims, int axis, int64_t low, int64_t high) {
+    atr_dims lows = atri_dims_fill(dims.count, 0), highs = lows;
+    lows.at[axis] = low;
+    highs.at[axis] = high;
+    x = atri_view(x, dims);
+    return low || high ? atr_pad(x, atr_scalar(x->graph, atri_type(x), 0), lows, highs, ATR_NO_DIMS) : x;
+}
+
+atr_value atri_reorder(atr_value x, atr_dims dims, atr_dims order) {
+    if (!atri_keeps_order(&dims, &order)) return atr_transpose(atri_view(x, dims), order);
+    return atri_view(x, atri_dims_pick(&dims, &order));
+}
+
+bool atri_is_constant(atr_value x) {
+    while (x->op == ATRI_RESHAPE || x->op == ATRI_TRANSPOSE || x->op == ATRI_REVERSE || x->op == ATRI_CONVERT)
+        x = atri_operand(x, 0);
+    return x->op == ATRI_CONSTANT;
+}
+
+atr_value atri_prepared(atr_value prepared, atr_value from) {
+    return atri_is_constant(from) ? atri_evaluate_constant(prepared) : prepared;
+}
+
+atr_value atri_pad_last_axis(atri_contraction *c, atr_value x) {
+    atri_axis *axis = &c->axes[c->rank - 1];
+    int64_t low = max64(axis->low, 0), high = max64(high_padding(axis), 0), row = axis->inputs * c->pixel;
+    if (x) x = atri_pad_axis(x, ATR_DIMS(x->shape->elements / row, row), 1, low * c->pixel, high * c->pixel);
+    axis->inputs += low + high;
+    axis->low -= low;
+    return x;
+}
+
+bool atri_can_pad_last_axis(const atri_contraction *c) {
+    enum { SLACK = 1024 };
+    const atri_axis *axis = &c->axes[c->rank - 1];
+    return axis->spread == 1 && max64(axis->low, 0) + max64(high_padding(axis), 0) <= 2 * axis->inputs + SLACK;
+}
+
+bool atri_wants_merged_taps(const atri_contraction *c) {
+    enum { SHORT_LOOP = 12 };
+    if (!c->rank || c->groups > 1) return false;
+    const atri_axis *axis = &c->axes[c->rank - 1];
+    return axis->taps > 1 && axis->dilation == 1 && atri_can_pad_last_axis(c) &&
+           (c->in < SHORT_LOOP || !atri_is_padded(axis));
+}
+
+atr_value atri_merge_taps(atri_contraction *c, atr_value x) {
+    x = atri_pad_last_axis(c, x);
+    c->in *= c->axes[c->rank - 1].taps;
+    c->axes[c->rank - 1].taps = 1;
+    return x;
+}
+
+atr_value atri_pack_filter(const atri_contraction *c, atr_value w, int64_t width) {
+    int64_t depth = atri_taps(c) * c->in, panels = ceil_div(c->out, width);
+    atr_value padded = atri_pad_axis(w, ATR_DIMS(depth, c->groups, c->out), 2, 0, panels * width - c->out);
+    atr_value packed = atri_reorder(padded, ATR_DIMS(depth, c->groups * panels, width), ATR_DIMS(1, 0, 2));
+    return atri_prepared(atri_as_type(packed, c->sum_type), w);
+}
+
+atr_value atri_sum_parts(atr_value parts) {
+    return atri_dim(parts, 0) == 1 ? parts : atri_fold(parts, ATRI_ADD, ATR_DIMS(0));
+}

@@ -1,0 +1,71 @@
+/* A contraction: what every convolution and dot becomes. It relates three row-major tensors,
+ *
+ *     x[batch, inputs..., groups, in]    w[taps..., in, groups, out]    y[batch, outputs..., groups, out]
+ *
+ * in which, on each axis, output q and tap t meet input (q * stride + t * dilation - low) / spread, if there is one.
+ * It computes y from x and w, or w from x and y. Which of the two depends on cost, not on what the op was called. */
+#ifndef ATRI_CONTRACTION_H
+#define ATRI_CONTRACTION_H
+
+#include "codegen/kernel.h"
+#include "ir/build/build.h"
+
+typedef struct atri_axis {
+    int64_t inputs, taps, outputs;
+    int64_t stride, dilation, low, spread;
+} atri_axis;
+
+typedef struct atri_contraction {
+    int rank;
+    int for_filter;      /* it computes w; then no axis has a spread */
+    atr_type given_type; /* of both operands */
+    atr_type result_type;
+    atr_type sum_type; /* f32, f64, s32 or s64 */
+    int lanes;         /* of the sum's type, in one of the target's vectors */
+    int64_t batch, groups, in, out;
+    int64_t pixel; /* elements between neighbours in x: groups * in, unless taps were merged into `in` */
+    atri_axis axes[ATRI_MAX_SPATIAL];
+} atri_contraction;
+
+int64_t atri_inputs(const atri_contraction *c); /* of one image */
+int64_t atri_taps(const atri_contraction *c);
+int64_t atri_pixels(const atri_contraction *c); /* outputs, in the whole batch */
+/* Of an axis: after how many outputs the same taps meet real elements again. */
+int64_t atri_period(const atri_axis *axis);
+/* The share of (output, tap) pairs that a spread leaves. */
+double atri_density(const atri_contraction *c);
+bool atri_is_padded(const atri_axis *axis);
+double atri_flops(const atri_contraction *c);
+/* Elements from one input, or output, to the next on each axis. Entry `rank` is the batch's. */
+atr_dims atri_x_strides(const atri_contraction *c);
+atr_dims atri_y_strides(const atri_contraction *c);
+
+/* ---- Arranging operands, with ordinary ops. ---- */
+
+/* Gives x, seen as `dims`, `low` and `high` zeros on one axis. */
+atr_value atri_pad_axis(atr_value x, atr_dims dims, int axis, int64_t low, int64_t high);
+/* Transposes x, seen as `dims`. It makes no op if no element moves. */
+atr_value atri_reorder(atr_value x, atr_dims dims, atr_dims order);
+
+/* Reshapes what x was before any reshape. */
+atr_value atri_view(atr_value x, atr_dims dims);
+
+/* Is it a constant, perhaps rearranged? */
+bool atri_is_constant(atr_value x);
+/* What was `prepared` from a constant is computed now. */
+atr_value atri_prepared(atr_value prepared, atr_value from);
+
+/* Pads x for real on the last axis, so that all of its taps are within it. With x NULL, just changes `c`. */
+bool atri_can_pad_last_axis(const atri_contraction *c);
+atr_value atri_pad_last_axis(atri_contraction *c, atr_value x);
+/* Where `in` is so short that a loop over it would be all overhead, pads as above and makes the last axis' taps, which
+ * lie side by side in x, part of `in`. */
+bool atri_wants_merged_taps(const atri_contraction *c);
+atr_value atri_merge_taps(atri_contraction *c, atr_value x);
+
+/* w as [groups, panels, taps * in, width], in the sum's type: each panel has `width` of the columns. */
+atr_value atri_pack_filter(const atri_contraction *c, atr_value w, int64_t width);
+/* The sum of a kernel's partial results, which are on the first axis. */
+atr_value atri_sum_parts(atr_value parts);
+
+#endif

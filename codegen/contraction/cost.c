@@ -1,0 +1,54 @@
+/* What all strategies share: the common terms of their cost models, and the making of their kernels. */
+#include "codegen/contraction/strategy.h"
+#include "support/integer.h"
+#include "support/text.h"
+
+#include <math.h>
+
+/* Tasks are cut by shape alone, for any number of cores. So this is the time on two cores, which wait half a task for
+ * each other, with a surcharge on having too few tasks for many. */
+double atri_in_tasks(double cycles, double tasks) {
+    const double task_overhead = 400, long_enough_to_share = 1e5, millisecond = 3e6;
+    double many_tasks = cycles < millisecond ? 8 : 32;
+    double total = cycles + task_overhead * tasks;
+    if (cycles < long_enough_to_share) return total;
+    double waiting = fmod(tasks, 2) ? 1 / tasks : 0.25 / tasks;
+    return total * (1 + waiting + (tasks < many_tasks ? 0.03 + 0.02 * log2(many_tasks / tasks) / 5 : 0));
+}
+
+double atri_traffic(const atri_problem *problem, double elements, atr_type type) {
+    return elements * (double)atr_type_size(type) / problem->target->bytes_per_cycle;
+}
+
+double atri_with_traffic(const atri_problem *problem, double cycles) {
+    const atri_contraction *c = &problem->c;
+    double x = (double)c->batch * (double)atri_inputs(c) * (double)c->pixel;
+    double w_and_y = ((double)atri_taps(c) * (double)c->in + (double)atri_pixels(c)) * (double)(c->groups * c->out);
+    return hypot(cycles, atri_traffic(problem, x + w_and_y, c->given_type));
+}
+
+double atri_cost_of_no_bounds(const atri_problem *problem) {
+    const atri_contraction *c = &problem->c;
+    return atri_traffic(problem, (double)(atri_pixels(c) * c->groups * c->out), c->result_type) / 2;
+}
+
+int64_t atri_padded_row(int64_t elements, atr_type type) {
+    int64_t line = 64 / (int64_t)atr_type_size(type);
+    return (ceil_div(elements, line) | 1) * line;
+}
+
+const int64_t *atri_even_bounds(atri_arena *arena, int64_t tasks, int64_t size, int64_t total) {
+    int64_t *bounds = ATRI_NEW(arena, int64_t, tasks + 1);
+    for (int64_t i = 0; i <= tasks; i++) bounds[i] = min64(i * size, total);
+    return bounds;
+}
+
+atr_value atri_contraction_node(const atri_problem *problem, atri_kernel kernel, atr_values operands, atr_type type,
+                                atr_dims dims) {
+    atr_graph *graph = problem->x->graph;
+    kernel.strategy = problem->strategy;
+    kernel.ops = problem->ops;
+    kernel.flops = atri_flops(&problem->c);
+    kernel.why = atri_format(&graph->arena, "%s\n    %s", kernel.why, problem->rivals);
+    return atri_kernel_node(&kernel, operands, atri_array(graph, type, dims));
+}

@@ -1,0 +1,311 @@
+/* The FFT strategy, for long kernels on one axis, where each filter links one in feature to one out feature.
+ *
+ * The lanes run over the filters. An x or y with a single feature is the same in every lane, or is their sum.
+ * A signal is cut into overlapping tiles, and since the filter is real, two tiles share one complex transform:
+ *
+ *     y1 + i y2 = inverse(X * conj(W))        w = real part of inverse(sum of X * conj(Y))
+ *
+ * A forward transform leaves its frequencies in digit-reversed order, and the inverse takes them so. */
+#include "codegen/contraction/tile.h"
+#include "ir/scalar.h"
+#include "support/integer.h"
+#include "support/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+typedef struct schedule {
+    atri_contraction c;
+    int64_t size; /* a power of 4 */
+    int64_t task_pairs;
+} schedule;
+
+static int64_t filters(const atri_contraction *c) { return c->groups * c->in * c->out; }
+static int64_t vectors(const schedule *s) { return ceil_div(filters(&s->c), s->c.lanes); }
+static int64_t tile_outputs(const schedule *s) { return s->size - s->c.axes[0].taps + 1; }
+static int64_t image_pairs(const schedule *s) { return ceil_div(s->c.axes[0].outputs, 2 * tile_outputs(s)); }
+static int64_t tasks(const schedule *s) { return ceil_div(s->c.batch * image_pairs(s), s->task_pairs); }
+
+/* A spectrum has a real and an imaginary vector for each place, and a gap after each 16 that spreads it over L1's sets.
+ */
+static int64_t spectrum_size(const schedule *s) { return (s->size + s->size / 16) * 2 * s->c.lanes; }
+
+typedef struct complex {
+    atri_reg re, im;
+} complex;
+
+typedef struct writer {
+    atri_emitter *e;
+    const schedule *s;
+    atri_ptr twiddles;
+} writer;
+
+static atri_ptr place_in(const writer *w, atri_ptr spectrum, atri_reg place) {
+    atri_reg gaps = atri_binary(w->e, ATRI_SHR_UNSIGNED, place, atri_index(w->e, 4));
+    return atri_at(w->e, spectrum, atri_add(w->e, place, gaps), 2 * (int64_t)w->s->c.lanes);
+}
+
+static complex load(const writer *w, atri_ptr at, int lanes) {
+    return (complex){atri_load(w->e, at, lanes), atri_load(w->e, atri_offset(w->e, at, lanes ? lanes : 1), lanes)};
+}
+
+static void store(const writer *w, atri_ptr at, complex z) {
+    atri_store(w->e, at, z.re);
+    atri_store(w->e, atri_offset(w->e, at, w->s->c.lanes), z.im);
+}
+
+static complex plus(atri_emitter *e, complex a, complex b) {
+    return (complex){atri_add(e, a.re, b.re), atri_add(e, a.im, b.im)};
+}
+static complex minus(atri_emitter *e, complex a, complex b) {
+    return (complex){atri_sub(e, a.re, b.re), atri_sub(e, a.im, b.im)};
+}
+static complex conjugate(atri_emitter *e, complex a) { return (complex){a.re, atri_neg(e, a.im)}; }
+
+static complex times(atri_emitter *e, complex a, complex b) {
+    atri_reg re = atri_fma(e, atri_neg(e, a.im), b.im, atri_mul(e, a.re, b.re));
+    return (complex){re, atri_fma(e, a.im, b.re, atri_mul(e, a.re, b.im))};
+}
+
+static void butterfly(atri_emitter *e, complex *z, bool inverse) {
+    complex a = plus(e, z[0], z[2]), b = minus(e, z[0], z[2]), c = plus(e, z[1], z[3]), d = minus(e, z[1], z[3]);
+    z[0] = plus(e, a, c);
+    z[2] = minus(e, a, c);
+    z[inverse ? 3 : 1] = (complex){atri_add(e, b.re, d.im), atri_sub(e, b.im, d.re)};
+    z[inverse ? 1 : 3] = (complex){atri_sub(e, b.re, d.im), atri_add(e, b.im, d.re)};
+}
+
+/* One radix-4 pass over `size` places from `first` on. */
+static void pass(const writer *w, atri_ptr data, atri_reg first, int64_t size, bool inverse) {
+    atri_emitter *e = w->e;
+    int64_t quarter = size / 4;
+    ATRI_RANGE (e, k, quarter) {
+        atri_ptr at[4], start = place_in(w, data, atri_add(e, first, k));
+        complex z[4], twiddle[4];
+        for (int i = 0; i < 4; i++) {
+            at[i] = atri_offset(e, start, (i * quarter + i * quarter / 16) * 2 * w->s->c.lanes);
+            z[i] = load(w, at[i], w->s->c.lanes);
+            twiddle[i] = load(w, atri_at(e, w->twiddles, k, 2 * (w->s->size / size) * i), 0);
+        }
+        for (int i = 1; inverse && quarter > 1 && i < 4; i++) z[i] = times(e, z[i], conjugate(e, twiddle[i]));
+        butterfly(e, z, inverse);
+        for (int i = 1; !inverse && quarter > 1 && i < 4; i++) z[i] = times(e, z[i], twiddle[i]);
+        for (int i = 0; i < 4; i++) store(w, at[i], z[i]);
+    }
+}
+
+/* Depth first, so that all but the largest passes stay in L1. */
+static void transform(const writer *w, atri_ptr data, atri_reg first, int64_t size, bool inverse) {
+    if (!inverse) pass(w, data, first, size, false);
+    ATRI_RANGE (w->e, i, size > 4 ? 4 : 0)
+        transform(w, data, atri_step_by(w->e, first, i, size / 4), size / 4, inverse);
+    if (inverse) pass(w, data, first, size, true);
+}
+
+/* Two runs of a tensor's pixels, `apart` from each other. Only pixels in [0, limit) exist. */
+typedef struct signal {
+    atri_ptr base;
+    int64_t features, length, apart, limit;
+    atri_reg first;
+} signal;
+
+static atri_ptr pixel_of(const writer *w, const signal *from, atri_reg place, int half, atri_ptr outside) {
+    atri_reg pixel = atri_plus(w->e, atri_add(w->e, from->first, place), half * from->apart);
+    atri_reg real = atri_and(w->e, atri_within(w->e, pixel, from->limit), atri_within(w->e, place, from->length));
+    return atri_choose(w->e, real, atri_at(w->e, from->base, pixel, from->features), outside);
+}
+
+static void analyze(const writer *w, const signal *from, int count, atri_ptr spectrum) {
+    atri_emitter *e = w->e;
+    const atri_contraction *c = &w->s->c;
+    atri_ptr zeros = atri_table(e, from->base.type, c->lanes, NULL);
+    ATRI_RANGE (e, i, w->s->size) {
+        atri_reg parts[2];
+        for (int half = 0; half < 2; half++) {
+            atri_ptr at = pixel_of(w, from, i, half, zeros);
+            parts[half] =
+                atri_spread(e, atri_load_as(e, at, c->sum_type, from->features > 1 ? c->lanes : 0, count), c->lanes);
+            if (from->features > 1) atri_prefetch(e, atri_offset(e, at, 2 * (int64_t)c->lanes));
+        }
+        store(w, place_in(w, spectrum, i), (complex){parts[0], parts[1]});
+    }
+    transform(w, spectrum, atri_index(e, 0), w->s->size, false);
+}
+
+static void synthesize(const writer *w, atri_ptr spectrum, const signal *to, int count) {
+    atri_emitter *e = w->e;
+    const atri_contraction *c = &w->s->c;
+    atri_ptr spare = atri_stack(e, to->base.type, c->lanes);
+    transform(w, spectrum, atri_index(e, 0), w->s->size, true);
+    ATRI_RANGE (e, i, to->length) {
+        complex z = load(w, place_in(w, spectrum, i), c->lanes);
+        for (int half = 0; half < 2; half++) {
+            atri_reg value = atri_mul(e, half ? z.im : z.re, atri_like(z.re, 1 / (double)w->s->size));
+            atri_ptr at = pixel_of(w, to, i, half, spare);
+            if (to->features < filters(c)) value = atri_add_lanes(e, value, c->lanes);
+            atri_store_as(e, at, c->sum_type, value, count);
+            if (to->features > 1) atri_prefetch(e, atri_offset(e, at, 2 * (int64_t)c->lanes));
+        }
+    }
+}
+
+/* to = a * conj(b), or with `add`, to += that. */
+static void correlate(const writer *w, atri_ptr a, atri_ptr b, atri_ptr to, bool add) {
+    atri_emitter *e = w->e;
+    int lanes = w->s->c.lanes;
+    ATRI_RANGE (e, i, w->s->size) {
+        complex z = times(e, load(w, place_in(w, a, i), lanes), conjugate(e, load(w, place_in(w, b, i), lanes)));
+        store(w, place_in(w, to, i), add ? plus(e, z, load(w, place_in(w, to, i), lanes)) : z);
+    }
+}
+
+static writer start(atri_emitter *e, const schedule *s) {
+    char *table = atri_alloc(e->arena, 2 * (size_t)s->size, atr_type_size(s->c.sum_type));
+    for (int64_t i = 0; i < 2 * s->size; i++) {
+        double angle = -2 * M_PI * floor((double)i / 2) / (double)s->size;
+        atri_write_double(s->c.sum_type, table + (size_t)i * atr_type_size(s->c.sum_type),
+                          i % 2 ? sin(angle) : cos(angle));
+    }
+    return (writer){e, s, atri_table(e, s->c.sum_type, 2 * s->size, table)};
+}
+
+typedef struct work {
+    signal x, y, w;
+    atri_ptr spectra; /* of w */
+} work;
+
+static atri_ptr in_scratch(const writer *w, int number) {
+    return atri_offset(w->e, atri_scratch(w->e, 0, w->s->c.sum_type), number * spectrum_size(w->s));
+}
+
+typedef void vector_action(const writer *w, const work *on, int count);
+
+static void on_vectors(const writer *w, const work *all, atri_reg begin, atri_reg end, vector_action *action) {
+    atri_emitter *e = w->e;
+    int64_t lanes = w->s->c.lanes, whole = filters(&w->s->c) / lanes;
+    for (int64_t last = 0; last <= vectors(w->s) - whole; last++) {
+        atri_reg boundary = atri_index(e, whole);
+        ATRI_FOR (e, v, last ? atri_greater(e, begin, boundary) : begin, last ? end : atri_lesser(e, end, boundary),
+                  1) {
+            work on = *all;
+            signal *signals[] = {&on.x, &on.y, &on.w};
+            for (int i = 0; i < 3; i++)
+                if (signals[i]->features > 1) signals[i]->base = atri_at(e, signals[i]->base, v, lanes);
+            on.spectra = atri_at(e, on.spectra, v, spectrum_size(w->s));
+            action(w, &on, (int)(last ? filters(&w->s->c) % lanes : lanes));
+        }
+    }
+}
+
+static void analyze_filter(const writer *w, const work *on, int count) { analyze(w, &on->w, count, on->spectra); }
+static void synthesize_filter(const writer *w, const work *on, int count) { synthesize(w, on->spectra, &on->w, count); }
+
+static void filter_pair(const writer *w, const work *on, int count) {
+    bool sums = on->y.features < filters(&w->s->c);
+    if (on->x.features > 1) analyze(w, &on->x, count, in_scratch(w, 0));
+    if (w->s->c.for_filter) {
+        if (on->y.features > 1) analyze(w, &on->y, count, in_scratch(w, 1));
+        correlate(w, in_scratch(w, 0), in_scratch(w, 1), on->spectra, true);
+        return;
+    }
+    correlate(w, in_scratch(w, 0), on->spectra, in_scratch(w, 1), sums);
+    if (!sums) synthesize(w, in_scratch(w, 1), &on->y, count);
+}
+
+static signal filter_signal(atri_emitter *e, const schedule *s, atri_ptr base) {
+    int64_t taps = s->c.axes[0].taps;
+    return (signal){base, filters(&s->c), taps, taps, taps, atri_index(e, 0)};
+}
+
+static void emit_filter(atri_emitter *e, const void *data) {
+    const schedule *s = data;
+    writer w = start(e, s);
+    work all = {.w = filter_signal(e, s, atri_buffer(e, 0, s->c.given_type)),
+                .spectra = atri_buffer(e, 1, s->c.sum_type)};
+    on_vectors(&w, &all, e->task, atri_plus(e, e->task, 1), analyze_filter);
+}
+
+static void emit(atri_emitter *e, const void *data) {
+    const schedule *s = data;
+    const atri_contraction *c = &s->c;
+    const atri_axis *axis = &c->axes[0];
+    writer w = start(e, s);
+    int64_t outputs = tile_outputs(s), features = c->groups * c->out;
+    atri_reg zero = atri_index(e, 0), count = atri_index(e, vectors(s)), first = atri_times(e, e->task, s->task_pairs);
+    atri_ptr y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 2, c->result_type);
+    work all = {.spectra = c->for_filter ? in_scratch(&w, 2) : atri_buffer(e, 1, c->sum_type)};
+    if (c->for_filter) atri_clear(e, all.spectra, vectors(s) * spectrum_size(s));
+    bool sums = !c->for_filter && features < filters(c);
+    ATRI_FOR (e, pair, first, atri_block_end(e, first, s->task_pairs, c->batch * image_pairs(s)), 1) {
+        atri_reg image = pair, pixel = atri_times(e, atri_take_digit(e, &image, image_pairs(s)), 2 * outputs);
+        atri_ptr x = atri_at(e, atri_buffer(e, 0, c->given_type), image, axis->inputs * c->pixel);
+        all.x = (signal){x, c->pixel, s->size, outputs, axis->inputs, atri_plus(e, pixel, -axis->low)};
+        all.y =
+            (signal){atri_at(e, y, image, axis->outputs * features), features, outputs, outputs, axis->outputs, pixel};
+        if (c->pixel == 1) analyze(&w, &all.x, 1, in_scratch(&w, 0));
+        if (c->for_filter && features == 1) analyze(&w, &all.y, 1, in_scratch(&w, 1));
+        if (sums) atri_clear(e, in_scratch(&w, 1), spectrum_size(s));
+        on_vectors(&w, &all, zero, count, filter_pair);
+        if (sums) synthesize(&w, in_scratch(&w, 1), &all.y, 1);
+    }
+    if (!c->for_filter) return;
+    atri_ptr part = atri_at(e, atri_buffer(e, 2, c->sum_type), e->task, axis->taps * filters(c));
+    on_vectors(&w, &(work){.w = filter_signal(e, s, part), .spectra = all.spectra}, zero, count, synthesize_filter);
+}
+
+static double plan(const atri_problem *p, schedule *best) {
+    enum { SMALLEST = 64, LARGEST = 1 << 16 };
+    const atri_contraction *c = &p->c;
+    const atri_axis *axis = &c->axes[0];
+    if (c->rank != 1 || axis->stride * axis->dilation > 1 || axis->spread > 1 || !atri_is(c->sum_type, ATRI_FLOAT))
+        return INFINITY;
+    if ((c->groups > 1) + (c->in > 1) + (c->out > 1) > 1) return INFINITY;
+    double least = INFINITY;
+    for (schedule s = {*c, SMALLEST}; s.size <= LARGEST; s.size *= 4) {
+        if (s.size <= axis->taps) continue;
+        double beyond_l2 = 3 * spectrum_size(&s) * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes ? 1.5 : 1;
+        double transform = (double)s.size * (1.5 * log2((double)s.size) + 6) * beyond_l2, count = (double)vectors(&s);
+        double pair = transform * (c->groups > 1 ? 2 * count : count + 1) + 5 * (double)s.size * count;
+        int64_t pairs = c->batch * image_pairs(&s);
+        for (s.task_pairs = 1; s.task_pairs < 2 * pairs; s.task_pairs *= 2) {
+            double filter = transform * count * (c->for_filter ? (double)tasks(&s) : 1);
+            double cycles = atri_in_tasks(pair * (double)pairs + atri_with_traffic(p, 0), (double)tasks(&s)) + filter;
+            if (cycles < least) *best = s;
+            least = fmin(least, cycles);
+        }
+    }
+    return least;
+}
+
+static double cost(const atri_problem *p) { return plan(p, &(schedule){0}); }
+
+static atr_value build(const atri_problem *p) {
+    schedule s = {0};
+    atri_kernel kernel = {.emit = emit, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
+    ATRI_ASSERT(isfinite(kernel.cycles) && s.task_pairs && s.c.lanes);
+    const atri_contraction *c = &s.c;
+    atr_graph *graph = p->x->graph;
+    kernel.tasks = tasks(&s);
+    kernel.scratch_bytes =
+        (2 + (c->for_filter ? vectors(&s) : 0)) * spectrum_size(&s) * (int64_t)atr_type_size(c->sum_type);
+    kernel.why =
+        atri_format(&graph->arena, "transforms of %" PRId64 " points, each for two tiles of %" PRId64 " outputs",
+                    s.size, tile_outputs(&s));
+    if (c->for_filter) {
+        atr_dims dims = ATR_DIMS(kernel.tasks, c->axes[0].taps * filters(c));
+        return atri_sum_parts(atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims));
+    }
+    atri_kernel filter = {"fft",
+                          .why = "the filter's transform",
+                          .emit = emit_filter,
+                          .schedule = &s,
+                          .schedule_size = sizeof s,
+                          .tasks = vectors(&s),
+                          .cycles = 20 * (double)(s.size * vectors(&s))};
+    atr_value spectra = atri_kernel_node(&filter, ATR_VALUES(p->other),
+                                         atri_array(graph, c->sum_type, ATR_DIMS(vectors(&s), spectrum_size(&s))));
+    return atri_contraction_node(p, kernel, ATR_VALUES(p->x, spectra), c->result_type,
+                                 ATR_DIMS(atri_pixels(c), c->groups * c->out));
+}
+
+const atri_strategy atri_fft = {"fft", false, cost, build};

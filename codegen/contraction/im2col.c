@@ -1,0 +1,287 @@
+/* The im2col strategy: gathers a few pixels' patches into a matrix in cache, and multiplies that.
+ *
+ *     y[pixels, out]      = patches[pixels, taps * in] * w[taps * in, out]
+ *     w[taps * in, out]   = transposed patches * y[pixels, out], summed over chunks of pixels
+ *
+ * For w, a task takes a block of it and a range of pixels, and the ranges' partial results are added in order. */
+#include "codegen/contraction/tile.h"
+#include "support/integer.h"
+#include "support/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+typedef struct schedule {
+    atri_contraction c;
+    atri_tile_shape tile;
+    int64_t chunk, task_pixels;
+    int64_t block_taps, block_in; /* several taps only with all of `in` */
+    int64_t block_out;
+    int64_t packs_x, packs_y; /* or else it reads them where they are */
+} schedule;
+
+static int64_t element_bytes(const schedule *s) { return (int64_t)atr_type_size(s->c.sum_type); }
+static int64_t parts(const schedule *s) { return ceil_div(atri_pixels(&s->c), s->task_pixels); }
+static int64_t in_blocks(const schedule *s) { return ceil_div(s->c.in, s->block_in); }
+static int64_t out_blocks(const schedule *s) { return ceil_div(s->c.out, s->block_out); }
+
+static int64_t blocks(const schedule *s) {
+    return s->c.groups * (atri_taps(&s->c) / s->block_taps) * in_blocks(s) * out_blocks(s);
+}
+
+static int64_t patch_row(const schedule *s) {
+    return atri_padded_row(s->block_taps * s->block_in + s->c.lanes - 1, s->c.sum_type);
+}
+static int64_t panels_offset(const schedule *s) { return s->packs_x ? s->chunk * patch_row(s) * element_bytes(s) : 0; }
+
+static int64_t zeros_offset(const schedule *s) {
+    return panels_offset(s) + (s->packs_y ? round_up(s->chunk * s->block_out * element_bytes(s), 64) : 0);
+}
+
+/* Copies a run into pieces of `width` elements, which are `stride` apart. It writes whole vectors. */
+static void copy_run(atri_emitter *e, atri_ptr from, atri_ptr to, int64_t count, int lanes, int64_t width,
+                     int64_t stride) {
+    for (int pass = 0; pass < 2; pass++) {
+        int64_t first = pass ? count / width : 0, end = pass ? ceil_div(count, width) : count / width;
+        ATRI_FOR (e, piece, atri_index(e, first), atri_index(e, end), 1) {
+            int64_t size = pass ? count % width : width;
+            for (int64_t i = 0; i < size; i += lanes) {
+                atri_ptr at = atri_offset(e, atri_at(e, from, piece, width), i);
+                atri_store(e, atri_offset(e, atri_at(e, to, piece, stride), i),
+                           atri_load_as(e, at, to.type, lanes, (int)min64(size - i, lanes)));
+            }
+        }
+    }
+}
+
+typedef struct block {
+    atri_reg group, tap, in, out; /* where it starts */
+    atri_reg first_pixel, pixels; /* the chunk */
+} block;
+
+static void gather_patches(atri_emitter *e, const schedule *s, const block *b, int64_t count) {
+    const atri_contraction *c = &s->c;
+    atr_dims strides = atri_x_strides(c);
+    atri_ptr x = atri_at(e, atri_buffer(e, 0, c->given_type), atri_step_by(e, b->in, b->group, c->in), 1);
+    ATRI_FOR (e, row, atri_index(e, 0), b->pixels, 1) {
+        atri_reg image = atri_add(e, b->first_pixel, row), corner[ATRI_MAX_SPATIAL];
+        for (int i = c->rank - 1; i >= 0; i--)
+            corner[i] = atri_plus(e, atri_times(e, atri_take_digit(e, &image, c->axes[i].outputs), c->axes[i].stride),
+                                  -c->axes[i].low);
+        ATRI_RANGE (e, t, s->block_taps) {
+            atri_reg tap = atri_add(e, b->tap, t), real = atri_bits(e, ATR_PRED, 0, 1);
+            atri_ptr from = atri_at(e, x, image, strides.at[c->rank]);
+            for (int i = c->rank - 1; i >= 0; i--) {
+                atri_reg digit = i ? atri_take_digit(e, &tap, c->axes[i].taps) : tap;
+                atri_reg input = atri_step_by(e, corner[i], digit, c->axes[i].dilation);
+                if (atri_is_padded(&c->axes[i])) real = atri_and(e, real, atri_within(e, input, c->axes[i].inputs));
+                from = atri_at(e, from, input, strides.at[i]);
+            }
+            atri_ptr to = atri_at(e, atri_at(e, atri_scratch(e, 0, c->sum_type), row, patch_row(s)), t, s->block_in);
+            from = atri_choose(e, real, from, atri_scratch(e, zeros_offset(s), c->given_type));
+            copy_run(e, from, to, count, c->lanes, 4 * (int64_t)c->lanes, 4 * (int64_t)c->lanes);
+        }
+    }
+}
+
+static atri_ptr y_at(atri_emitter *e, const schedule *s, const block *b, int buffer, atr_type type) {
+    atri_ptr y = atri_at(e, atri_buffer(e, buffer, type), atri_step_by(e, b->out, b->group, s->c.out), 1);
+    return atri_at(e, y, b->first_pixel, s->c.groups * s->c.out);
+}
+
+static void pack_y(atri_emitter *e, const schedule *s, const block *b, int64_t count) {
+    int64_t width = atri_tile_width(s->tile);
+    atri_ptr y = y_at(e, s, b, 1, s->c.given_type), panels = atri_scratch(e, panels_offset(s), s->c.sum_type);
+    ATRI_FOR (e, row, atri_index(e, 0), b->pixels, 1)
+        copy_run(e, atri_at(e, y, row, s->c.groups * s->c.out), atri_at(e, panels, row, width), count, s->c.lanes,
+                 width, s->chunk * width);
+}
+
+/* Emits `pack` for a whole block, and for the shorter last one. */
+static void pack_block(atri_emitter *e, const schedule *s, const block *b, atri_reg first, int64_t size, int64_t extent,
+                       void (*pack)(atri_emitter *, const schedule *, const block *, int64_t)) {
+    atri_reg whole = atri_compare(e, atri_block_size(e, first, size, extent), ATR_EQ, atri_index(e, size));
+    ATRI_IF (e, whole) pack(e, s, b, size);
+    ATRI_IF (e, atri_not(e, whole)) pack(e, s, b, extent % size);
+}
+
+static void multiply_for_y(atri_emitter *e, const schedule *s, const block *b, atri_product *p) {
+    int64_t depth = atri_taps(&s->c) * s->c.in, width = atri_tile_width(s->tile);
+    p->rows = b->pixels;
+    p->last_rows = (int)(atri_pixels(&s->c) % s->tile.rows);
+    p->depth = atri_index(e, depth);
+    p->accumulate = atri_bits(e, ATR_PRED, 0, 0);
+    p->a_row = patch_row(s);
+    p->a_step = 1;
+    p->b = atri_at(e, atri_buffer(e, 1, s->c.sum_type), atri_step_by(e, b->out, b->group, round_up(s->c.out, width)),
+                   depth);
+    p->b_panel = depth * width;
+    p->c = y_at(e, s, b, 2, s->c.result_type);
+}
+
+static void multiply_for_w(atri_emitter *e, const schedule *s, const block *b, atri_product *p, atri_reg part) {
+    const atri_contraction *c = &s->c;
+    p->rows = atri_times(e, atri_block_size(e, b->in, s->block_in, c->in), s->block_taps);
+    p->last_rows = (int)(s->block_taps * c->in % s->tile.rows);
+    p->depth = b->pixels;
+    p->accumulate = atri_compare(e, b->first_pixel, ATR_NE, atri_times(e, part, s->task_pixels));
+    p->a_row = 1;
+    p->a_step = s->packs_x ? patch_row(s) : c->pixel;
+    atri_ptr x = atri_at(e, atri_at(e, atri_buffer(e, 0, c->given_type), b->first_pixel, c->pixel),
+                         atri_step_by(e, b->in, b->group, c->in), 1);
+    if (!s->packs_x) p->a = x;
+    if (s->packs_y) pack_block(e, s, b, b->out, s->block_out, c->out, pack_y);
+    p->b = s->packs_y ? atri_scratch(e, panels_offset(s), c->sum_type) : y_at(e, s, b, 1, c->sum_type);
+    p->b_panel = atri_tile_width(s->tile) * (s->packs_y ? s->chunk : 1);
+    if (!s->packs_y) p->b_step = p->c_row;
+    p->upcoming[0] = (struct atri_upcoming){atri_offset(e, y_at(e, s, b, 1, c->given_type), s->chunk * p->c_row),
+                                            p->c_row, min64(s->block_out, c->out)};
+    if (!c->rank)
+        p->upcoming[1] = (struct atri_upcoming){atri_offset(e, x, s->chunk * c->pixel), c->pixel, s->block_in};
+    atri_reg row = atri_step_by(e, b->in, atri_step_by(e, b->tap, part, atri_taps(c)), c->in);
+    p->c = atri_at(e, atri_at(e, atri_buffer(e, 2, c->sum_type), row, p->c_row),
+                   atri_step_by(e, b->out, b->group, c->out), 1);
+}
+
+static void emit(atri_emitter *e, const void *data) {
+    const schedule *s = data;
+    const atri_contraction *c = &s->c;
+    atri_reg part = e->task;
+    block b = {.out = atri_times(e, atri_take_digit(e, &part, out_blocks(s)), s->block_out)};
+    b.in = atri_times(e, atri_take_digit(e, &part, in_blocks(s)), s->block_in);
+    b.tap = atri_times(e, atri_take_digit(e, &part, atri_taps(c) / s->block_taps), s->block_taps);
+    b.group = atri_take_digit(e, &part, c->groups);
+    if (c->rank) atri_clear(e, atri_scratch(e, zeros_offset(s), c->sum_type), s->block_in);
+    atri_reg first = atri_times(e, part, s->task_pixels),
+             end = atri_block_end(e, first, s->task_pixels, atri_pixels(c));
+    ATRI_FOR (e, pixel, first, end, s->chunk) {
+        b.first_pixel = pixel;
+        b.pixels = atri_lesser(e, atri_sub(e, end, pixel), atri_index(e, s->chunk));
+        if (s->packs_x) pack_block(e, s, &b, b.in, s->block_in, c->in, gather_patches);
+        atri_product p = {
+            .tile = s->tile,
+            .columns = atri_block_size(e, b.out, s->block_out, c->out),
+            .last_columns = (int)(c->out % atri_tile_width(s->tile)),
+            .a = atri_scratch(e, 0, c->sum_type),
+            .b_step = atri_tile_width(s->tile),
+            .c_row = c->groups * c->out,
+        };
+        if (c->for_filter)
+            multiply_for_w(e, s, &b, &p, part);
+        else
+            multiply_for_y(e, s, &b, &p);
+        atri_emit_product(e, &p);
+    }
+}
+
+static double cycles_of(const atri_problem *p, const schedule *s) {
+    const atri_contraction *c = &s->c;
+    double pixels = (double)atri_pixels(c), lanes = c->lanes, patch = (double)(s->block_taps * s->block_in);
+    int64_t out = min64(s->block_out, c->out);
+    double product = c->for_filter ? atri_product_cycles(s->tile, (int64_t)patch, out, (double)s->chunk) * 1.02
+                                   : atri_product_cycles(s->tile, s->chunk, out, patch);
+    double packing =
+        (double)s->packs_x * (double)s->block_taps * (3 + 2.5 * c->rank + 1.5 * ceil((double)s->block_in / lanes)) +
+        (double)s->packs_y * (2 + 2.5 * ceil((double)out / lanes));
+    packing += atri_traffic(p, (double)(s->block_in + out + 16), c->given_type) / 4; /* each block reads them again */
+    double fill = (double)c->in / (double)(in_blocks(s) * s->block_in) * (double)c->out / (double)(out_blocks(s) * out);
+    double cycles = atri_with_traffic(p, (double)blocks(s) * fill * pixels * (product / (double)s->chunk + packing));
+    double filter = (double)atri_taps(c) * (double)c->in * (double)(c->groups * c->out);
+    double copies = c->for_filter ? (parts(s) > 1 ? 1.5 * (double)parts(s) : 0) : 2 + (double)parts(s) / 6;
+    cycles += c->for_filter ? 0 : atri_cost_of_no_bounds(p) + atri_with_traffic(p, 0) / 4; /* nothing is prefetched */
+    return atri_in_tasks(cycles, (double)blocks(s) * (double)parts(s)) + atri_traffic(p, copies * filter, c->sum_type);
+}
+
+/* Tries the ranges of pixels. */
+static void try_parts(const atri_problem *p, schedule s, schedule *best, double *least) {
+    enum { MOST_CHUNKS = 512 }; /* in one partial sum, which keeps it accurate */
+    int64_t pixels = atri_pixels(&s.c), chunk = s.chunk;
+    for (int64_t count = s.c.for_filter ? ceil_div(pixels, MOST_CHUNKS * chunk) : 1; count <= ceil_div(pixels, 32);
+         count += count < 4 ? 1 : count / 2 - count / 2 % 2) {
+        s.task_pixels = round_up(ceil_div(pixels, count), s.c.for_filter ? 4 : chunk);
+        if (s.c.for_filter) s.chunk = round_up(ceil_div(s.task_pixels, ceil_div(s.task_pixels, chunk)), 4);
+        double cycles = cycles_of(p, &s);
+        if (cycles < *least) *best = s;
+        *least = fmin(*least, cycles);
+    }
+}
+
+/* Rows whose stride is a multiple of this fall into too few of L1's sets to stay there. */
+static bool collides(const schedule *s, int64_t stride) { return stride * element_bytes(s) % 512 == 0; }
+
+static void try_blocks(const atri_problem *p, schedule s, schedule *best, double *least) {
+    const atri_contraction *c = &s.c;
+    int64_t rows = s.block_taps * s.block_in, room = p->target->l2_bytes / element_bytes(&s);
+    s.tile = atri_choose_tile(p, rows, c->out, ATRI_MAX_TILE_ROWS);
+    ATRI_ASSERT(s.tile.rows > 0 && atri_tile_width(s.tile) > 0);
+    if (s.block_in < c->in) s.block_in = min64(round_up(s.block_in, s.tile.rows), c->in);
+    int64_t width = atri_tile_width(s.tile), panels = ceil_div(c->out, width);
+    bool converts = c->given_type != c->sum_type;
+    for (int64_t cuts = 1; cuts < 2 * panels; cuts *= 2) {
+        s.block_out = ceil_div(panels, cuts) * width;
+        if (rows * s.block_out > room / 3 && (s.block_out > width || rows > 64)) continue;
+        s.packs_x = c->rank || converts || collides(&s, c->pixel);
+        s.packs_y = converts || c->out % c->lanes || rows > 8 * (int64_t)s.tile.rows ||
+                    collides(&s, c->groups * c->out) || c->groups > 1;
+        /* A tile has a cache line of x for each pixel, which must stay in L1 while its panel of y passes through. */
+        int64_t pixel_bytes = 64 + max64(width * element_bytes(&s), 96);
+        s.chunk = clamp64(room / 2 / (rows + s.block_out), 32, p->target->l1_bytes / 2 / pixel_bytes);
+        if (!s.packs_y)
+            s.chunk = clamp64(p->target->l1_bytes * 3 / 4 / element_bytes(&s) / (rows + s.block_out), 48, s.chunk);
+        try_parts(p, s, best, least);
+    }
+}
+
+static double plan(const atri_problem *p, schedule *best) {
+    enum { LONGEST_PATCH = 1 << 14 };
+    schedule s = {.c = p->c};
+    const atri_contraction *c = &s.c;
+    for (int i = 0; i < c->rank; i++)
+        if (c->axes[i].spread > 1) return INFINITY;
+    if (atri_wants_merged_taps(c)) atri_merge_taps(&s.c, NULL);
+    int64_t taps = atri_taps(c);
+    double least = INFINITY, x = (double)c->batch * (double)atri_inputs(c) * (double)c->pixel;
+    if (c->for_filter) {
+        s.block_in = c->in;
+        for (s.block_taps = 1; s.block_taps <= min64(taps, LONGEST_PATCH / c->in); s.block_taps++)
+            if (taps % s.block_taps == 0) try_blocks(p, s, best, &least);
+        s.block_taps = 1;
+        for (int64_t cuts = 2; (s.block_in = ceil_div(c->in, cuts)) >= 24; cuts += cuts < 8 ? 1 : cuts / 2)
+            try_blocks(p, s, best, &least);
+    } else if (taps * c->in <= LONGEST_PATCH) {
+        s = (schedule){s.c, atri_choose_tile(p, atri_pixels(c), c->out, ATRI_MAX_TILE_ROWS), .block_taps = taps,
+                       .block_in = c->in, .packs_x = true};
+        int64_t width = atri_tile_width(s.tile), panels = ceil_div(c->out, width);
+        int64_t fitting = max64(p->target->l2_bytes / 2 / element_bytes(&s) / (taps * c->in * width), 1);
+        s.block_out = ceil_div(panels, ceil_div(panels, fitting)) * width;
+        s.chunk = 2 * (int64_t)s.tile.rows;
+        try_parts(p, s, best, &least);
+    }
+    return least + (atri_inputs(c) != atri_inputs(&p->c) ? atri_traffic(p, 2 * x, c->given_type) : 0);
+}
+
+static double cost(const atri_problem *p) { return plan(p, &(schedule){0}); }
+
+static atr_value build(const atri_problem *p) {
+    schedule s = {0};
+    atri_kernel kernel = {.emit = emit, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
+    ATRI_ASSERT(isfinite(kernel.cycles) && s.block_taps && s.block_in && s.block_out && s.task_pixels);
+    atri_contraction c = p->c;
+    atr_value x = atri_wants_merged_taps(&c) ? atri_merge_taps(&c, p->x) : p->x;
+    kernel.tasks = blocks(&s) * parts(&s);
+    kernel.scratch_bytes = zeros_offset(&s) + (s.block_in + c.lanes) * element_bytes(&s);
+    kernel.why = atri_format(&x->graph->arena,
+                             "tiles of %d rows by %d vectors; %" PRId64 " pixels at a time, for %" PRId64 " by %" PRId64
+                             " of the filter; %" PRId64 " ranges of pixels",
+                             s.tile.rows, s.tile.vectors, s.chunk, s.block_taps * s.block_in, min64(s.block_out, c.out),
+                             parts(&s));
+    if (c.for_filter) {
+        atr_dims dims = ATR_DIMS(parts(&s), atri_taps(&c) * c.in * c.groups * c.out);
+        return atri_sum_parts(atri_contraction_node(p, kernel, ATR_VALUES(x, p->other), c.sum_type, dims));
+    }
+    atr_value w = atri_pack_filter(&c, p->other, atri_tile_width(s.tile));
+    return atri_contraction_node(p, kernel, ATR_VALUES(x, w), c.result_type,
+                                 ATR_DIMS(atri_pixels(&c), c.groups * c.out));
+}
+
+const atri_strategy atri_im2col = {"im2col", true, cost, build};

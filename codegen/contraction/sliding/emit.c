@@ -1,0 +1,267 @@
+/* The sliding kernel. A tile is a few neighbouring outputs of one row, each one vector. Every input under it is loaded
+ * once, and meets all of its taps in registers:
+ *
+ *     x    0 1 2 3 4 5           for row: list the taps of the other axes that are not in padding
+ *     y0   a b c                     for tile, for block of lanes
+ *     y1     a b c                       for entry in the list
+ *     y2       a b c                         for input, for tap: y[input - tap] += x[input] * w[tap]
+ *
+ * It reads x where it lies. Tiles at a row's ends are separate code, which leaves out what would meet padding.
+ * To compute w it runs the same loops, but holds y and adds to the task's own copy of w. */
+#include "codegen/contraction/sliding/sliding.h"
+#include "codegen/loops/access.h"
+#include "codegen/math/elementwise.h"
+#include "support/integer.h"
+
+#include <stdlib.h>
+
+typedef atri_sliding_schedule schedule;
+
+typedef struct writer {
+    atri_emitter *e;
+    const schedule *s;
+    atri_reg places[ATRI_SLIDING_LOOPS];
+    atri_var entries;
+} writer;
+
+typedef struct tile {
+    int64_t first; /* the output with which its run starts */
+    int outputs, items;
+    atri_ptr x, w, y; /* x is at the input that `first` has at its tap 0, rounded down */
+    int64_t origin;
+    atri_var sums[ATRI_SLIDING_WIDTH];
+} tile;
+
+/* In out mode with several groups in a vector, each in feature needs a shuffle of its own. */
+static int shuffles(const schedule *s) { return s->mode == ATRI_LANES_OUT && s->x_item ? (int)s->x_item : 1; }
+
+static atri_reg load_x(const writer *w, const tile *t, atri_ptr at, int in) {
+    const schedule *s = w->s;
+    int lanes = s->c.lanes, count = t->items * (int)s->x_item, picks[ATRI_MAX_LANES];
+    if (!s->x_item) return atri_spread(w->e, atri_load_as(w->e, at, s->c.sum_type, 0, 1), lanes);
+    if (s->mode == ATRI_LANES_OUT && t->items == 2 && s->x_item == 1 &&
+        s->y_item > 1) { /* a blend is quicker than a shuffle across halves */
+        for (int i = 0; i < lanes; i++) picks[i] = i < s->y_item ? i : lanes + i;
+        atri_reg first = atri_spread(w->e, atri_load_as(w->e, at, s->c.sum_type, 0, 1), lanes);
+        atri_reg second = atri_spread(w->e, atri_load_as(w->e, atri_offset(w->e, at, 1), s->c.sum_type, 0, 1), lanes);
+        return atri_shuffle(w->e, first, second, lanes, picks);
+    }
+    atri_reg x = atri_load_as(w->e, at, s->c.sum_type, lanes, count);
+    if (s->mode != ATRI_LANES_OUT || (s->x_item == 1 && s->y_item == 1)) return x;
+    for (int i = 0; i < lanes; i++) picks[i] = (int)(min64(i / s->y_item, t->items - 1) * s->x_item) + in;
+    return atri_shuffle(w->e, x, NULL, lanes, picks);
+}
+
+static atri_reg load_w(const writer *w, atri_ptr at) {
+    bool broadcast = w->s->mode == ATRI_LANES_PIXELS && !w->s->c.for_filter;
+    return atri_spread(w->e, atri_pin(atri_load(w->e, at, broadcast ? 0 : w->s->c.lanes)), w->s->c.lanes);
+}
+
+/* An output, by its place in the tile, and a tap that meet a real input. */
+typedef struct meeting {
+    int64_t phase, input, output, tap;
+} meeting;
+
+typedef ATRI_LIST(meeting) meetings;
+
+static int by_input(const void *a, const void *b) {
+    const meeting *x = a, *y = b;
+    int64_t difference = x->phase != y->phase   ? x->phase - y->phase
+                         : x->input != y->input ? x->input - y->input
+                                                : x->tap - y->tap;
+    return (difference > 0) - (difference < 0);
+}
+
+/* In the order of their inputs. Inputs that are a dilation apart share outputs, so they come together. */
+static meetings find_meetings(const writer *w, const tile *t, int64_t first_tap) {
+    const atri_axis *axis = &w->s->row.axis;
+    meetings list = {0};
+    for (int64_t tap = first_tap; tap < min64(first_tap + w->s->chunk, axis->taps); tap++) {
+        for (int64_t output = 0; output < t->outputs; output++) {
+            int64_t place = (t->first + output) * axis->stride + tap * axis->dilation - axis->low,
+                    input = place / axis->spread;
+            if (place < 0 || place % axis->spread || input >= axis->inputs) continue;
+            ATRI_PUSH(w->e->arena, list, (meeting){input % axis->dilation, input - t->origin, output, tap});
+        }
+    }
+    if (list.count) qsort(list.at, (size_t)list.count, sizeof(meeting), by_input);
+    return list;
+}
+
+static bool starts_input(meetings list, const meeting *m) { return m == list.at || m[-1].input != m->input; }
+
+static atri_reg listed(const writer *w, atri_reg entry, int field) {
+    return atri_load(w->e, atri_offset(w->e, atri_at(w->e, atri_scratch(w->e, 0, ATR_S64), entry, 2), field), 0);
+}
+
+static atri_ptr x_of(const writer *w, const tile *t, atri_reg entry) {
+    return atri_at(w->e, t->x, listed(w, entry, 0), 1);
+}
+
+static atri_ptr w_of(const writer *w, const tile *t, atri_reg entry, int in) {
+    return atri_offset(w->e, atri_at(w->e, t->w, listed(w, entry, 1), 1), (int64_t)in * w->s->c.lanes);
+}
+
+static void slide_for_y(const writer *w, const tile *t, meetings list, atri_reg entry, int in) {
+    atri_emitter *e = w->e;
+    atri_ptr x = x_of(w, t, entry), filter = w_of(w, t, entry, in);
+    atri_reg weights[ATRI_SLIDING_TAPS] = {0}, value = NULL;
+    ATRI_EACH (m, list) {
+        if (starts_input(list, m)) value = load_x(w, t, atri_offset(e, x, m->input * w->s->row.x), in);
+        if (!weights[m->tap]) weights[m->tap] = load_w(w, atri_offset(e, filter, m->tap * w->s->row.w));
+        atri_set(e, t->sums[m->output], atri_fma(e, value, weights[m->tap], atri_get(e, t->sums[m->output])));
+    }
+}
+
+/* Here the taps are the sums, and a row has too few of them to hide an FMA's latency. So it takes several entries at
+ * once, or keeps two sums for each tap. */
+static void slide_for_w(const writer *w, const tile *t, meetings list, atri_reg first_entry, int in) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_reg ys[ATRI_SLIDING_WIDTH] = {0}, sums[ATRI_SLIDING_TOGETHER][ATRI_SLIDING_TAPS][2] = {0};
+    atri_ptr x[ATRI_SLIDING_TOGETHER] = {0}, filter[ATRI_SLIDING_TOGETHER] = {0};
+    for (int k = 0; k < s->together; k++) {
+        x[k] = x_of(w, t, atri_plus(e, first_entry, k));
+        filter[k] = w_of(w, t, atri_plus(e, first_entry, k), in);
+    }
+    ATRI_EACH (first, list) {
+        for (int k = 0; k < s->together && starts_input(list, first); k++) {
+            atri_reg value = load_x(w, t, atri_offset(e, x[k], first->input * s->row.x), in);
+            for (const meeting *m = first; m < list.at + list.count && m->input == first->input; m++) {
+                atri_reg *y = &ys[m->output], *both = sums[k][m->tap], *sum = &both[m->output % s->chains];
+                if (!*y)
+                    *y = atri_load_as(e, atri_offset(e, t->y, m->output * s->row.y), s->c.sum_type, s->c.lanes,
+                                      t->items * (int)s->y_item);
+                if (!both[0]) both[0] = load_w(w, atri_offset(e, filter[k], m->tap * s->row.w));
+                *sum = *sum ? atri_fma(e, value, *y, *sum) : atri_mul(e, value, *y);
+            }
+        }
+    }
+    for (int i = 0; i < s->together * ATRI_SLIDING_TAPS; i++) {
+        const atri_reg *both = sums[i / ATRI_SLIDING_TAPS][i % ATRI_SLIDING_TAPS];
+        atri_ptr to = atri_offset(e, filter[i / ATRI_SLIDING_TAPS], both[0] ? i % ATRI_SLIDING_TAPS * s->row.w : 0);
+        if (both[0]) atri_store(e, to, both[1] ? atri_add(e, both[0], both[1]) : both[0]);
+    }
+}
+
+/* A tile's blocks together cover `size` elements, but each in pieces that the hardware does not see as a stream. So
+ * each block fetches its share of what lies a tile further on. */
+static void prefetch(const writer *w, atri_ptr start, int64_t size, atri_reg block) {
+    enum { LINE = 64, NEAREST = 2048, MOST_LINES = 32 };
+    int64_t element = (int64_t)atr_type_size(start.type),
+            share = ceil_div(size, ceil_div(w->s->items, w->s->block_items));
+    start = atri_offset(w->e, atri_at(w->e, start, block, share), max64(size, NEAREST / element));
+    for (int64_t i = 0; i < min64(share * element, (int64_t)MOST_LINES * LINE); i += LINE)
+        atri_prefetch(w->e, atri_offset(w->e, start, i / element));
+}
+
+static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    const atri_contraction *c = &s->c;
+    const atri_axis *axis = &s->row.axis;
+    if (s->new_entries) prefetch(w, t.y, t.outputs * s->row.y, block);
+    for (int i = 0; i < s->new_entries; i++) {
+        atri_reg entry = atri_greater(e, atri_plus(e, atri_get(e, w->entries), -1 - i), atri_index(e, 0));
+        prefetch(w, x_of(w, &t, entry), t.outputs * axis->stride / axis->spread * s->row.x, block);
+    }
+    t.items = items;
+    t.x = atri_at(e, t.x, block, s->block_items * s->x_item);
+    t.w = atri_at(e, t.w, block, s->w_block);
+    t.y = atri_at(e, t.y, block, s->block_items * s->y_item);
+    for (int i = 0; !c->for_filter && i < t.outputs; i++)
+        t.sums[i] = atri_variable(e, atri_zero(e, c->sum_type, c->lanes));
+    ATRI_FOR (e, entry, atri_index(e, 0), atri_get(e, w->entries), s->together) {
+        for (int64_t tap = 0; tap < axis->taps; tap += s->chunk) {
+            meetings list = find_meetings(w, &t, tap);
+            for (int in = 0; in < shuffles(s); in++)
+                (c->for_filter ? slide_for_w : slide_for_y)(w, &t, list, entry, in);
+        }
+    }
+    for (int i = 0; !c->for_filter && i < t.outputs; i++) {
+        atri_reg sum = atri_get(e, t.sums[i]);
+        if (s->mode == ATRI_LANES_IN) sum = atri_add_lanes(e, sum, s->block_items > 1 ? (int)s->x_item : c->lanes);
+        if (c->result_type != c->sum_type) sum = atri_emit_convert(e, sum, c->sum_type, c->result_type);
+        int count = s->mode == ATRI_LANES_IN ? items : items * (int)s->y_item;
+        atri_store_strided(e, atri_offset(e, t.y, i * s->row.y), s->y_step, sum, count);
+    }
+}
+
+static void write_entry(const writer *w, atri_reg number, atri_reg x, atri_reg filter) {
+    atri_ptr entry = atri_at(w->e, atri_scratch(w->e, 0, ATR_S64), number, 2);
+    atri_store(w->e, entry, x);
+    atri_store(w->e, atri_offset(w->e, entry, 1), filter);
+}
+
+static void list_taps(writer *w, int number, atri_reg x, atri_reg filter) {
+    atri_emitter *e = w->e;
+    if (number == w->s->axis_count) {
+        write_entry(w, atri_get(e, w->entries), x, filter);
+        atri_set(e, w->entries, atri_plus(e, atri_get(e, w->entries), 1));
+        return;
+    }
+    const atri_sliding_axis *a = &w->s->axes[number];
+    atri_reg corner = atri_plus(e, atri_times(e, w->places[number], a->axis.stride), -a->axis.low);
+    filter = atri_step_by(e, filter, w->places[number], a->w_output);
+    ATRI_RANGE (e, tap, a->axis.taps) {
+        atri_reg input = atri_step_by(e, corner, tap, a->axis.dilation), real = atri_bits(e, ATR_PRED, 0, 1);
+        if (atri_is_padded(&a->axis)) real = atri_within(e, input, (a->axis.inputs - 1) * a->axis.spread + 1);
+        atri_reg hole = atri_take_digit(e, &input, a->axis.spread);
+        ATRI_IF (e, atri_and(e, real, atri_compare(e, hole, ATR_EQ, atri_index(e, 0))))
+            list_taps(w, number + 1, atri_step_by(e, x, input, a->x), atri_step_by(e, filter, tap, a->w));
+    }
+}
+
+static void emit_row(writer *w, tile row, atri_reg first_tile, atri_reg end_tile) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    const atri_axis *axis = &s->row.axis;
+    int64_t whole = s->items / s->block_items;
+    for (int64_t run = 0, end; run * s->width < axis->outputs; run = end) {
+        end = atri_end_of_run(s, run);
+        ATRI_FOR (e, i, atri_greater(e, first_tile, atri_index(e, run)), atri_lesser(e, end_tile, atri_index(e, end)),
+                  1) {
+            tile t = {.first = run * s->width, .w = row.w, .y = atri_at(e, row.y, i, s->width * s->row.y)};
+            t.outputs = (int)min64(s->width, axis->outputs - t.first);
+            t.origin = floor_div(t.first * axis->stride - axis->low, axis->spread);
+            atri_reg input =
+                atri_step_by(e, atri_index(e, t.origin), atri_plus(e, i, -run), s->width * axis->stride / axis->spread);
+            t.x = atri_at(e, row.x, input, s->row.x);
+            ATRI_RANGE (e, block, whole) emit_tile(w, t, block, (int)s->block_items);
+            if (s->items % s->block_items) emit_tile(w, t, atri_index(e, whole), (int)(s->items % s->block_items));
+        }
+    }
+}
+
+void atri_emit_sliding(atri_emitter *e, const void *data) {
+    const schedule *s = data;
+    const atri_contraction *c = &s->c;
+    writer w = {e, s, .entries = atri_variable(e, atri_index(e, 0))};
+    tile start = {.x = atri_buffer(e, 0, c->given_type)};
+    start.w = c->for_filter ? atri_scratch(e, atri_sliding_list_bytes(s), c->sum_type) : atri_buffer(e, 1, c->sum_type);
+    start.y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 2, c->result_type);
+    if (c->for_filter) atri_clear(e, start.w, s->w_size);
+    int64_t tiles = ceil_div(s->row.axis.outputs, s->width);
+    atri_reg task = e->task,
+             first_tile = atri_times(e, atri_take_digit(e, &task, ceil_div(tiles, s->task_tiles)), s->task_tiles);
+    atri_reg first_row = atri_times(e, task, s->task_rows);
+    ATRI_FOR (e, number, first_row, atri_block_end(e, first_row, s->task_rows, atri_sliding_rows(s)), 1) {
+        tile row = start;
+        atri_reg rest = number;
+        for (int64_t i = s->axis_count - 1; i >= 0; i--) {
+            w.places[i] = atri_take_digit(e, &rest, s->axes[i].axis.outputs);
+            row.y = atri_at(e, row.y, w.places[i], s->axes[i].y);
+        }
+        atri_set(e, w.entries, atri_index(e, 0));
+        list_taps(&w, 0, atri_index(e, 0), atri_index(e, 0));
+        /* A last group that is not full is filled with entries whose sums go to the spare copy of w. */
+        for (int i = 1; i < s->together; i++)
+            write_entry(&w, atri_plus(e, atri_get(e, w.entries), i - 1), listed(&w, atri_index(e, 0), 0),
+                        atri_index(e, s->w_size));
+        emit_row(&w, row, first_tile, atri_plus(e, first_tile, s->task_tiles));
+    }
+    ATRI_FOR (e, i, atri_index(e, 0), atri_index(e, c->for_filter ? s->w_size : 0), c->lanes) {
+        atri_ptr part = atri_at(e, atri_buffer(e, 2, c->sum_type), e->task, s->w_size);
+        atri_store(e, atri_at(e, part, i, 1), atri_load(e, atri_at(e, start.w, i, 1), c->lanes));
+    }
+}

@@ -1,0 +1,370 @@
+/* The sliding strategy, for depthwise, grouped and thin layers: those with too few features for a matrix product.
+ * It chooses what goes in the lanes, and describes all else to the kernel as a list of axes. */
+#include "codegen/contraction/sliding/sliding.h"
+
+#include "ir/build/build.h"
+#include "support/integer.h"
+#include "support/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+typedef atri_sliding_schedule schedule;
+
+/* How many of a tile's (output, tap) pairs are before the row's start, or past its end. It only ever changes one way.
+ */
+static int64_t edges(const schedule *s, int64_t tile) {
+    const atri_axis *a = &s->row.axis;
+    int64_t count = 0;
+    for (int64_t tap = 0; tap < a->taps; tap++) {
+        int64_t place = tile * s->width * a->stride + tap * a->dilation - a->low;
+        count += clamp64(ceil_div(-place, a->stride), 0, s->width) +
+                 clamp64(ceil_div((a->inputs - 1) * a->spread + 1 - place, a->stride), 0, s->width);
+    }
+    return count + min64(a->outputs - tile * s->width, s->width);
+}
+
+int64_t atri_end_of_run(const schedule *s, int64_t first) {
+    int64_t low = first, high = ceil_div(s->row.axis.outputs, s->width), ours = edges(s, first);
+    while (high - low > 1) {
+        int64_t middle = low + (high - low) / 2;
+        *(edges(s, middle) == ours ? &low : &high) = middle;
+    }
+    return high;
+}
+
+int64_t atri_sliding_rows(const schedule *s) {
+    int64_t rows = 1;
+    for (int i = 0; i < s->axis_count; i++) rows *= s->axes[i].axis.outputs;
+    return rows;
+}
+
+static int64_t entry_count(const schedule *s) {
+    int64_t entries = 1;
+    for (int i = 0; i < s->axis_count; i++) entries *= s->axes[i].axis.taps;
+    return entries;
+}
+
+int64_t atri_sliding_list_bytes(const schedule *s) { return round_up(16 * (entry_count(s) + s->together), 64); }
+
+static int64_t tiles(const schedule *s) { return ceil_div(s->row.axis.outputs, s->width); }
+static int64_t blocks(const schedule *s) { return ceil_div(s->items, s->block_items); }
+
+static int64_t task_count(const schedule *s) {
+    return ceil_div(atri_sliding_rows(s), s->task_rows) * ceil_div(tiles(s), s->task_tiles);
+}
+
+static void add_loop(schedule *s, int64_t count, int64_t x, int64_t y, int64_t w) {
+    if (count > 1) s->axes[s->axis_count++] = (atri_sliding_axis){{count, 1, count, 1, 1, 0, 1}, x, y, 0, w};
+}
+
+static void add_sum(schedule *s, int64_t count, int64_t x, int64_t w) {
+    if (count > 1) s->axes[s->axis_count++] = (atri_sliding_axis){{count, count, 1, 1, 1, 0, 1}, x, 0, w, 0};
+}
+
+/* Adds the axes of `c` below `end`, the last of them as the row. `tap` is w's stride on that one. Returns the taps'
+ * size. */
+static int64_t add_window(schedule *s, const atri_contraction *c, int end, int64_t tap) {
+    atr_dims x = atri_x_strides(c), y = atri_y_strides(c);
+    for (int i = end - 1; i >= 0; i--) {
+        *(i == end - 1 ? &s->row : &s->axes[s->axis_count + i]) =
+            (atri_sliding_axis){c->axes[i], x.at[i], y.at[i], tap, 0};
+        tap *= c->axes[i].taps;
+    }
+    s->axis_count += end - 1;
+    return tap;
+}
+
+static void add_batch(schedule *s) {
+    add_loop(s, s->c.batch, atri_x_strides(&s->c).at[s->c.rank], atri_y_strides(&s->c).at[s->c.rank], 0);
+}
+
+/* w is packed as [blocks, taps, in, lanes], and a vector has several groups if it can. */
+static bool lanes_over_out(schedule *s) {
+    const atri_contraction *c = &s->c;
+    int64_t together = c->groups > 1 ? min64(c->lanes / max64(c->in, c->out), c->groups) : 0;
+    add_batch(s);
+    s->w_block = add_window(s, c, c->rank, c->in * c->lanes);
+    s->y_step = 1;
+    if (together > 1) {
+        s->items = c->groups;
+        s->block_items = together;
+        s->x_item = c->in;
+        s->y_item = c->out;
+        s->w_size = blocks(s) * s->w_block;
+        return true;
+    }
+    s->items = c->out;
+    s->block_items = c->lanes;
+    s->y_item = 1;
+    add_loop(s, c->groups, c->in, c->out, blocks(s) * s->w_block);
+    add_sum(s, c->in, 1, c->lanes);
+    s->w_size = c->groups * blocks(s) * s->w_block;
+    return true;
+}
+
+/* w is packed as [out, blocks, taps, vectors of in, lanes]. */
+static bool lanes_over_in(schedule *s) {
+    const atri_contraction *c = &s->c;
+    if (c->for_filter || c->in < 2 || (c->in > c->lanes && c->in % c->lanes)) return false;
+    int64_t vectors = ceil_div(c->in, c->lanes);
+    add_batch(s);
+    s->w_block = add_window(s, c, c->rank, vectors * c->lanes);
+    s->items = c->groups;
+    s->block_items = c->lanes % c->in ? 1 : c->lanes / c->in;
+    s->x_item = c->in;
+    s->y_item = s->y_step = c->out;
+    add_loop(s, c->out, 0, 1, blocks(s) * s->w_block);
+    add_sum(s, vectors, c->lanes, c->lanes);
+    s->w_size = c->out * blocks(s) * s->w_block;
+    return true;
+}
+
+/* The contraction on one plane. Its last axis is padded for real. If that is its only axis, it is cut into rows. */
+static atri_contraction plane_of(const atri_contraction *c) {
+    atri_contraction plane = *c;
+    plane.groups = plane.in = plane.out = plane.pixel = 1;
+    atri_pad_last_axis(&plane, NULL);
+    atri_axis *axis = &plane.axes[0];
+    if (c->rank > 1) return plane;
+    int64_t more = round_up(axis->outputs, c->lanes) - axis->outputs;
+    axis->outputs += more;
+    axis->inputs += more;
+    return plane;
+}
+
+/* x and y are planes, [batch, groups, feature, pixels], and w is as it comes. */
+static bool lanes_over_pixels(schedule *s) {
+    const atri_contraction *c = &s->c;
+    const atri_axis *last = &c->axes[c->rank - 1];
+    if (last->stride > 1 || last->low < 0 || !atri_can_pad_last_axis(c)) return false;
+    if (c->for_filter && c->rank == 1 && last->outputs % c->lanes) return false; /* it would multiply x by more zeros */
+    atri_contraction plane = plane_of(c);
+    int64_t x = atri_inputs(&plane), y = atri_pixels(&plane) / c->batch, unit = c->for_filter ? c->lanes : 1;
+    int64_t in = c->groups * c->out * unit, tap = c->in * in;
+    add_loop(s, c->batch, c->groups * c->in * x, c->groups * c->out * y, 0);
+    add_loop(s, c->groups, c->in * x, c->out * y, c->out * unit);
+    s->items = c->rank > 1 ? last->outputs : c->lanes;
+    if (c->rank > 1) {
+        add_loop(s, c->out, 0, y, unit);
+        add_window(s, &plane, c->rank - 1, tap * last->taps);
+    } else {
+        int64_t rows = plane.axes[0].outputs / c->lanes;
+        add_loop(s, c->out, 0, y, unit);
+        s->row = (atri_sliding_axis){{rows, 1, rows, 1, 1, 0, 1}, c->lanes, c->lanes};
+    }
+    add_sum(s, c->in, x, in);
+    add_sum(s, last->taps, last->dilation, tap);
+    s->block_items = c->lanes;
+    s->x_item = s->y_item = s->y_step = 1;
+    s->w_size = atri_taps(c) * tap;
+    return true;
+}
+
+/* Cycles for one trip through a tile's loop over entries. Also stores about how many instructions that has. */
+static double trip_cycles(const atri_problem *p, const schedule *s, double *code) {
+    const atri_axis *a = &s->row.axis;
+    bool shuffled = s->mode == ATRI_LANES_OUT && s->x_item && s->x_item * s->y_item > 1;
+    double repeats = shuffled ? (double)s->x_item : 1, width = (double)s->width, taps = (double)a->taps;
+    double chunks = (double)ceil_div(a->taps, s->chunk), together = (double)s->together,
+           fmas = together * width * taps / (double)a->spread;
+    double reach = (width - 1) * (double)a->stride + (double)((s->chunk - 1) * a->dilation) + 1;
+    double inputs = fmin(fmas, together * chunks * reach / (double)a->spread), chain = 4 * taps / (double)a->spread;
+    double moves = inputs * (s->mode == ATRI_LANES_PIXELS ? 1.5 : 1) + taps;
+    if (p->c.for_filter) {
+        moves += chunks * width + (2.5 * together - 1) * taps;
+        chain = 3.6 * chunks * width / (double)s->chains;
+        fmas += (double)(s->chains - 1) * taps;
+    }
+    double extra = (shuffled ? 0.5 : 0) + (p->c.given_type != p->c.sum_type ? 1 : 0);
+    *code = repeats * (fmas + 2 * inputs) * (s->items % s->block_items && s->items > s->block_items ? 2 : 1);
+    return repeats * (fmax(fmax((fmas + extra * inputs) / 2, moves / 1.6), chain) + 0.15 * moves) + 2;
+}
+
+static double row_cycles(const atri_problem *p, const schedule *s) {
+    enum { MOST_CODE = 6000 };
+    const atri_axis *a = &s->row.axis;
+    double code, trip = trip_cycles(p, s, &code), runs = 0;
+    for (int64_t run = 0; run < tiles(s); run = atri_end_of_run(s, run))
+        if (++runs * code > MOST_CODE) return INFINITY;
+    double trips = (double)ceil_div(entry_count(s), s->together) * atri_density(&s->c) * (double)a->spread;
+    double ends = (p->c.for_filter ? 0 : (double)s->width * (s->mode == ATRI_LANES_IN ? 4 : 1.2)) + 6;
+    double count = (double)a->outputs / (double)s->width + (a->outputs % s->width ? 0.3 : 0);
+    return count * (double)blocks(s) * (trips * trip + ends) * (1 + 1e-5 * runs * code) + 30 +
+           4 * (double)entry_count(s);
+}
+
+/* Prefetching pays when a tile covers whole pixels of tensors that are beyond L2. But where pixels are long and in a
+ * fast last cache, the hardware follows each by itself. */
+static int64_t new_entries(const atri_problem *p, const schedule *s) {
+    enum { LONG_PIXEL = 2048, LAST_CACHE_IN_L2S = 32, FAST = 5 };
+    const atri_contraction *c = &s->c;
+    int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
+    int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
+    if (s->mode != ATRI_LANES_OUT || !s->x_item) return 0;
+    bool followed = c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
+    if (bytes < (followed ? LAST_CACHE_IN_L2S : 2) * l2) return 0;
+    if (c->rank == 1) return 1;
+    const atri_axis *down = &c->axes[c->rank - 2];
+    bool kept = (down->taps - 1) * down->dilation < l2 / 2 / (atri_x_strides(c).at[c->rank - 2] * size);
+    return down->stride > 1 || !(kept || c->for_filter) ? 2 : 1;
+}
+
+/* A stride leaves a wide tile little to reuse. Then one that stays in L1, with what it prefetches, does better. */
+static int64_t widest_for_l1(const atri_problem *p, const schedule *s) {
+    enum { NARROWEST = 4 };
+    int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
+    if (!s->new_entries || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
+    int64_t width = p->target->l1_bytes / 2 / pixel / entry_count(s) / s->row.axis.stride;
+    return width >= NARROWEST ? min64(width, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;
+}
+
+static double choose_tile(const atri_problem *p, schedule *best) {
+    schedule s = *best;
+    const atri_axis *a = &s.row.axis;
+    int registers = p->target->registers - 1 - (p->c.given_type != p->c.sum_type) - !p->target->has_fma;
+    int64_t chunks = ceil_div(a->taps, registers / 2);
+    ATRI_ASSERT(chunks > 0);
+    s.chunk = ceil_div(a->taps, chunks);
+    ATRI_ASSERT(s.chunk > 0);
+    double least = INFINITY;
+    for (int form = 0; form < (p->c.for_filter ? 2 * ATRI_SLIDING_TOGETHER : 1); form++) {
+        s.together = 1 + form / 2;
+        s.chains = 1 + form % 2;
+        if ((s.together * s.chains + 1) * s.chunk > registers || s.together > entry_count(&s)) continue;
+        int64_t widest = min64(p->c.for_filter ? a->outputs : registers - s.chunk, widest_for_l1(p, &s));
+        for (s.width = atri_period(a); s.width <= widest; s.width += atri_period(a)) {
+            double cycles = row_cycles(p, &s);
+            if (cycles < least) *best = s;
+            least = fmin(least, cycles);
+        }
+    }
+    return least;
+}
+
+static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
+    enum { LONGEST_SUM = 1 << 14 };
+    int64_t rows = atri_sliding_rows(s), all = rows * tiles(s), best_rows = rows, best_tiles = tiles(s);
+    int64_t fewest = p->c.for_filter
+                         ? ceil_div(atri_pixels(&p->c) / (s->mode == ATRI_LANES_PIXELS ? p->c.lanes : 1), LONGEST_SUM)
+                         : 1;
+    double least = INFINITY;
+    for (int64_t tasks = clamp64(fewest, 1, all); tasks < 2 * all; tasks *= 2) {
+        s->task_rows = ceil_div(rows, tasks);
+        s->task_tiles = ceil_div(tiles(s), ceil_div(tasks, rows));
+        double count = (double)task_count(s), total = atri_in_tasks(cycles, count);
+        if (p->c.for_filter) total += atri_traffic(p, 3 * count * (double)s->w_size, p->c.sum_type);
+        if (total >= least) continue;
+        least = total;
+        best_rows = s->task_rows;
+        best_tiles = s->task_tiles;
+    }
+    s->task_rows = best_rows;
+    s->task_tiles = best_tiles;
+    return least;
+}
+
+static double plan(const atri_problem *p, schedule *best) {
+    enum { MOST_ENTRIES = 4096 };
+    static bool (*const modes[])(schedule *) = {lanes_over_out, lanes_over_in, lanes_over_pixels};
+    const atri_contraction *c = &p->c;
+    double least = INFINITY;
+    for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
+        schedule s = {.c = *c, .mode = mode};
+        if (!modes[mode](&s) || s.row.axis.taps > ATRI_SLIDING_TAPS || entry_count(&s) > MOST_ENTRIES) continue;
+        s.new_entries = new_entries(p, &s);
+        double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
+        if (!s.width) continue; /* no tile fits */
+        /* A filter that does not stay in L1 comes in again for each tile. */
+        if (s.w_size * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes / 4) cycles *= 1.5;
+        cycles = choose_tasks(p, &s, atri_with_traffic(p, cycles)) + atri_traffic(p, 2 * (double)s.w_size, c->sum_type);
+        if (mode == ATRI_LANES_PIXELS) cycles += atri_with_traffic(p, 0) * (c->groups * c->in * c->out > 1 ? 4 : 1);
+        if (cycles < least) *best = s;
+        least = fmin(least, cycles);
+    }
+    return least;
+}
+
+static double cost(const atri_problem *p) { return plan(p, &(schedule){0}); }
+
+/* Splits the last axis of [outer, items] into blocks of so many, and pads each to a vector. */
+static atr_value into_blocks(atr_value w, int64_t outer, int64_t size, int64_t lanes) {
+    int64_t inner = w->shape->elements / outer, count = ceil_div(inner, size);
+    w = atri_pad_axis(w, ATR_DIMS(outer, inner), 1, 0, count * size - inner);
+    return atri_pad_axis(w, ATR_DIMS(outer, count, size), 2, 0, lanes - size);
+}
+
+static atr_value pack(const schedule *s, atr_value w) {
+    const atri_contraction *c = &s->c;
+    int64_t taps = atri_taps(c), depth = taps * c->in;
+    if (s->mode == ATRI_LANES_PIXELS) return w;
+    if (s->mode == ATRI_LANES_OUT) {
+        w = into_blocks(w, s->x_item ? depth : depth * c->groups, s->block_items * s->y_item, c->lanes);
+        return atri_reorder(w, ATR_DIMS(depth, s->w_size / s->w_block, c->lanes), ATR_DIMS(1, 0, 2));
+    }
+    int64_t vector = max64(c->in, c->lanes);
+    w = atri_reorder(w, ATR_DIMS(taps, c->in, c->groups, c->out), ATR_DIMS(3, 0, 2, 1));
+    w = into_blocks(w, c->out * taps, s->block_items * c->in, vector);
+    return atri_reorder(w, ATR_DIMS(c->out, taps, blocks(s), vector), ATR_DIMS(0, 2, 1, 3));
+}
+
+static atr_value unpack(const schedule *s, atr_value parts) {
+    const atri_contraction *c = &s->c;
+    int64_t depth = atri_taps(c) * c->in, count = s->w_size / s->w_block, size = s->block_items * s->y_item;
+    atr_value w = atri_reorder(atri_sum_parts(parts), ATR_DIMS(count, depth, c->lanes), ATR_DIMS(1, 0, 2));
+    w = atri_pad_axis(w, ATR_DIMS(depth * count, c->lanes), 1, 0, size - c->lanes);
+    int64_t outer = s->x_item ? depth : depth * c->groups, inner = w->shape->elements / outer;
+    return atri_pad_axis(w, ATR_DIMS(outer, inner), 1, 0, s->items * s->y_item - inner);
+}
+
+/* From [batch, pixels, features] to [batch, features, pixels], or back. */
+static atr_value swap_features(atr_value x, int64_t batch, int64_t last) {
+    return atri_reorder(x, ATR_DIMS(batch, x->shape->elements / batch / last, last), ATR_DIMS(0, 2, 1));
+}
+
+static atr_value build_on_planes(const atri_problem *p, const schedule *s, atri_kernel kernel, atr_value w) {
+    const atri_contraction *c = &s->c;
+    atri_contraction plane = plane_of(c);
+    const atri_axis *before = &c->axes[c->rank - 1], *after = &plane.axes[c->rank - 1];
+    int64_t features = c->groups * c->out, pixels = atri_pixels(c) / c->batch, padded = atri_pixels(&plane) / c->batch;
+    atr_value x = swap_features(p->x, c->batch, c->pixel);
+    x = atri_pad_axis(x, ATR_DIMS(x->shape->elements / before->inputs, before->inputs), 1, before->low,
+                      after->inputs - before->inputs - before->low);
+    if (c->for_filter) {
+        atr_dims dims = ATR_DIMS(kernel.tasks, s->w_size / c->lanes, c->lanes);
+        atr_value parts = atri_contraction_node(p, kernel, ATR_VALUES(x, swap_features(p->other, c->batch, features)),
+                                                c->sum_type, dims);
+        return atri_fold(parts, ATRI_ADD, ATR_DIMS(0, 2));
+    }
+    atr_dims dims = ATR_DIMS(c->batch * features, padded);
+    atr_value y = atri_contraction_node(p, kernel, ATR_VALUES(x, w), c->result_type, dims);
+    return swap_features(atri_pad_axis(y, dims, 1, 0, pixels - padded), c->batch, pixels);
+}
+
+static atr_value build(const atri_problem *p) {
+    static const char *const modes[] = {"out features", "in features", "pixels"};
+    schedule s = {0};
+    atri_kernel kernel = {.emit = atri_emit_sliding, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
+    ATRI_ASSERT(isfinite(kernel.cycles) && s.task_rows && s.task_tiles && s.width && s.block_items);
+    const atri_contraction *c = &s.c;
+    atri_arena *arena = &p->x->graph->arena;
+    kernel.tasks = task_count(&s);
+    kernel.scratch_bytes =
+        atri_sliding_list_bytes(&s) + (c->for_filter ? 2 * s.w_size * (int64_t)atr_type_size(c->sum_type) : 0);
+    kernel.why = atri_format(
+        arena, "lanes over %s%s; tiles of %" PRId64 " outputs by %" PRId64 " taps; a task has %" PRId64 " rows",
+        s.mode != ATRI_LANES_PIXELS && s.x_item && s.block_items > 1 ? "groups and " : "", modes[s.mode], s.width,
+        s.chunk, s.task_rows);
+    atr_value w = c->for_filter ? NULL : atri_prepared(atri_as_type(pack(&s, p->other), c->sum_type), p->other);
+    if (s.mode == ATRI_LANES_PIXELS) return build_on_planes(p, &s, kernel, w);
+    if (c->for_filter)
+        return unpack(&s, atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type,
+                                                ATR_DIMS(kernel.tasks, s.w_size)));
+    int64_t row = s.row.axis.outputs * s.row.y, size = atri_pixels(c) * c->groups * c->out;
+    if (s.task_tiles == tiles(&s) && atri_sliding_rows(&s) * row == size)
+        kernel.bounds = atri_even_bounds(arena, kernel.tasks, s.task_rows * row, size);
+    return atri_contraction_node(p, kernel, ATR_VALUES(p->x, w), c->result_type,
+                                 ATR_DIMS(atri_pixels(c), c->groups * c->out));
+}
+
+const atri_strategy atri_sliding = {"sliding", true, cost, build};

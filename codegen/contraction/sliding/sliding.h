@@ -1,0 +1,52 @@
+/* The schedule of the sliding strategy: what sliding.c chooses and sliding_emit.c emits. */
+#ifndef ATRI_SLIDING_H
+#define ATRI_SLIDING_H
+
+#include "codegen/contraction/tile.h"
+
+enum {
+    ATRI_SLIDING_LOOPS = ATRI_MAX_SPATIAL + 4,
+    ATRI_SLIDING_WIDTH = 24,
+    ATRI_SLIDING_TAPS = 32,
+    ATRI_SLIDING_TOGETHER = 4
+};
+
+/* An axis, with the strides of its inputs, outputs and taps. The batch, groups and features are axes too: one that has
+ * one tap is only looped over, and one that has one output is only summed over. */
+typedef struct atri_sliding_axis {
+    atri_axis axis;
+    int64_t x, y, w;
+    int64_t w_output; /* an output may have a filter of its own */
+} atri_sliding_axis;
+
+typedef enum atri_lane_mode {
+    ATRI_LANES_OUT,    /* whole groups' out features; x is shuffled to match */
+    ATRI_LANES_IN,     /* whole groups' in features, which are added up at the end */
+    ATRI_LANES_PIXELS, /* the last axis; w is broadcast */
+} atri_lane_mode;
+
+typedef struct atri_sliding_schedule {
+    atri_contraction c;
+    int64_t mode;
+    int64_t axis_count;
+    atri_sliding_axis axes[ATRI_SLIDING_LOOPS]; /* outermost first */
+    atri_sliding_axis row;                      /* the one that tiles slide along */
+    /* A block is one vector's worth of items: groups, features or pixels. */
+    int64_t items, block_items;
+    int64_t x_item, y_item; /* elements that an item has; 0 in x where all lanes share one */
+    int64_t y_step;         /* between a block's results */
+    int64_t w_block, w_size;
+    int64_t width, chunk; /* a tile's outputs, and the taps that are in registers at once */
+    int64_t task_rows, task_tiles;
+    int64_t together, chains; /* for w: entries that a tile takes at once, and sums that it keeps for each tap */
+    int64_t new_entries;      /* the last entries, which the row before did not read; 0 if nothing is prefetched */
+} atri_sliding_schedule;
+
+/* A row's tiles come in runs that meet the padding alike. Returns the tile after the run that starts at `first`. */
+int64_t atri_end_of_run(const atri_sliding_schedule *s, int64_t first);
+int64_t atri_sliding_rows(const atri_sliding_schedule *s);
+/* Scratch starts with the list of entries. For w, the task's sums and a spare copy of them follow. */
+int64_t atri_sliding_list_bytes(const atri_sliding_schedule *s);
+void atri_emit_sliding(atri_emitter *e, const void *data);
+
+#endif

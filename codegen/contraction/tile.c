@@ -1,0 +1,178 @@
+/* Register tiles, and matrix products made of them. */
+#include "codegen/contraction/tile.h"
+
+#include "codegen/math/elementwise.h"
+#include "support/integer.h"
+
+#include <math.h>
+
+/* A core starts two FMAs and two loads a cycle, and an FMA takes four. */
+static double tile_cycles(int64_t rows, int64_t vectors, double depth) {
+    if (!rows || !vectors) return 0;
+    double sums = (double)(rows * vectors), loads = (double)(rows + vectors);
+    return depth * (fmax(fmax(sums / 2, loads / 1.8), 4.2) + 0.01 * loads) + 0.75 * sums + 6;
+}
+
+double atri_product_cycles(atri_tile_shape shape, int64_t rows, int64_t columns, double depth) {
+    int64_t vectors = ceil_div(columns, shape.lanes), tall = rows / shape.rows, wide = vectors / shape.vectors;
+    double cycles = 0;
+    for (int corner = 0; corner < 4; corner++) {
+        double count = (double)(corner & 1 ? 1 : tall) * (double)(corner & 2 ? 1 : wide);
+        cycles += count * tile_cycles(corner & 1 ? rows % shape.rows : shape.rows,
+                                      corner & 2 ? vectors % shape.vectors : shape.vectors, depth);
+    }
+    return cycles;
+}
+
+atri_tile_shape atri_choose_tile(const atri_problem *problem, int64_t rows, int64_t columns, int most_rows) {
+    enum { TYPICAL_DEPTH = 64 };
+    atri_tile_shape best = {0};
+    double least = INFINITY;
+    int spare = problem->target->has_fma && atri_is(problem->c.sum_type, ATRI_FLOAT) ? 1 : 2;
+    for (int vectors = 1; vectors <= min64(ATRI_MAX_TILE_VECTORS, ceil_div(columns, problem->c.lanes)); vectors++) {
+        int tallest = (int)min64(min64((problem->target->registers - vectors - spare) / vectors, most_rows), rows);
+        for (int height = tallest; height > 0 && height > tallest - 3; height--) {
+            atri_tile_shape shape = {height, vectors, problem->c.lanes, problem->c.sum_type};
+            double cycles = atri_product_cycles(shape, rows, columns, TYPICAL_DEPTH);
+            bool splits_lines = atri_tile_width(shape) < columns && vectors * problem->target->vector_bytes % 64;
+            if (splits_lines) cycles *= 1.02;
+            if (cycles < least) best = shape;
+            least = fmin(least, cycles);
+        }
+    }
+    return best;
+}
+
+atri_reg atri_load_as(atri_emitter *e, atri_ptr from, atr_type type, int lanes, int count) {
+    atri_reg value = atri_pin(atri_load_first(e, from, lanes, count));
+    return from.type == type ? value : atri_emit_convert(e, value, from.type, type);
+}
+
+void atri_store_as(atri_emitter *e, atri_ptr to, atr_type type, atri_reg value, int count) {
+    atri_store_first(e, to, to.type == type ? value : atri_emit_convert(e, value, type, to.type), count);
+}
+
+atri_reg atri_add_lanes(atri_emitter *e, atri_reg sum, int size) {
+    int lanes = atri_lanes(sum), picks[ATRI_MAX_LANES];
+    for (int distance = size / 2; distance; distance /= 2) {
+        for (int i = 0; i < lanes; i++) picks[i] = i ^ distance;
+        sum = atri_add(e, sum, atri_shuffle(e, sum, NULL, lanes, picks));
+    }
+    for (int i = 0; i < lanes; i++) picks[i] = i * size % lanes;
+    return atri_shuffle(e, sum, NULL, lanes, picks);
+}
+
+void atri_clear(atri_emitter *e, atri_ptr to, int64_t count) {
+    int lanes = e->target->vector_bytes / (int)atr_type_size(to.type);
+    ATRI_FOR (e, i, atri_index(e, 0), atri_index(e, count), lanes)
+        atri_store(e, atri_at(e, to, i, 1), atri_zero(e, to.type, lanes));
+}
+
+static int vectors_of(const atri_tile *tile) { return (int)ceil_div(tile->columns, tile->shape.lanes); }
+
+atri_tile atri_zero_tile(atri_emitter *e, atri_tile_shape shape, int rows, int columns) {
+    atri_tile tile = {shape, rows, columns};
+    for (int r = 0; r < rows; r++)
+        for (int v = 0; v < vectors_of(&tile); v++)
+            tile.sums[r][v] = atri_variable(e, atri_zero(e, shape.type, shape.lanes));
+    return tile;
+}
+
+static void step(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_offset, atri_ptr b) {
+    atri_reg columns[ATRI_MAX_TILE_VECTORS];
+    bool pairs = b.type == ATRI_BF16_PAIR;
+    int lanes = tile->shape.lanes;
+    for (int v = 0; v < vectors_of(tile); v++)
+        columns[v] = atri_pin(atri_load(e, atri_offset(e, b, (int64_t)v * lanes), lanes));
+    for (int r = 0; r < tile->rows; r++) {
+        atri_reg element = atri_spread(e, atri_load(e, atri_offset(e, a[r], a_offset), 0), lanes);
+        for (int v = 0; v < vectors_of(tile); v++)
+            atri_set(e, tile->sums[r][v],
+                     pairs ? atri_add_pair_products(e, atri_get(e, tile->sums[r][v]), element, columns[v])
+                           : atri_fma(e, element, columns[v], atri_get(e, tile->sums[r][v])));
+    }
+}
+
+static int unroll_of(atri_tile_shape shape) { return shape.rows * shape.vectors > 16 ? 2 : 4; }
+
+void atri_tile_product(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_step, atri_ptr b,
+                       int64_t b_step, atri_reg depth, atri_ahead ahead) {
+    int unroll = unroll_of(tile->shape);
+    atri_reg whole = atri_and(e, depth, atri_index(e, -unroll));
+    for (int pass = 0; pass < 2; pass++, unroll = 1) {
+        ATRI_FOR (e, k, pass ? whole : atri_index(e, 0), pass ? depth : whole, unroll) {
+            atri_ptr rows[ATRI_MAX_TILE_ROWS], row_of_b = atri_at(e, b, k, b_step);
+            for (int r = 0; r < tile->rows; r++) rows[r] = atri_at(e, a[r], k, a_step);
+            if (ahead.step && !pass)
+                atri_prefetch(e, atri_at(e, (atri_ptr){ahead.start.address, ATR_U8}, atri_mul(e, k, ahead.step), 1));
+            for (int i = 0; i < unroll; i++) step(e, tile, rows, i * a_step, atri_offset(e, row_of_b, i * b_step));
+        }
+    }
+}
+
+static void transfer(atri_emitter *e, const atri_tile *tile, const atri_ptr *c, bool store) {
+    int lanes = tile->shape.lanes;
+    for (int r = 0; r < tile->rows; r++) {
+        for (int v = 0; v < vectors_of(tile); v++) {
+            atri_ptr at = atri_offset(e, c[r], (int64_t)v * lanes);
+            atri_reg sum = atri_get(e, tile->sums[r][v]);
+            int count = tile->columns - v * lanes;
+            if (store)
+                atri_store_as(e, at, tile->shape.type, sum, count);
+            else
+                atri_set(e, tile->sums[r][v], atri_add(e, sum, atri_load_as(e, at, tile->shape.type, lanes, count)));
+        }
+    }
+}
+
+void atri_tile_add(atri_emitter *e, const atri_tile *tile, const atri_ptr *c) { transfer(e, tile, c, false); }
+void atri_tile_store(atri_emitter *e, const atri_tile *tile, const atri_ptr *c) { transfer(e, tile, c, true); }
+
+/* A tile takes one column of cache lines, in every `unroll`-th row. */
+static atri_ahead next_share(atri_emitter *e, const atri_product *p, atri_var count) {
+    if (!p->upcoming[0].columns) return (atri_ahead){0};
+    atri_ahead ahead = {p->a, atri_index(e, 0)};
+    atri_reg line = atri_get(e, count), row = atri_take_digit(e, &line, unroll_of(p->tile));
+    atri_set(e, count, atri_plus(e, atri_get(e, count), 1));
+    for (const struct atri_upcoming *next = p->upcoming; next < p->upcoming + 2 && next->columns; next++) {
+        int64_t size = (int64_t)atr_type_size(next->start.type), lines = ceil_div(next->columns * size, 64);
+        atri_reg ours = atri_within(e, line, lines);
+        ahead.start =
+            atri_choose(e, ours, atri_at(e, atri_at(e, next->start, row, next->row), line, 64 / size), ahead.start);
+        ahead.step = atri_select(e, ours, atri_index(e, next->row * size), ahead.step);
+        line = atri_plus(e, line, -lines);
+    }
+    return ahead;
+}
+
+static void product_tile(atri_emitter *e, const atri_product *p, atri_var count, atri_reg row, atri_reg panel, int rows,
+                         int columns) {
+    atri_ptr a[ATRI_MAX_TILE_ROWS], c[ATRI_MAX_TILE_ROWS], first_a = atri_at(e, p->a, row, p->a_row);
+    atri_ptr first_c = atri_at(e, atri_at(e, p->c, row, p->c_row), panel, atri_tile_width(p->tile));
+    for (int r = 0; r < rows; r++) {
+        a[r] = atri_offset(e, first_a, r * p->a_row);
+        c[r] = atri_offset(e, first_c, r * p->c_row);
+    }
+    atri_tile tile = atri_zero_tile(e, p->tile, rows, columns);
+    atri_tile_product(e, &tile, a, p->a_step, atri_at(e, p->b, panel, p->b_panel), p->b_step, p->depth,
+                      next_share(e, p, count));
+    ATRI_IF (e, p->accumulate) atri_tile_add(e, &tile, c);
+    atri_tile_store(e, &tile, c);
+}
+
+static void product_row(atri_emitter *e, const atri_product *p, atri_var count, atri_reg row, int rows) {
+    atri_reg panels = p->columns, rest = atri_take_digit(e, &panels, atri_tile_width(p->tile));
+    ATRI_FOR (e, panel, atri_index(e, 0), panels, 1)
+        product_tile(e, p, count, row, panel, rows, (int)atri_tile_width(p->tile));
+    if (!p->last_columns) return;
+    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0)))
+        product_tile(e, p, count, row, panels, rows, p->last_columns);
+}
+
+void atri_emit_product(atri_emitter *e, const atri_product *p) {
+    atri_var count = atri_variable(e, atri_index(e, 0));
+    atri_reg tiles = p->rows, rest = atri_take_digit(e, &tiles, p->tile.rows), whole = atri_sub(e, p->rows, rest);
+    ATRI_FOR (e, row, atri_index(e, 0), whole, p->tile.rows) product_row(e, p, count, row, p->tile.rows);
+    if (!p->last_rows) return;
+    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0))) product_row(e, p, count, whole, p->last_rows);
+}

@@ -1,0 +1,72 @@
+/* Register tiles: the small matrix product at the heart of the dense strategies.
+ *
+ * Each step along the depth loads a few vectors of B, and multiplies them by one element of A for each row. */
+#ifndef ATRI_TILE_H
+#define ATRI_TILE_H
+
+#include "codegen/contraction/strategy.h"
+
+enum { ATRI_MAX_TILE_ROWS = 14, ATRI_MAX_TILE_VECTORS = 4 };
+
+/* Two bf16 that are neighbours along the depth. A tile takes operands of this type, or of its own. */
+#define ATRI_BF16_PAIR ATR_U32
+
+typedef struct atri_tile_shape {
+    int rows, vectors, lanes;
+    atr_type type;
+} atri_tile_shape;
+
+static inline int64_t atri_tile_width(atri_tile_shape shape) { return (int64_t)shape.vectors * shape.lanes; }
+
+/* The fastest tile for a result of that size. */
+atri_tile_shape atri_choose_tile(const atri_problem *problem, int64_t rows, int64_t columns, int most_rows);
+/* Cycles for a product by such tiles, with smaller ones at its edges. */
+double atri_product_cycles(atri_tile_shape shape, int64_t rows, int64_t columns, double depth);
+
+typedef struct atri_tile {
+    atri_tile_shape shape;
+    int rows, columns; /* no more than the shape has */
+    atri_var sums[ATRI_MAX_TILE_ROWS][ATRI_MAX_TILE_VECTORS];
+} atri_tile;
+
+atri_tile atri_zero_tile(atri_emitter *e, atri_tile_shape shape, int rows, int columns);
+/* Memory to fetch during a product: `step` bytes further for each step along the depth, once an unrolled round. */
+typedef struct atri_ahead {
+    atri_ptr start;
+    atri_reg step;
+} atri_ahead;
+
+/* Adds the product of A, whose row r starts at a[r], and B, whose rows are readable to the end of their last vector. */
+void atri_tile_product(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_step, atri_ptr b,
+                       int64_t b_step, atri_reg depth, atri_ahead ahead);
+/* Row r is at c[r], in any float type. */
+void atri_tile_add(atri_emitter *e, const atri_tile *tile, const atri_ptr *c);
+void atri_tile_store(atri_emitter *e, const atri_tile *tile, const atri_ptr *c);
+
+/* C = A B, or C += A B, on matrices with fixed strides. */
+typedef struct atri_product {
+    atri_tile_shape tile;
+    /* These are whole tiles, but that they may end with the static remainders. */
+    atri_reg rows, columns;
+    int last_rows, last_columns;
+    atri_reg depth;
+    atri_reg accumulate; /* a pred */
+    atri_ptr a, b, c;
+    int64_t a_row, a_step, b_panel, b_step, c_row; /* a panel is one tile's columns */
+    /* Up to two matrices that will be needed next, which the tiles prefetch between them. Each has `depth` rows. */
+    struct atri_upcoming {
+        atri_ptr start;
+        int64_t row, columns;
+    } upcoming[2];
+} atri_product;
+
+void atri_emit_product(atri_emitter *e, const atri_product *product);
+
+/* Loads and stores that convert between memory's type and the sum's. */
+atri_reg atri_load_as(atri_emitter *e, atri_ptr from, atr_type type, int lanes, int count);
+void atri_store_as(atri_emitter *e, atri_ptr to, atr_type type, atri_reg value, int count);
+/* Adds up each run of `size` lanes, a power of two, and brings the sums to the front. */
+atri_reg atri_add_lanes(atri_emitter *e, atri_reg sum, int size);
+void atri_clear(atri_emitter *e, atri_ptr to, int64_t count); /* up to the end of the last vector */
+
+#endif

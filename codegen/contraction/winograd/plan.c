@@ -1,0 +1,262 @@
+/* Choosing Winograd's tiles and blocks, by estimating each candidate's cycles. */
+#include "codegen/contraction/winograd/winograd.h"
+
+#include "support/integer.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef atri_winograd_schedule schedule;
+
+atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
+    atr_type type = s->c.sum_type;
+    int64_t size = (int64_t)atr_type_size(type), widest = round_up(max64(s->block_in, s->block_out), 64);
+    atri_winograd_layout at = {
+        .points = 1, .x_row = round_up(s->block_in, s->c.lanes), .y_row = round_up(s->block_out, s->c.lanes)};
+    int64_t grid = widest;
+    for (int i = 0; i < s->c.rank; i++) {
+        at.points *= s->points[i];
+        grid = grid * ATRI_MAX_POINTS + s->c.lanes;
+    }
+    if (s->c.for_filter) { /* a product walks down their columns */
+        at.x_row = atri_padded_row(at.x_row, type);
+        at.y_row = atri_padded_row(at.y_row, type);
+    }
+    at.x_point = atri_padded_row(s->block_tiles * at.x_row, type);
+    at.y_point = atri_padded_row(s->block_tiles * at.y_row, type);
+    at.w_point = atri_padded_row(
+        s->block_in * (s->c.for_filter ? at.y_row : round_up(s->block_out, atri_tile_width(s->tile))), type);
+    at.spare = at.zeros + widest * size;
+    at.temporary = at.spare + widest * 8;
+    at.x = at.temporary + round_up((s->c.rank - 1) * grid * size, 64);
+    at.y = at.x + at.points * at.x_point * size * (s->task_out > s->block_out ? s->c.in / s->block_in : 1);
+    at.w = at.y + at.points * at.y_point * size;
+    at.size = at.w + (s->shares_filter ? 0 : at.points * at.w_point * size);
+    return at;
+}
+
+int64_t atri_winograd_tasks(const schedule *s) {
+    int64_t blocks = s->c.groups * (s->c.out / s->task_out) * (s->c.for_filter ? s->c.in / s->block_in : 1);
+    return blocks * ceil_div(s->tiles, s->task_tiles);
+}
+
+bool atri_winograd_writes_ranges(const schedule *s) {
+    return !s->c.for_filter && s->c.groups == 1 && s->task_out == s->c.out && s->c.axes[0].dilation == 1 &&
+           s->task_tiles % s->line_tiles == 0;
+}
+
+/* Transforming one tile: cycles for each vector of channels, and cycles for finding its runs. */
+typedef struct effort {
+    double vector, setup;
+} effort;
+
+typedef struct search {
+    const atri_problem *p;
+    schedule best;
+    double least;
+    effort x, w, y;
+} search;
+
+static double effort_for(effort e, int64_t channels, int lanes) {
+    return e.setup + e.vector * (double)ceil_div(channels, lanes);
+}
+
+static effort effort_of(int rank, const atri_matrix *const *matrices, bool transposed, bool bounded) {
+    effort e = {0};
+    for (int axis = 0; axis < rank; axis++) {
+        double lines = 1, terms = 0;
+        for (int i = 0; i < rank; i++)
+            if (i != axis) lines *= (i < axis) != transposed ? matrices[i]->rows : matrices[i]->columns;
+        const atri_matrix *m = matrices[axis];
+        for (int i = 0; i < m->rows * m->columns; i++) terms += m->at[i / m->columns][i % m->columns] != 0;
+        double stores = transposed ? m->columns : m->rows;
+        e.vector += lines * fmax(1.3 * stores, (0.6 * terms + m->rows + m->columns) / 3);
+        e.setup += lines * (3 + (bounded && axis == (transposed ? rank - 1 : 0) ? 1.5 * m->columns : 0));
+    }
+    return e;
+}
+
+static double cycles_of(const search *q, const schedule *s) {
+    const atri_contraction *c = &s->c;
+    atri_winograd_layout at = atri_winograd_layout_of(s);
+    double size = (double)atr_type_size(c->sum_type), points = (double)at.points, l2 = (double)q->p->target->l2_bytes;
+    double ins = (double)c->in / (double)s->block_in, outs = (double)c->out / (double)s->block_out,
+           groups = (double)c->groups;
+    double parts = (double)ceil_div(s->tiles, s->task_tiles), tiles = (double)s->tiles;
+    double blocks = floor(tiles / (double)s->task_tiles) * (double)ceil_div(s->task_tiles, s->block_tiles) +
+                    (double)ceil_div(s->tiles % s->task_tiles, s->block_tiles);
+    double rows = floor(tiles / (double)s->task_tiles) * (double)round_up(s->task_tiles, s->tile.rows) +
+                  (double)round_up(s->tiles % s->task_tiles, s->tile.rows);
+
+    /* What falls out of L2 between a transform and its product costs more to write and to read. */
+    double live = (double)(at.size - at.x) + (s->shares_filter ? 0.5 * points * (double)at.w_point * size : 0);
+    double spilled = fmin(fmax(live / l2 - 0.6, 0) / 1.4, 1) + fmax(log2(live / l2 / 5), 0);
+    double vector =
+        points * (1 + 5 * spilled) * (double)q->p->target->vector_bytes / 32 / q->p->target->bytes_per_cycle * 2;
+    effort x = {q->x.vector + vector, q->x.setup}, y = {q->y.vector + vector, q->y.setup},
+           w = {q->w.vector + vector, q->w.setup};
+    double x_cost = groups * tiles * ins * effort_for(x, s->block_in, c->lanes) * (double)c->out / (double)s->task_out;
+    double y_cost = groups * tiles * outs * effort_for(y, s->block_out, c->lanes), w_cost, product, after = 0;
+    if (c->for_filter) {
+        y_cost *= ins;
+        w_cost = parts * groups * (double)c->in * outs * effort_for(w, s->block_out, c->lanes);
+        product = blocks * (atri_product_cycles(s->tile, s->block_in, s->block_out, tiles / blocks) + 20) * 1.03 +
+                  blocks * (double)at.w_point / c->lanes * (0.2 + 0.4 * spilled);
+        after = parts > 1
+                    ? atri_traffic(q->p, parts * (double)(atri_taps(c) * c->in) * groups * (double)c->out, c->sum_type)
+                    : 0;
+    } else {
+        w_cost = groups * (double)c->in * (double)ceil_div(c->out, atri_tile_width(s->tile)) *
+                 effort_for(w, atri_tile_width(s->tile), c->lanes);
+        double filter = groups * ins * outs * points * (double)at.w_point, bytes = filter * size;
+        if (s->shares_filter) {
+            /* Each block streams all of it: nearly free from the last cache, and slow from memory. */
+            double slow = bytes < l2 / 2 ? 0 : bytes < 16 * l2 ? 0.15 : 0.6;
+            after = (q->p->constant_filter ? 0 : w_cost + atri_traffic(q->p, filter, c->sum_type) * (0.3 + slow));
+            w_cost = atri_traffic(q->p, filter * blocks, c->sum_type) * slow;
+        } else {
+            w_cost *= blocks;
+        }
+        product = rows / s->tile.rows * atri_product_cycles(s->tile, s->tile.rows, s->block_out, (double)s->block_in) +
+                  20 * blocks + (ins - 1) / ins * tiles * (double)at.y_row / c->lanes * (0.5 + spilled);
+    }
+    double cycles = x_cost + y_cost + w_cost + product * points * groups * ins * outs;
+    cycles +=
+        (atri_with_traffic(q->p, 0) + atri_with_traffic(q->p, cycles) - cycles) / 2; /* transforms hide little of it */
+    return atri_in_tasks(cycles, (double)atri_winograd_tasks(s)) + after +
+           (c->for_filter || atri_winograd_writes_ranges(s) ? 0 : atri_cost_of_no_bounds(q->p));
+}
+
+static void consider(search *q, const schedule *s) {
+    double cycles = cycles_of(q, s);
+    if (cycles < q->least) q->best = *s;
+    q->least = fmin(q->least, cycles);
+}
+
+static void try_tiles_for_w(search *q, schedule s) {
+    enum { LONGEST_SUM = 1 << 15 };
+    for (int64_t parts = ceil_div(s.tiles, LONGEST_SUM); parts <= ceil_div(s.tiles, 16) && parts <= 64 + s.tiles / 1024;
+         parts *= 2) {
+        s.task_tiles = ceil_div(s.tiles, parts);
+        for (int64_t most = 16; most <= 64; most *= 2) {
+            s.block_tiles = round_up(ceil_div(s.task_tiles, ceil_div(s.task_tiles, most)), 4);
+            consider(q, &s);
+        }
+    }
+}
+
+static void try_tiles_for_y(search *q, schedule s) {
+    for (int64_t parts = 1; parts <= ceil_div(s.tiles, s.tile.rows) && parts <= 64 + s.tiles / 256; parts *= 2) {
+        int64_t share = ceil_div(s.tiles, parts), lines = max64(share / s.line_tiles, 1);
+        int64_t sizes[] = {round_up(share, s.tile.rows), lines * s.line_tiles, max64(lines - 1, 1) * s.line_tiles};
+        for (int i = 0; i < (s.task_out == s.c.out ? 3 : 1); i++) {
+            s.task_tiles = sizes[i];
+            for (int64_t most = 12; most <= 192 && most < 2 * s.task_tiles + 12; most *= 2) {
+                s.block_tiles = round_up(ceil_div(s.task_tiles, ceil_div(s.task_tiles, most)), s.tile.rows);
+                for (s.shares_filter = q->p->constant_filter; s.shares_filter < 2; s.shares_filter++) consider(q, &s);
+            }
+        }
+    }
+}
+
+/* The next size of block below `size`: whole vectors that divide `channels`, or 0. */
+static int64_t smaller_block(int64_t channels, int64_t size, int lanes) {
+    enum { LARGEST = 256, SMALLEST = 32 };
+    for (size = min64((size - 1) / lanes * lanes, LARGEST); size >= SMALLEST; size -= lanes)
+        if (channels % size == 0) return size;
+    return 0;
+}
+
+static int64_t largest_block(int64_t channels, int lanes) {
+    int64_t smaller = channels > 256 ? smaller_block(channels, channels, lanes) : 0;
+    return smaller ? smaller : channels;
+}
+
+static void try_blocks(search *q, schedule s) {
+    const atri_contraction *c = &s.c;
+    for (s.block_in = largest_block(c->in, c->lanes); s.block_in;
+         s.block_in = smaller_block(c->in, s.block_in, c->lanes)) {
+        for (s.block_out = largest_block(c->out, c->lanes); s.block_out;
+             s.block_out = smaller_block(c->out, s.block_out, c->lanes)) {
+            s.tile = atri_choose_tile(q->p, c->for_filter ? s.block_in : round_up(s.tiles, 12), s.block_out,
+                                      c->for_filter ? ATRI_MAX_TILE_ROWS : 12);
+            s.task_out = s.block_out;
+            (c->for_filter ? try_tiles_for_w : try_tiles_for_y)(q, s);
+            s.task_out = c->out;
+            if (!c->for_filter && s.block_out < c->out) try_tiles_for_y(q, s);
+        }
+    }
+}
+
+enum { CANDIDATES = 3 };
+
+typedef struct axis_choices {
+    int count;
+    atri_filtering at[CANDIDATES];
+} axis_choices;
+
+static int64_t products(const atri_filtering *f) { return f->tiles * f->x.rows; }
+
+/* For small, middling and large tiles, the one with the fewest products. */
+static void find_choices(const atri_axis *axis, int rank, axis_choices *choices) {
+    /* Rounding errors multiply across axes. This keeps them near 1e-5 of the largest result in f32. */
+    int most_order = rank < 3 ? 8 : 6;
+    bool found[CANDIDATES] = {0};
+    atri_filtering f, best[CANDIDATES];
+    for (int outputs = 1; outputs <= ATRI_MAX_POINTS; outputs++) {
+        if (!atri_filtering_for(axis, outputs, &f) || f.order > most_order || (!f.order && outputs > axis->spread))
+            continue;
+        int size = f.order <= 4 ? 0 : f.order <= 6 ? 1 : 2;
+        if (!found[size] || products(&f) < products(&best[size])) best[size] = f;
+        found[size] = true;
+    }
+    for (int size = 0; size < CANDIDATES; size++)
+        if (found[size] && (!choices->count || products(&best[size]) < products(&choices->at[choices->count - 1])))
+            choices->at[choices->count++] = best[size];
+}
+
+static void try_filterings(search *q, const atri_filtering *const *axes) {
+    const atri_contraction *c = &q->p->c;
+    schedule s = {.c = *c, .tiles = c->batch, .line_tiles = 1};
+    const atri_matrix *x[ATRI_MAX_TRANSFORM_RANK], *w[ATRI_MAX_TRANSFORM_RANK], *y[ATRI_MAX_TRANSFORM_RANK];
+    double points = 1;
+    int order = 0;
+    for (int i = 0; i < c->rank; i++) {
+        s.outputs[i] = axes[i]->y.columns;
+        points *= (double)(s.points[i] = axes[i]->x.rows);
+        s.tiles *= axes[i]->tiles;
+        s.line_tiles *= i ? axes[i]->tiles : 1;
+        order |= axes[i]->order;
+        x[i] = &axes[i]->x;
+        w[i] = &axes[i]->w;
+        y[i] = &axes[i]->y;
+    }
+    double at_best = points * (double)s.tiles * (double)(c->groups * c->in) * (double)ceil_div(c->out, c->lanes) / 2;
+    if (!order || at_best * 1.1 > q->least) return;
+    q->x = effort_of(c->rank, x, false, true);
+    q->w = effort_of(c->rank, w, c->for_filter, false);
+    q->y = effort_of(c->rank, y, !c->for_filter, true);
+    try_blocks(q, s);
+}
+
+double atri_plan_winograd(const atri_problem *p, schedule *best) {
+    enum { MOST_CHANNELS = 1024 }; /* that no block divides */
+    const atri_contraction *c = &p->c;
+    if (!c->rank || c->rank > ATRI_MAX_TRANSFORM_RANK || !atri_is(c->sum_type, ATRI_FLOAT)) return INFINITY;
+    if (max64(largest_block(c->in, c->lanes), largest_block(c->out, c->lanes)) > MOST_CHANNELS) return INFINITY;
+    axis_choices choices[ATRI_MAX_TRANSFORM_RANK] = {0};
+    int combinations = 1;
+    for (int i = 0; i < c->rank && combinations; i++) {
+        find_choices(&c->axes[i], c->rank, &choices[i]);
+        combinations *= choices[i].count;
+    }
+    search q = {.p = p, .least = INFINITY};
+    for (int n = combinations - 1; n >= 0; n--) {
+        const atri_filtering *axes[ATRI_MAX_TRANSFORM_RANK];
+        for (int i = 0, rest = n; i < c->rank; rest /= choices[i++].count)
+            axes[i] = &choices[i].at[rest % choices[i].count];
+        try_filterings(&q, axes);
+    }
+    *best = q.best;
+    return q.least;
+}

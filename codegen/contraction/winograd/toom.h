@@ -1,0 +1,50 @@
+/* Winograd's minimal filtering, along one axis, and the separable transforms that apply it along several. */
+#ifndef ATRI_TOOM_H
+#define ATRI_TOOM_H
+
+#include "codegen/contraction/contraction.h"
+
+enum { ATRI_MAX_POINTS = 16, ATRI_MAX_TRANSFORM_RANK = 3 };
+
+typedef struct atri_matrix {
+    int rows, columns;
+    double at[ATRI_MAX_POINTS][ATRI_MAX_POINTS];
+} atri_matrix;
+
+/* A tile's products are (x inputs) * (w taps) * (y outputs), point by point. Any two of those transforms, and the
+ * transpose of the third, compute the third tensor from the other two. */
+typedef struct atri_filtering {
+    atri_matrix x, w, y; /* each has one row for each point */
+    int64_t tiles;
+    int64_t spacing;     /* of a tile's inputs and outputs; so many tiles interleave */
+    int64_t first_input; /* of the first tile */
+    int64_t advance;     /* in inputs, from one tile to the next, in units of `spacing` */
+    int order;           /* the most points that one correlation has, which decides the rounding error */
+} atri_filtering;
+
+/* The algorithm whose tiles have so many outputs. False if there is none. */
+bool atri_filtering_for(const atri_axis *axis, int outputs, atri_filtering *filtering);
+atri_matrix atri_transposed(const atri_matrix *matrix);
+
+/* A small grid of runs of channels. With an origin, place i on that axis is origin + i * spacing, and may be outside
+ * [0, limit): there a load gives zeros and a store is dropped. Both go to `outside`. */
+typedef struct atri_grid {
+    atri_ptr base, outside;
+    struct {
+        int64_t stride, spacing, limit;
+        atri_reg origin;
+    } axes[ATRI_MAX_TRANSFORM_RANK];
+    int64_t ahead; /* if not 0, each access prefetches so many elements further on */
+    bool padded;   /* runs may be read and written to the end of their last vector */
+} atri_grid;
+
+typedef struct atri_transform {
+    int rank, lanes;
+    atri_matrix matrices[ATRI_MAX_TRANSFORM_RANK];
+    atri_ptr temporary; /* for twice the largest grid, in the type that it computes in */
+} atri_transform;
+
+void atri_emit_transform(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
+                         int64_t channels);
+
+#endif

@@ -1,0 +1,153 @@
+/* Separable transforms: one pass for each axis, which multiplies vectors of channels by a small constant matrix. */
+#include "codegen/contraction/tile.h"
+#include "codegen/contraction/winograd/toom.h"
+#include "support/integer.h"
+
+#include <math.h>
+
+/* scale * value, where the multiply is put off, since it can often join an add. A NULL value is zero. */
+typedef struct scaled {
+    atri_reg value;
+    double scale;
+} scaled;
+
+static atri_reg add_scaled(atri_emitter *e, atri_reg sum, atri_reg value, double scale) {
+    if (!value || scale == 0) return sum;
+    if (!sum) return scale == 1 ? value : atri_mul(e, value, atri_like(value, scale));
+    if (fabs(scale) == 1) return (scale > 0 ? atri_add : atri_sub)(e, sum, value);
+    return atri_fma(e, scale > 0 ? value : atri_neg(e, value), atri_like(value, fabs(scale)), sum);
+}
+
+/* The sum of weights[i] * values[i]. If `loosely`, it is left scaled by its last weight, which saves a multiply. */
+static scaled combine(atri_emitter *e, int count, const double *weights, const atri_reg *values, bool loosely) {
+    int first = -1;
+    for (int i = 0; i < count; i++)
+        if (weights[i] != 0 && (first < 0 || weights[first] != 1)) first = i;
+    if (first < 0) return (scaled){0};
+    scaled sum = {.scale = loosely ? weights[first] : 1};
+    sum.value = add_scaled(e, NULL, values[first], weights[first] / sum.scale);
+    for (int i = 0; i < count; i++)
+        if (i != first) sum.value = add_scaled(e, sum.value, values[i], weights[i] / sum.scale);
+    return sum;
+}
+
+/* Do two lines differ only in some signs? Then they are a sum and a difference of two halves. */
+static bool are_mirrored(const atri_matrix *m, int line) {
+    int terms = 0;
+    for (int k = 0; k < m->columns; k++) {
+        if (fabs(m->at[line][k]) != fabs(m->at[line + 1][k])) return false;
+        terms += m->at[line][k] != 0;
+    }
+    return terms > 2;
+}
+
+static void pair_columns(atri_emitter *e, atri_matrix *m, atri_reg *values) {
+    atri_matrix columns = atri_transposed(m);
+    for (int k = 0; k + 1 < m->columns; k++) {
+        if (!are_mirrored(&columns, k)) continue;
+        atri_reg sum = atri_add(e, values[k], values[k + 1]), difference = atri_sub(e, values[k], values[k + 1]);
+        values[k] = sum;
+        values[k + 1] = difference;
+        for (int i = 0; i < m->rows; i++) {
+            bool even = m->at[i][k] == m->at[i][k + 1];
+            m->at[i][k + 1] = even ? 0 : m->at[i][k];
+            if (!even) m->at[i][k] = 0;
+        }
+        k++;
+    }
+}
+
+typedef struct line {
+    atri_ptr at[ATRI_MAX_POINTS];
+    const atri_grid *grid;
+} line;
+
+static atri_ptr run_at(atri_emitter *e, const line *l, int place, atri_reg channel) {
+    atri_ptr at = atri_at(e, l->at[place], channel, 1);
+    if (l->grid->ahead) atri_prefetch(e, atri_offset(e, at, l->grid->ahead));
+    return at;
+}
+
+static void apply(atri_emitter *e, const atri_transform *t, atri_matrix m, const line *from, const line *to,
+                  atri_reg channel, int count) {
+    atr_type type = t->temporary.type;
+    atri_reg values[ATRI_MAX_POINTS], results[2];
+    for (int k = 0; k < m.columns; k++)
+        values[k] = atri_load_as(e, run_at(e, from, k, channel), type, t->lanes, from->grid->padded ? t->lanes : count);
+    if (m.rows < m.columns) pair_columns(e, &m, values);
+    for (int i = 0; i < m.rows;) {
+        bool pair = i + 1 < m.rows && are_mirrored(&m, i);
+        double even[ATRI_MAX_POINTS], odd[ATRI_MAX_POINTS];
+        for (int k = 0; k < m.columns; k++) {
+            even[k] = !pair || m.at[i][k] == m.at[i + 1][k] ? m.at[i][k] : 0;
+            odd[k] = m.at[i][k] - even[k];
+        }
+        scaled a = combine(e, m.columns, even, values, false), b = combine(e, m.columns, odd, values, true);
+        for (int k = 0; k <= pair; k++) results[k] = add_scaled(e, a.value, b.value, k ? -b.scale : b.scale);
+        for (int k = 0; k <= pair; k++, i++)
+            atri_store_as(e, run_at(e, to, i, channel), type, results[k] ? results[k] : atri_zero(e, type, t->lanes),
+                          to->grid->padded ? t->lanes : count);
+    }
+}
+
+/* A grid, with the places on some of its axes fixed. */
+typedef struct cursor {
+    const atri_grid *grid;
+    atri_ptr at;
+    atri_reg inside;
+} cursor;
+
+static cursor move(atri_emitter *e, cursor c, int axis, atri_reg place) {
+    atri_reg origin = c.grid->axes[axis].origin;
+    if (origin) {
+        place = atri_step_by(e, origin, place, c.grid->axes[axis].spacing);
+        atri_reg inside = atri_within(e, place, c.grid->axes[axis].limit);
+        c.inside = c.inside ? atri_and(e, c.inside, inside) : inside;
+    }
+    c.at = atri_at(e, c.at, place, c.grid->axes[axis].stride);
+    return c;
+}
+
+static line line_of(atri_emitter *e, cursor c, int axis, int count) {
+    line l = {.grid = c.grid};
+    for (int i = 0; i < count; i++) {
+        cursor place = move(e, c, axis, atri_index(e, i));
+        l.at[i] = place.inside ? atri_choose(e, place.inside, place.at, c.grid->outside) : place.at;
+    }
+    return l;
+}
+
+/* The pass along `axis`, in loops over the other axes from `loop` on. The axes before it are already transformed. */
+static void pass(atri_emitter *e, const atri_transform *t, int axis, int loop, cursor from, cursor to,
+                 int64_t channels) {
+    if (loop == axis) loop++;
+    if (loop < t->rank) {
+        ATRI_RANGE (e, i, loop < axis ? t->matrices[loop].rows : t->matrices[loop].columns)
+            pass(e, t, axis, loop + 1, move(e, from, loop, i), move(e, to, loop, i), channels);
+        return;
+    }
+    const atri_matrix *m = &t->matrices[axis];
+    line sources = line_of(e, from, axis, m->columns), targets = line_of(e, to, axis, m->rows);
+    int64_t whole = from.grid->padded && to.grid->padded ? channels : channels / t->lanes * t->lanes;
+    ATRI_FOR (e, channel, atri_index(e, 0), atri_index(e, whole), t->lanes)
+        apply(e, t, *m, &sources, &targets, channel, t->lanes);
+    if (whole < channels) apply(e, t, *m, &sources, &targets, atri_index(e, whole), (int)(channels - whole));
+}
+
+void atri_emit_transform(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
+                         int64_t channels) {
+    atri_grid between[2] = {{t->temporary, .padded = true}};
+    int64_t size = round_up(channels, t->lanes);
+    for (int i = t->rank - 1; i >= 0; i--) {
+        between[0].axes[i].stride = size;
+        size *= max64(t->matrices[i].rows, t->matrices[i].columns);
+        if (size * (int64_t)atr_type_size(t->temporary.type) % 1024 == 0) size += t->lanes; /* spread over L1's sets */
+    }
+    between[1] = between[0];
+    between[1].base = atri_offset(e, t->temporary, size);
+    for (int axis = 0; axis < t->rank; axis++) {
+        const atri_grid *next = axis == t->rank - 1 ? to : &between[axis];
+        pass(e, t, axis, 0, (cursor){from, from->base}, (cursor){next, next->base}, channels);
+        from = next;
+    }
+}

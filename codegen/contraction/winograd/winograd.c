@@ -1,0 +1,344 @@
+/* Winograd's strategy. It transforms tiles of both operands, and is left with one small matrix product for each point:
+ *
+ *     for y:  Y[point][tiles, out] = X[point][tiles, in] * W[point][in, out]
+ *     for w:  W[point][in, out]    = transposed X[point][tiles, in] * Y[point][tiles, out]
+ *
+ * A task transforms what it needs into its scratch, a block at a time, so the transformed tensors never reach memory.
+ * The exception is a filter that is small or constant, which is transformed once beforehand. */
+#include "codegen/contraction/winograd/winograd.h"
+
+#include "ir/build/build.h"
+#include "support/integer.h"
+#include "support/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+typedef atri_winograd_schedule schedule;
+
+enum { TILES_AHEAD = 1, ROWS_AHEAD = 3 }; /* how far transforms prefetch, in images and in the filter */
+
+typedef struct writer {
+    atri_emitter *e;
+    const schedule *s;
+    atri_winograd_layout at;
+    atri_filtering axes[ATRI_MAX_TRANSFORM_RANK];
+    atri_transform x, w, y;
+    atri_reg group;
+} writer;
+
+static void start(writer *w, atri_emitter *e, const schedule *s) {
+    *w = (writer){e, s, atri_winograd_layout_of(s)};
+    w->x.rank = s->c.rank;
+    w->x.lanes = s->c.lanes;
+    w->x.temporary = atri_scratch(e, w->at.temporary, s->c.sum_type);
+    w->w = w->y = w->x;
+    for (int i = 0; i < s->c.rank; i++) {
+        atri_filtering *f = &w->axes[i];
+        atri_filtering_for(&s->c.axes[i], (int)s->outputs[i], f);
+        w->x.matrices[i] = f->x;
+        w->w.matrices[i] = s->c.for_filter ? atri_transposed(&f->w) : f->w;
+        w->y.matrices[i] = s->c.for_filter ? f->y : atri_transposed(&f->y);
+    }
+}
+
+static atri_grid point_grid(const writer *w, atri_ptr base, int64_t stride) {
+    atri_grid grid = {base, .padded = true};
+    for (int i = w->s->c.rank - 1; i >= 0; i--) {
+        grid.axes[i].stride = stride;
+        stride *= w->s->points[i];
+    }
+    return grid;
+}
+
+static atri_grid tap_grid(const writer *w, atri_ptr base, atri_reg in, atri_reg out) {
+    const atri_contraction *c = &w->s->c;
+    int64_t row = c->groups * c->out, stride = c->in * row;
+    atri_grid grid = {atri_at(w->e, atri_at(w->e, base, in, row), atri_step_by(w->e, out, w->group, c->out), 1)};
+    grid.ahead = ROWS_AHEAD * row;
+    for (int i = c->rank - 1; i >= 0; i--) {
+        grid.axes[i].stride = stride;
+        stride *= c->axes[i].taps;
+    }
+    return grid;
+}
+
+/* A tile of x or of y, from a channel of the group on. */
+static atri_grid image_grid(const writer *w, bool of_x, atri_ptr base, atri_reg tile, atri_reg channel) {
+    atri_emitter *e = w->e;
+    const atri_contraction *c = &w->s->c;
+    atr_dims strides = of_x ? atri_x_strides(c) : atri_y_strides(c);
+    atri_grid grid = {.outside = atri_scratch(e, of_x || c->for_filter ? w->at.zeros : w->at.spare, base.type)};
+    for (int i = c->rank - 1; i >= 0; i--) {
+        const atri_filtering *f = &w->axes[i];
+        atri_reg place = atri_take_digit(e, &tile, f->tiles);
+        atri_reg origin = atri_take_digit(e, &place, min64(f->spacing, c->axes[i].outputs));
+        origin = atri_step_by(e, origin, place, f->spacing * (of_x ? f->advance : w->s->outputs[i]));
+        grid.axes[i].origin = atri_plus(e, origin, of_x ? f->first_input : 0);
+        grid.axes[i].stride = strides.at[i];
+        grid.axes[i].spacing = f->spacing;
+        if (i == c->rank - 1)
+            grid.ahead = strides.at[i] * (f->spacing > 1 ? 2 : (of_x ? f->advance : w->s->outputs[i]) * TILES_AHEAD);
+        grid.axes[i].limit = of_x ? c->axes[i].inputs : c->axes[i].outputs;
+    }
+    grid.base = atri_at(e, atri_at(e, base, tile, strides.at[c->rank]),
+                        atri_step_by(e, channel, w->group, of_x ? c->in : c->out), 1);
+    return grid;
+}
+
+typedef struct block {
+    atri_reg tile, tiles, in, out;
+    atri_ptr x, w, y; /* the transformed blocks */
+} block;
+
+static void transform_x(const writer *w, const block *b) {
+    atri_emitter *e = w->e;
+    ATRI_FOR (e, i, atri_index(e, 0), b->tiles, 1) {
+        atri_grid from = image_grid(w, true, atri_buffer(e, 0, w->s->c.given_type), atri_add(e, b->tile, i), b->in);
+        atri_grid to = point_grid(w, atri_at(e, b->x, i, w->at.x_row), w->at.x_point);
+        atri_emit_transform(e, &w->x, &from, &to, w->s->block_in);
+    }
+}
+
+/* Into the block when it is an operand, and out of it when it is the result. */
+static void transform_y(const writer *w, const block *b) {
+    atri_emitter *e = w->e;
+    const atri_contraction *c = &w->s->c;
+    atri_ptr y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 2, c->result_type);
+    ATRI_FOR (e, i, atri_index(e, 0), b->tiles, 1) {
+        atri_grid image = image_grid(w, false, y, atri_add(e, b->tile, i), b->out);
+        atri_grid points = point_grid(w, atri_at(e, b->y, i, w->at.y_row), w->at.y_point);
+        atri_emit_transform(e, &w->y, c->for_filter ? &image : &points, c->for_filter ? &points : &image,
+                            w->s->block_out);
+    }
+}
+
+/* As an operand, W is in panels. */
+static void transform_w(const writer *w, atri_ptr filter, const block *b, atri_reg first, atri_reg end) {
+    atri_emitter *e = w->e;
+    int64_t width = atri_tile_width(w->s->tile), out = w->s->block_out;
+    ATRI_FOR (e, k, first, end, 1) {
+        for (int last = 0; last < 2; last++) {
+            ATRI_FOR (e, panel, atri_index(e, last ? out / width : 0),
+                      atri_index(e, last ? ceil_div(out, width) : out / width), 1) {
+                atri_grid from = tap_grid(w, filter, atri_add(e, b->in, k), atri_step_by(e, b->out, panel, width));
+                atri_ptr row = atri_at(e, b->w, atri_step_by(e, k, panel, w->s->block_in), width);
+                atri_grid to = point_grid(w, row, w->at.w_point);
+                atri_emit_transform(e, &w->w, &from, &to, last ? out % width : width);
+            }
+        }
+    }
+}
+
+typedef struct products {
+    const writer *w;
+    block b;
+    atri_reg accumulate;
+} products;
+
+/* Meanwhile it prefetches the next point's blocks, which may be beyond L2. */
+static void multiply_points(atri_emitter *e, const void *context) {
+    const products *all = context;
+    const schedule *s = all->w->s;
+    const atri_winograd_layout *at = &all->w->at;
+    bool for_filter = s->c.for_filter;
+    int64_t width = atri_tile_width(s->tile), columns = round_up(s->block_out, s->c.lanes);
+    int64_t depth = for_filter ? s->block_tiles : s->block_in;
+    int64_t w_row = ceil_div(at->w_point, depth), x_row = ceil_div(at->x_point, depth);
+    /* For y, the rows past the last tile hold old data, and are never used. */
+    atri_reg rows = atri_plus(e, all->b.tiles, s->tile.rows - 1);
+    rows = atri_sub(e, rows, atri_binary(e, ATRI_MODULO_UNSIGNED, rows, atri_index(e, s->tile.rows)));
+    ATRI_RANGE (e, point, at->points) {
+        atri_ptr x = atri_at(e, all->b.x, point, at->x_point), w = atri_at(e, all->b.w, point, at->w_point);
+        atri_ptr y = atri_at(e, all->b.y, point, at->y_point);
+        atri_product p = {
+            .tile = s->tile,
+            .rows = for_filter ? atri_index(e, s->block_in) : rows,
+            .columns = atri_index(e, columns),
+            .last_rows = (int)(for_filter ? s->block_in % s->tile.rows : 0),
+            .last_columns = (int)(columns % width),
+            .depth = for_filter ? all->b.tiles : atri_index(e, s->block_in),
+            .accumulate = all->accumulate,
+            .a = x,
+            .a_row = for_filter ? 1 : at->x_row,
+            .a_step = for_filter ? at->x_row : 1,
+            .b = for_filter ? y : w,
+            .b_panel = for_filter ? width : width * s->block_in,
+            .b_step = for_filter ? at->y_row : width,
+            .c = for_filter ? w : y,
+            .c_row = at->y_row,
+            .upcoming = {{atri_offset(e, w, at->w_point), w_row, w_row},
+                         {atri_offset(e, x, at->x_point), x_row, x_row}},
+        };
+        if (at->points * at->w_point * (int64_t)atr_type_size(w.type) < e->target->l2_bytes / 2)
+            p.upcoming[0].columns = 0;
+        atri_emit_product(e, &p);
+    }
+}
+
+/* Inline, LLVM would keep the transforms' constants in registers throughout, and spill the sums. */
+static void multiply(const writer *w, const block *b, atri_reg accumulate) {
+    products all = {w, *b, accumulate};
+    atri_reg *uses[] = {&all.b.tiles, &all.b.x.address, &all.b.w.address, &all.b.y.address, &all.accumulate};
+    atri_emit_apart(w->e, ATRI_LENGTH(uses), uses, multiply_points, &all);
+}
+
+static atri_ptr transformed_filter(const writer *w, int buffer, const block *b) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_reg out = atri_div(e, atri_step_by(e, b->out, w->group, s->c.out), atri_index(e, s->block_out));
+    atri_reg number = atri_div(e, atri_step_by(e, b->in, out, s->c.in), atri_index(e, s->block_in));
+    return atri_at(e, atri_buffer(e, buffer, s->c.sum_type), number, w->at.points * w->at.w_point);
+}
+
+static void block_for_y(const writer *w, block b, atri_reg first_out) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_ptr x = b.x;
+    ATRI_FOR (e, out, first_out, atri_plus(e, first_out, s->task_out), s->block_out) {
+        b.out = out;
+        ATRI_RANGE (e, i, s->c.in / s->block_in) {
+            b.in = atri_times(e, i, s->block_in);
+            if (s->task_out > s->block_out)
+                b.x = atri_at(e, x, i, w->at.points * w->at.x_point); /* kept for all of them */
+            ATRI_IF (e, atri_compare(e, out, ATR_EQ, first_out)) transform_x(w, &b);
+            if (s->shares_filter)
+                b.w = transformed_filter(w, 1, &b);
+            else
+                transform_w(w, atri_buffer(e, 1, s->c.given_type), &b, atri_index(e, 0), atri_index(e, s->block_in));
+            multiply(w, &b, atri_compare(e, i, ATR_NE, atri_index(e, 0)));
+        }
+        transform_y(w, &b);
+    }
+}
+
+static void emit(atri_emitter *e, const void *data) {
+    const schedule *s = data;
+    const atri_contraction *c = &s->c;
+    writer *w = ATRI_NEW(e->arena, writer, 1);
+    start(w, e, s);
+    atri_clear(e, atri_scratch(e, w->at.zeros, c->sum_type), max64(s->block_in, s->block_out));
+    block b = {.x = atri_scratch(e, w->at.x, c->sum_type),
+               .w = atri_scratch(e, w->at.w, c->sum_type),
+               .y = atri_scratch(e, w->at.y, c->sum_type)};
+    atri_reg part = e->task, out = atri_times(e, atri_take_digit(e, &part, c->out / s->task_out), s->task_out);
+    b.in = atri_times(e, atri_take_digit(e, &part, c->for_filter ? c->in / s->block_in : 1), s->block_in);
+    w->group = atri_take_digit(e, &part, c->groups);
+    b.out = out;
+    atri_reg first = atri_times(e, part, s->task_tiles), end = atri_block_end(e, first, s->task_tiles, s->tiles);
+    ATRI_FOR (e, tile, first, end, s->block_tiles) {
+        b.tile = tile;
+        b.tiles = atri_lesser(e, atri_sub(e, end, tile), atri_index(e, s->block_tiles));
+        if (c->for_filter) {
+            transform_x(w, &b);
+            transform_y(w, &b);
+            multiply(w, &b, atri_compare(e, tile, ATR_NE, first));
+        } else {
+            block_for_y(w, b, out);
+        }
+    }
+    if (!c->for_filter) return;
+    atri_ptr result = atri_at(e, atri_buffer(e, 2, c->sum_type), part, atri_taps(c) * c->in * c->groups * c->out);
+    ATRI_RANGE (e, k, s->block_in) {
+        atri_grid from = point_grid(w, atri_at(e, b.w, k, w->at.y_row), w->at.w_point);
+        atri_grid to = tap_grid(w, result, atri_add(e, b.in, k), out);
+        atri_emit_transform(e, &w->w, &from, &to, s->block_out);
+    }
+}
+
+enum { FILTER_TASK_ROWS = 16 };
+
+static void emit_filter(atri_emitter *e, const void *data) {
+    const schedule *s = data;
+    writer *w = ATRI_NEW(e->arena, writer, 1);
+    start(w, e, s);
+    w->group = e->task;
+    atri_reg first =
+        atri_times(e, atri_take_digit(e, &w->group, ceil_div(s->block_in, FILTER_TASK_ROWS)), FILTER_TASK_ROWS);
+    block b = {.in = atri_times(e, atri_take_digit(e, &w->group, s->c.in / s->block_in), s->block_in)};
+    b.out = atri_times(e, atri_take_digit(e, &w->group, s->c.out / s->block_out), s->block_out);
+    b.w = transformed_filter(w, 1, &b);
+    transform_w(w, atri_buffer(e, 0, s->c.given_type), &b, first,
+                atri_block_end(e, first, FILTER_TASK_ROWS, s->block_in));
+}
+
+/* The same as that kernel, in ops that fold at compile time. */
+static atr_value transform_constant(const schedule *s, const atri_winograd_layout *at, atr_value filter) {
+    const atri_contraction *c = &s->c;
+    atr_value w = atri_as_type(filter, ATR_F64);
+    for (int64_t i = c->rank - 1, before = atri_taps(c); i >= 0; i--) {
+        atri_filtering f;
+        atri_filtering_for(&c->axes[i], (int)s->outputs[i], &f);
+        atr_value matrix = atr_constant(w->graph, ATR_F64, ATR_DIMS(ATRI_MAX_POINTS, ATRI_MAX_POINTS), f.w.at);
+        matrix = atr_slice(matrix, ATR_DIMS(0, 0), ATR_DIMS(f.w.rows, f.w.columns), ATR_NO_DIMS);
+        before /= f.w.columns;
+        w = atri_view(w, ATR_DIMS(before, f.w.columns, w->shape->elements / before / f.w.columns));
+        w = atr_dot(matrix, w, ATR_DOT(.lhs_contracting = ATR_DIMS(1), .rhs_contracting = ATR_DIMS(1)));
+        w = atr_transpose(w, ATR_DIMS(1, 0, 2));
+    }
+    int64_t width = atri_tile_width(s->tile), panels = ceil_div(s->block_out, width);
+    int64_t ins = c->in / s->block_in, outs = c->groups * c->out / s->block_out;
+    w = atri_pad_axis(atri_as_type(w, c->sum_type), ATR_DIMS(at->points * c->in * outs, s->block_out), 1, 0,
+                      panels * width - s->block_out);
+    w = atri_reorder(w, ATR_DIMS(at->points, ins, s->block_in, outs, panels, width), ATR_DIMS(3, 1, 0, 4, 2, 5));
+    int64_t size = panels * s->block_in * width;
+    return atri_prepared(atri_pad_axis(w, ATR_DIMS(outs * ins * at->points, size), 1, 0, at->w_point - size), filter);
+}
+
+static atr_value transform_filter(const atri_problem *p, schedule s) {
+    atri_winograd_layout at = atri_winograd_layout_of(&s);
+    if (p->constant_filter) return transform_constant(&s, &at, p->other);
+    int64_t blocks = s.c.groups * (s.c.in / s.block_in) * (s.c.out / s.block_out),
+            size = blocks * at.points * at.w_point;
+    atri_kernel kernel = {"winograd",
+                          .why = "the filter's transform",
+                          .emit = emit_filter,
+                          .schedule = &s,
+                          .schedule_size = sizeof s,
+                          .scratch_bytes = at.size,
+                          .cycles = atri_traffic(p, (double)size, s.c.sum_type)};
+    kernel.tasks = blocks * ceil_div(s.block_in, FILTER_TASK_ROWS);
+    return atri_kernel_node(&kernel, ATR_VALUES(p->other), atri_array(p->x->graph, s.c.sum_type, ATR_DIMS(size)));
+}
+
+/* Where each task has whole lines of tiles, it writes one range of y. */
+static const int64_t *bounds_of(atri_arena *arena, const schedule *s, int64_t tasks) {
+    if (!atri_winograd_writes_ranges(s)) return NULL;
+    const atri_axis *axis = &s->c.axes[0];
+    int64_t *bounds = ATRI_NEW(arena, int64_t, tasks + 1), lines = ceil_div(axis->outputs, s->outputs[0]);
+    for (int64_t i = 0; i <= tasks; i++) {
+        int64_t line = min64(i * s->task_tiles, s->tiles) / s->line_tiles;
+        bounds[i] = (line / lines * axis->outputs + line % lines * s->outputs[0]) * atri_y_strides(&s->c).at[0];
+    }
+    return bounds;
+}
+
+static double cost(const atri_problem *p) { return atri_plan_winograd(p, &(schedule){0}); }
+
+static atr_value build(const atri_problem *p) {
+    schedule s = {0};
+    atri_kernel kernel = {.emit = emit, .schedule = &s, .schedule_size = sizeof s, .cycles = atri_plan_winograd(p, &s)};
+    ATRI_ASSERT(isfinite(kernel.cycles) && s.task_tiles);
+    const atri_contraction *c = &s.c;
+    atri_text why = {.arena = &p->x->graph->arena};
+    for (int i = 0; i < c->rank; i++)
+        atri_printf(&why, "%s%" PRId64 " outputs from %" PRId64 " points", i ? " by " : "", s.outputs[i], s.points[i]);
+    atri_printf(&why,
+                "; a task has %" PRId64 " tiles and %" PRId64 " out, in blocks of %" PRId64 " tiles, %" PRId64
+                " in and %" PRId64 " out; registers hold %d rows by %d vectors%s",
+                s.task_tiles, s.task_out, s.block_tiles, s.block_in, s.block_out, s.tile.rows, s.tile.vectors,
+                s.shares_filter ? "; one transformed filter" : "");
+    kernel.why = why.chars;
+    kernel.tasks = atri_winograd_tasks(&s);
+    kernel.scratch_bytes = atri_winograd_layout_of(&s).size;
+    if (c->for_filter) {
+        atr_dims dims = ATR_DIMS(ceil_div(s.tiles, s.task_tiles), atri_taps(c) * c->in * c->groups * c->out);
+        return atri_sum_parts(atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims));
+    }
+    kernel.bounds = bounds_of(why.arena, &s, kernel.tasks);
+    atr_value w = s.shares_filter ? transform_filter(p, s) : p->other;
+    return atri_contraction_node(p, kernel, ATR_VALUES(p->x, w), c->result_type,
+                                 ATR_DIMS(atri_pixels(c), c->groups * c->out));
+}
+
+const atri_strategy atri_winograd = {"winograd", false, cost, build};

@@ -1,0 +1,30 @@
+/* The schedule of Winograd's strategy: what winograd_plan.c chooses and winograd.c emits. */
+#ifndef ATRI_WINOGRAD_H
+#define ATRI_WINOGRAD_H
+
+#include "codegen/contraction/tile.h"
+#include "codegen/contraction/winograd/toom.h"
+
+typedef struct atri_winograd_schedule {
+    atri_contraction c;
+    atri_tile_shape tile;
+    int64_t outputs[ATRI_MAX_TRANSFORM_RANK], points[ATRI_MAX_TRANSFORM_RANK]; /* of a tile */
+    int64_t tiles, line_tiles;                /* in all, and with one place on the first axis */
+    int64_t block_tiles, block_in, block_out; /* the last two divide `in` and `out` */
+    int64_t task_tiles, task_out;
+    int64_t shares_filter; /* the filter comes transformed */
+} atri_winograd_schedule;
+
+typedef struct atri_winograd_layout {
+    int64_t points;
+    int64_t x_row, y_row;                           /* in elements; a result W has the rows of Y */
+    int64_t x_point, w_point, y_point;              /* likewise */
+    int64_t zeros, spare, temporary, x, w, y, size; /* in bytes of scratch */
+} atri_winograd_layout;
+
+atri_winograd_layout atri_winograd_layout_of(const atri_winograd_schedule *s);
+int64_t atri_winograd_tasks(const atri_winograd_schedule *s);
+bool atri_winograd_writes_ranges(const atri_winograd_schedule *s);
+double atri_plan_winograd(const atri_problem *p, atri_winograd_schedule *best);
+
+#endif

@@ -1,0 +1,238 @@
+/* Deciding which values to store.
+ *
+ * A *region* is a head and the nodes that only it uses, at the same element. A head is a value that must be in memory,
+ * a data-movement op, or a *fork*: a value that several regions use. A fork is computed again in each of them, unless
+ * that would take more arithmetic or more memory traffic than storing it. */
+#include "codegen/fusion/fusion.h"
+#include "codegen/math/elementwise.h"
+#include "ir/dims.h"
+#include "ir/walk.h"
+
+enum {
+    REPEATED_WEIGHT = 32, /* instructions that cost about what a trip to memory and back does */
+    REPEATED_READS = 2,
+    REGION_WEIGHT = 256, /* bounds a loop's size, and with it the time to compile and the depth of recursion */
+};
+
+typedef struct info {
+    struct info *head;
+    bool stored, fork, reused;
+    int users;
+    bool computes; /* it does more than move data */
+    /* Of a head, with the heads below it that are not stored: */
+    int weight, read_count;
+    atr_value node, reads[REPEATED_READS + 1];
+} info;
+
+typedef struct finder {
+    atri_arena *arena;
+    atri_map infos, edges;
+    atri_units units;
+} finder;
+
+static info *info_of(const finder *f, atr_value node) { return atri_map_get(&f->infos, node); }
+
+static bool is_fusible(atr_value node) {
+    if (node->op == ATRI_CONSTANT) return false;
+    return node->op == ATRI_IOTA || atri_class_of(node) == ATRI_ELEMENTWISE ||
+           (atri_class_of(node) == ATRI_MOVEMENT && node->op != ATRI_DYNAMIC_UPDATE);
+}
+
+static bool is_loop(atr_value node) {
+    if (node->op == ATRI_RESHAPE) return false;
+    return is_fusible(node) || node->op == ATRI_DYNAMIC_UPDATE || atri_class_of(node) == ATRI_FOLD;
+}
+
+static bool moves(atr_value node) { return node->op != ATRI_RESHAPE && atri_class_of(node) == ATRI_MOVEMENT; }
+
+static int own_weight(atr_value node) {
+    if (atri_class_of(node) != ATRI_ELEMENTWISE) return node->op == ATRI_RESHAPE ? 1 : node->operands.count;
+    int cost = atri_operation_cost(node->op, atri_type(node));
+    return cost > 1 ? cost : 1;
+}
+
+/* Would a loop compute each element of the operand many times? What varies only in outer loops is hoisted. */
+static bool reuses(atr_value user, atr_value operand) {
+    if (user->op == ATRI_REDUCE_WINDOW) {
+        for (int i = 0; i < user->attrs->window.count; i++)
+            if (user->attrs->window.at[i].size > user->attrs->window.at[i].stride) return operand->shape->elements > 1;
+    }
+    if (user->op == ATRI_GATHER)
+        return operand == atri_operand(user, 0) && operand->shape->elements < user->shape->elements;
+    if (user->op != ATRI_BROADCAST) return false;
+    int64_t repeats = 1;
+    for (int axis = 0; axis < atri_rank(user); axis++) {
+        int own = atri_dims_find(&user->attrs->axes, axis);
+        if (own < 0 || atri_dim(operand, own) == 1)
+            repeats *= atri_dim(user, axis);
+        else if (repeats > 1)
+            return true;
+    }
+    return false;
+}
+
+/* Does the user need this operand in memory? */
+static bool needs_stored(const info *user, int operand, const info *first) {
+    if (user->node->op == ATRI_RESHAPE) return user->stored;
+    /* If anything else reads the tensor to update, the update might, and then it could not be done in place. */
+    if (user->node->op == ATRI_DYNAMIC_UPDATE) return operand == 0 || (operand == 1 && first->fork);
+    return !is_loop(user->node);
+}
+
+/* From the users down. */
+static void find_regions(finder *f, atri_nodes order) {
+    for (int n = order.count - 1; n >= 0; n--) {
+        atr_value node = order.at[n];
+        info *self = info_of(f, node);
+        self->stored |= !is_fusible(node) || n == order.count - 1;
+        if (self->head && !self->fork && self->head->weight > REGION_WEIGHT && node->operands.count)
+            self->stored = true;
+        if (self->stored || self->fork || self->reused || moves(node)) self->head = self;
+        self->head->weight += own_weight(node);
+        for (int i = 0; i < node->operands.count; i++) {
+            info *operand = info_of(f, atri_operand(node, i));
+            operand->fork |= operand->head && operand->head != self->head;
+            operand->head = self->head;
+            operand->users++;
+            operand->reused |= reuses(node, operand->node);
+        }
+        for (int i = 0; i < node->operands.count; i++)
+            info_of(f, atri_operand(node, i))->stored |= needs_stored(self, i, info_of(f, atri_operand(node, 0)));
+    }
+}
+
+static void add_read(info *head, atr_value node) {
+    if (4 * node->shape->elements < head->node->shape->elements || node->shape->elements == 1) return;
+    for (int i = 0; i < head->read_count; i++)
+        if (head->reads[i] == node) return;
+    if (head->read_count <= REPEATED_READS) head->reads[head->read_count++] = node;
+}
+
+static bool first_time(finder *f, const void *from, const void *to, bool flag) {
+    const void *key[] = {from, to, flag ? from : NULL};
+    if (atri_table_get(&f->edges, (const void *)key, sizeof key)) return false;
+    atri_table_put(f->arena, &f->edges, atri_copy(f->arena, (const void *)key, sizeof key), sizeof key, from);
+    return true;
+}
+
+/* A stored reshape is only a name for its operand's memory. */
+static void store(finder *f, info *self) {
+    for (; self->node->op == ATRI_RESHAPE; self = info_of(f, atri_operand(self->node, 0))) self->stored = true;
+    self->stored = true;
+}
+
+/* From the operands up. */
+static void weigh_heads(finder *f, atri_nodes order) {
+    ATRI_EACH (node, order) {
+        info *self = info_of(f, *node), *head = self->head;
+        self->computes = atri_class_of(*node) == ATRI_ELEMENTWISE;
+        ATRI_EACH (each, (*node)->operands) {
+            const info *operand = info_of(f, *each);
+            self->computes |= !operand->stored && operand->computes && (*each)->shape->elements > 1;
+            if (operand->stored) add_read(head, *each);
+            if (operand->stored || operand->head == head || !first_time(f, head, operand, false)) continue;
+            head->weight += operand->weight;
+            for (int i = 0; i < operand->read_count; i++) add_read(head, operand->reads[i]);
+        }
+        if (self != head || self->stored) continue;
+        bool dear = self->weight > REPEATED_WEIGHT || self->read_count > REPEATED_READS;
+        if ((self->fork && dear) || (self->reused && self->computes) || self->weight > REGION_WEIGHT) store(f, self);
+    }
+}
+
+static bool is_immediate(atr_value node) { return node->op == ATRI_CONSTANT && node->shape->elements == 1; }
+
+static void add_input(finder *f, atri_unit *unit, atr_value node, bool direct) {
+    atri_unit *input = atri_map_get(&f->units.of_node, node);
+    if (input->depth >= unit->depth) unit->depth = input->depth + 1;
+    if (input->users.count && input->users.at[input->users.count - 1] == unit) {
+        ATRI_EACH (known, unit->inputs) known->direct &= known->unit != input || direct;
+        return;
+    }
+    ATRI_PUSH(f->arena, input->users, unit);
+    ATRI_PUSH(f->arena, unit->inputs, (atri_input){input, direct});
+}
+
+/* Finds what a loop loads for `node`, which is one of its operands or further down. */
+static void find_inputs(finder *f, atri_unit *unit, atr_value node, bool direct) {
+    if (is_immediate(node) || !first_time(f, unit, node, direct)) return;
+    if (node->op != ATRI_RESHAPE && info_of(f, node)->stored) {
+        add_input(f, unit, node, direct);
+        return;
+    }
+    ATRI_EACH (operand, node->operands) find_inputs(f, unit, *operand, direct && !moves(node));
+}
+
+static void add_unit(finder *f, const info *self) {
+    atr_value node = self->node;
+    atri_unit *unit = ATRI_NEW(f->arena, atri_unit, 1);
+    *unit = (atri_unit){.node = node, .is_loop = is_loop(node), .weight = self->head->weight};
+    bool direct = atri_class_of(node) == ATRI_ELEMENTWISE || node->op == ATRI_REDUCE;
+    for (int i = 0; i < node->operands.count; i++) {
+        if (unit->is_loop && (i || node->op != ATRI_DYNAMIC_UPDATE))
+            find_inputs(f, unit, atri_operand(node, i), direct);
+        else
+            add_input(f, unit, atri_operand(node, i), false);
+    }
+    unit->waiting = unit->inputs.count;
+    atri_map_put(f->arena, &f->units.of_node, node, unit);
+    ATRI_PUSH(f->arena, f->units.list, unit);
+}
+
+atri_units atri_find_units(atri_arena *arena, const atri_function *function) {
+    finder f = {.arena = arena};
+    atri_nodes order = atri_postorder(arena, (atr_values){1, &function->root});
+    info *infos = ATRI_NEW(arena, info, order.count);
+    for (int i = 0; i < order.count; i++) {
+        infos[i].node = order.at[i];
+        atri_map_put(arena, &f.infos, order.at[i], &infos[i]);
+    }
+    find_regions(&f, order);
+    weigh_heads(&f, order);
+    for (int i = 0; i < order.count; i++) {
+        atr_value node = order.at[i];
+        if (infos[i].stored)
+            add_unit(&f, &infos[i]);
+        else if (node->op == ATRI_MUL && infos[i].users == 1 && atri_is(atri_type(node), ATRI_FLOAT & ~ATRI_HALF))
+            atri_map_put(arena, &f.units.lone_products, node, node);
+    }
+    return f.units;
+}
+
+typedef struct boundary {
+    const atri_units *units;
+    const atri_job *job;
+    bool contracts;
+} boundary;
+
+static atri_fate fate_of(atr_value node, void *context) {
+    const boundary *b = context;
+    const atri_unit *unit = atri_map_get(&b->units->of_node, node);
+    if (unit && unit->job != b->job && node->op != ATRI_RESHAPE) return ATRI_LOADED;
+    return b->contracts && atri_map_get(&b->units->lone_products, node) ? ATRI_CONTRACTED : ATRI_COMPUTED;
+}
+
+atri_fusion atri_fuse_job(const atri_units *units, const atri_job *job, bool contracts) {
+    atri_nodes outputs = {0};
+    ATRI_EACH (member, job->members) {
+        bool leaves = !(*member)->users.count;
+        ATRI_EACH (user, (*member)->users) leaves |= (*user)->job != job;
+        if (leaves) ATRI_PUSH(&(*member)->node->graph->arena, outputs, (*member)->node);
+    }
+    return atri_translate(outputs, fate_of, &(boundary){units, job, contracts});
+}
+
+atri_nodes atri_job_nodes(atri_arena *arena, const atri_units *units, const atri_job *job) {
+    atri_nodes nodes = {0};
+    atri_map seen = {0};
+    ATRI_EACH (member, job->members) ATRI_PUSH(arena, nodes, (*member)->node);
+    for (int i = 0; i < nodes.count; i++) {
+        atr_value node = nodes.at[i];
+        ATRI_EACH (operand, node->operands) {
+            if (atri_map_get(&units->of_node, *operand) || atri_map_get(&seen, *operand)) continue;
+            atri_map_put(arena, &seen, *operand, *operand);
+            ATRI_PUSH(arena, nodes, *operand);
+        }
+    }
+    return nodes;
+}

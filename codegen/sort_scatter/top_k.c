@@ -1,0 +1,126 @@
+/* Top-k: each row's results are a heap of the best so far, with the worst at its root, and are sorted at the end. */
+#include "codegen/kernel.h"
+#include "codegen/math/elementwise.h"
+#include "codegen/sort_scatter/batch.h"
+
+#include <math.h>
+
+typedef struct top_k_schedule {
+    int64_t type, largest, k, length;
+    int64_t lanes; /* how many elements are turned away at once */
+    atri_rows rows;
+} top_k_schedule;
+
+typedef struct entry {
+    atri_reg value, index;
+} entry;
+
+typedef struct heap {
+    const top_k_schedule *s;
+    atri_ptr row, values, indices;
+} heap;
+
+static entry row_entry(atri_emitter *e, const heap *h, atri_reg i) {
+    return (entry){atri_load(e, atri_at(e, h->row, i, 1), 0), atri_cast(e, i, ATR_S64, ATR_S32)};
+}
+
+static entry heap_entry(atri_emitter *e, const heap *h, atri_reg i) {
+    atri_reg value = atri_load(e, atri_at(e, h->values, i, 1), 0);
+    return (entry){value, atri_load(e, atri_at(e, h->indices, i, 1), 0)};
+}
+
+static void put(atri_emitter *e, const heap *h, atri_reg i, entry item) {
+    atri_store(e, atri_at(e, h->values, i, 1), item.value);
+    atri_store(e, atri_at(e, h->indices, i, 1), item.index);
+}
+
+static atri_reg beats(atri_emitter *e, const heap *h, atri_reg a, atri_reg b) {
+    atri_attrs total = {.compare = {h->s->largest ? ATR_GT : ATR_LT, true}};
+    return atri_emit_operation(e, (atri_operation){ATRI_COMPARE, h->row.type, ATR_PRED, &total}, (atri_reg[]){a, b});
+}
+
+static atri_reg precedes(atri_emitter *e, const heap *h, entry a, entry b) {
+    atri_reg earlier = atri_compare(e, a.index, ATR_LT, b.index), loses = beats(e, h, b.value, a.value);
+    return atri_or(e, beats(e, h, a.value, b.value), atri_and(e, earlier, atri_not(e, loses)));
+}
+
+/* Puts the item into the hole, or below it, in a heap of `size` entries. */
+static void sift_down(atri_emitter *e, const heap *h, atri_reg hole, entry item, atri_reg size) {
+    atri_var place = atri_variable(e, hole), moved = atri_variable(e, atri_zero(e, ATR_PRED, 0));
+    atri_scope loop = atri_begin_do(e);
+    atri_reg parent = atri_get(e, place), left = atri_plus(e, atri_times(e, parent, 2), 1);
+    atri_set(e, moved, atri_zero(e, ATR_PRED, 0));
+    ATRI_IF (e, atri_compare(e, left, ATR_LT, size)) {
+        atri_reg right = atri_lesser(e, atri_plus(e, left, 1), atri_plus(e, size, -1));
+        entry first = heap_entry(e, h, left), second = heap_entry(e, h, right);
+        atri_reg child = atri_select(e, precedes(e, h, first, second), right, left);
+        entry worse = heap_entry(e, h, child);
+        atri_reg sinks = precedes(e, h, item, worse);
+        put(e, h, parent, worse);
+        atri_set(e, place, atri_select(e, sinks, child, parent));
+        atri_set(e, moved, sinks);
+    }
+    atri_end_do_while(e, &loop, atri_get(e, moved));
+    put(e, h, atri_get(e, place), item);
+}
+
+/* A later element must beat the root outright, so the lowest index wins a tie. */
+static void offer(atri_emitter *e, const heap *h, entry item) {
+    ATRI_IF (e, beats(e, h, item.value, atri_load(e, h->values, 0)))
+        sift_down(e, h, atri_index(e, 0), item, atri_index(e, h->s->k));
+}
+
+/* Most vectors hold nothing that beats the root. */
+static void offer_rest(atri_emitter *e, const heap *h) {
+    const top_k_schedule *s = h->s;
+    atri_reg k = atri_index(e, s->k), length = atri_index(e, s->length);
+    ATRI_FOR (e, first, k, length, s->lanes) {
+        atri_reg end = atri_lesser(e, atri_plus(e, first, s->lanes), length);
+        atri_reg vector = atri_load(e, atri_at(e, h->row, atri_plus(e, end, -s->lanes), 1), (int)s->lanes);
+        atri_reg worst = atri_spread(e, atri_load(e, h->values, 0), (int)s->lanes);
+        ATRI_IF (e, atri_any(e, beats(e, h, vector, worst)))
+            ATRI_FOR (e, i, first, end, 1) offer(e, h, row_entry(e, h, i));
+    }
+}
+
+static void emit_top_k(atri_emitter *e, const void *schedule) {
+    const top_k_schedule *s = schedule;
+    atri_ptr x = atri_buffer(e, 0, (atr_type)s->type), values = atri_buffer(e, 1, x.type);
+    atri_ptr indices = atri_buffer(e, 2, ATR_S32);
+    atri_reg root = atri_index(e, 0), last = atri_index(e, s->k - 1);
+    ATRI_EACH_ROW (e, row, s->rows) {
+        heap h = {s, atri_at(e, x, row, s->length), atri_at(e, values, row, s->k), atri_at(e, indices, row, s->k)};
+        ATRI_RANGE (e, filled, s->k) {
+            atri_reg i = atri_sub(e, last, filled);
+            sift_down(e, &h, i, row_entry(e, &h, i), atri_index(e, s->k));
+        }
+        offer_rest(e, &h);
+        ATRI_RANGE (e, placed, s->k - 1) {
+            atri_reg size = atri_sub(e, last, placed);
+            entry displaced = heap_entry(e, &h, size);
+            put(e, &h, size, heap_entry(e, &h, root));
+            sift_down(e, &h, root, displaced, size);
+        }
+    }
+}
+
+atr_value atri_schedule_top_k(atr_value top_k, const atri_target *target) {
+    atr_value x = atri_operand(top_k, 0);
+    top_k_schedule s = {atri_type(x), top_k->attrs->top_k.largest, top_k->attrs->top_k.k, atri_dim(x, atri_rank(x) - 1),
+                        target->vector_bytes / 4};
+    while (s.lanes > s.length) s.lanes /= 2;
+    /* In a random order, about k * log(length / k) elements enter the heap once it is full. */
+    double k = (double)s.k, length = (double)s.length;
+    double row_cycles = length / 2 + 20 * k * (2 + log(length / k)) * log2(k + 1);
+    s.rows = atri_cut_rows(x->shape->elements / s.length, row_cycles);
+    atri_kernel kernel = {
+        .strategy = "heap",
+        .why = "one pass over each row",
+        .emit = emit_top_k,
+        .schedule = &s,
+        .schedule_size = sizeof s,
+        .tasks = atri_row_tasks(s.rows),
+        .cycles = row_cycles * (double)s.rows.count,
+    };
+    return atri_kernel_node(&kernel, top_k->operands, top_k->shape);
+}

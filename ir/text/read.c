@@ -1,0 +1,197 @@
+/* The way into the readers, the places in their messages, and what the two have in common. */
+#include "ir/text/read.h"
+
+#include "ir/build/build.h"
+#include "ir/text/text.h"
+
+#include <string.h>
+
+void atri_declare(atri_scanner *s, atri_symbols *symbols, atri_span name, const char *text) {
+    if (atri_table_get(&symbols->by_name, name.at, name.size))
+        ATRI_FAIL_AT(s, name.at, ATR_INVALID, "computation '%s' is defined twice", atri_show(s, name));
+    atri_symbol *symbol = ATRI_NEW(s->scratch, atri_symbol, 1);
+    *symbol = (atri_symbol){.name = name, .text = text};
+    atri_table_put(s->scratch, &symbols->by_name, name.at, name.size, symbol);
+    ATRI_PUSH(s->scratch, symbols->all, symbol);
+}
+
+void atri_check_depth(atri_scanner *s, int depth, const char *what) {
+    if (depth > ATRI_MAX_NESTING)
+        ATRI_FAIL_AT(s, s->at, ATR_UNSUPPORTED, "%s nest past the limit of %d levels", what, ATRI_MAX_NESTING);
+}
+
+const atri_function *atri_resolve(atri_scanner *s, atri_symbols *symbols, atri_span name) {
+    atri_symbol *symbol = atri_table_get(&symbols->by_name, name.at, name.size);
+    if (!symbol) ATRI_FAIL_AT(s, name.at, ATR_INVALID, "computation '%s' is not defined", atri_show(s, name));
+    if (symbol->function) return symbol->function;
+    if (symbol->reading)
+        ATRI_FAIL_AT(s, name.at, ATR_INVALID, "computation '%s' calls itself, and recursion is not allowed",
+                     atri_show(s, name));
+    atri_check_depth(s, ++symbols->depth, "computations");
+    atri_scanner caller = *s;
+    symbol->reading = true;
+    s->op = NULL;
+    s->blame = symbol->text;
+    atri_seek(s, symbol->text);
+    symbol->function = symbols->read(symbols->reader, symbol);
+    symbols->depth--;
+    *s = caller;
+    return symbol->function;
+}
+
+atr_value atri_filled(atr_value scalar, atr_dims dims) {
+    return dims.count ? atr_broadcast(scalar, dims, ATR_NO_DIMS) : scalar;
+}
+
+static atr_value spread_like(atr_value operand, atr_value like) {
+    return atri_rank(operand) || atri_type(operand) == ATR_TUPLE ? operand : atri_filled(operand, like->shape->dims);
+}
+
+/* Converts to a type that is at least as wide, but never from float to integer. The verifier refuses the rest. */
+static atr_value promote(atr_value operand, atr_type type) {
+    atr_type from = atri_type(operand);
+    bool widens =
+        atr_type_size(type) >= atr_type_size(from) && (atri_is(type, ATRI_FLOAT) || !atri_is(from, ATRI_FLOAT));
+    return widens && from != ATR_TUPLE ? atri_as_type(operand, type) : operand;
+}
+
+/* The body takes one scalar for each operand but a scatter's indices, which are in the middle. */
+static void promote_to_body(const atri_spec *spec, atr_value *operands) {
+    atr_values parameters = spec->bodies.at[0]->parameters;
+    int indices = spec->op == ATRI_SCATTER;
+    if (spec->operands.count != parameters.count + indices) return;
+    for (int i = 0; i < parameters.count; i++) {
+        atr_value *operand = &operands[i < parameters.count / 2 ? i : i + indices];
+        atr_type from = atri_type(*operand), to = atri_type(parameters.at[i]);
+        if (atri_is(from, ATRI_FLOAT) == atri_is(to, ATRI_FLOAT)) *operand = promote(*operand, to);
+    }
+}
+
+atr_value atri_make_written(atri_scanner *s, atri_spec spec) {
+    int count = spec.operands.count;
+    atr_value *operands =
+        (atr_value *)atri_copy(s->scratch, (const void *)spec.operands.at, (size_t)count * sizeof(atr_value));
+    spec.operands.at = operands;
+    if ((spec.op == ATRI_SELECT || spec.op == ATRI_CLAMP) && count == 3) {
+        operands[0] = spread_like(operands[0], operands[1]);
+        if (spec.op == ATRI_CLAMP) operands[2] = spread_like(operands[2], operands[1]);
+    } else if (atri_ops[spec.op].class == ATRI_CONTRACTION && count == 2) {
+        bool mixed = atri_type(operands[0]) != atri_type(operands[1]);
+        for (int i = 0; mixed && i < count; i++) operands[i] = promote(operands[i], spec.shape->type);
+    } else if ((spec.op == ATRI_REDUCE || spec.op == ATRI_REDUCE_WINDOW || spec.op == ATRI_SCATTER) &&
+               spec.bodies.count) {
+        promote_to_body(&spec, operands);
+    }
+    return atri_make(s->graph, spec);
+}
+
+void atri_default_fields(atri_op op, atri_attrs *attrs) {
+    for (const atri_field *field = atri_ops[op].fields; field->name; field++)
+        if (field->fallback) memcpy((char *)attrs + field->offset, &field->fallback, sizeof field->fallback);
+}
+
+static const char foreign_ops[] =
+    "acos acosh add-dependency after-all all-gather all-gather-done all-gather-start all-reduce all-reduce-done "
+    "all-reduce-start all-to-all asin asinh async-done async-start async-update atanh cholesky "
+    "collective-broadcast collective-permute "
+    "collective-permute-done collective-permute-start complex copy-done copy-start cosh create-token cross-replica-sum "
+    "custom-call domain dynamic-broadcast-in-dim dynamic-conv dynamic-gather dynamic-iota dynamic-pad dynamic-reshape "
+    "einsum fft get-dimension-size infeed map outfeed partition-id ragged-all-to-all ragged-dot real-dynamic-slice "
+    "recv recv-done reduce-scatter replica-id rng rng-bit-generator rng-get-and-update-state scaled-dot scan send "
+    "send-done sinh stochastic-convert torch-index-select triangular-solve unary-einsum "
+    "uniform-dequantize uniform-quantize";
+
+/* StableHLO's names are HLO's with a dialect and underscores. Any name in another dialect may be right. */
+static bool is_foreign(char *name) {
+    static const char dialect[] = "stablehlo.";
+    if (strncmp(name, dialect, strlen(dialect)) != 0)
+        return strchr(name, '.') || atri_span_in((atri_span){name, strlen(name)}, foreign_ops);
+    name += strlen(dialect);
+    for (char *c = name; *c; c++)
+        if (*c == '_') *c = '-';
+    return atri_span_in((atri_span){name, strlen(name)}, foreign_ops);
+}
+
+void atri_refuse_op(atri_scanner *s, atri_span name) {
+    const char *shown = atri_show(s, name);
+    s->op = NULL;
+    s->blame = name.at;
+    if (is_foreign(atri_format(s->scratch, "%s", shown))) atri_fail(ATR_UNSUPPORTED, "op '%s' is not supported", shown);
+    atri_fail(ATR_INVALID, "unknown op '%s'", shown);
+}
+
+void atri_refuse_type(atri_scanner *s, atri_span name) {
+    bool tiny_float = name.size > 3 && name.at[0] == 'f' && atri_is_digit(name.at[1]) && (name.at[2] | 0x20) == 'e';
+    s->blame = name.at;
+    if (tiny_float || atri_span_in(name, "c64 c128 complex s1 s2 s4 u1 u2 u4 i2 i4 ui2 ui4 si2 si4 tf32 f80 f128 index "
+                                         "token opaque stablehlo.token quant.uniform"))
+        atri_fail(ATR_UNSUPPORTED, "type '%s' is not supported", atri_show(s, name));
+    atri_fail(ATR_INVALID, "unknown type '%s'", atri_show(s, name));
+}
+
+void atri_refuse_dynamic(atri_scanner *s) {
+    if (*s->at == '?' || *s->at == '*' || (s->at[0] == '<' && s->at[1] == '='))
+        ATRI_FAIL_AT(s, s->at, ATR_UNSUPPORTED, "dynamic shapes are not supported: export with fixed sizes");
+}
+
+typedef struct parse {
+    atri_scanner scanner;
+    atri_span given;
+    const char *text; /* our copy, past any byte-order mark */
+} parse;
+
+static bool starts_with(atri_span text, const char *prefix) {
+    return text.size >= strlen(prefix) && !memcmp(text.at, prefix, strlen(prefix));
+}
+
+static void read_module(void *context) {
+    parse *p = context;
+    atri_scanner *s = &p->scanner;
+    atri_span given = p->given;
+    if (starts_with(given, "ML\xefR"))
+        atri_fail(ATR_UNSUPPORTED, "this is MLIR bytecode, and atrous reads text: export with as_text() in JAX, "
+                                   "or print it with stablehlo-opt");
+    ATRI_REQUIRE(!given.size || !memchr(given.at, 0, given.size),
+                 "expected UTF-8 text, given NUL bytes: this is a binary file, or text in UTF-16");
+    char *copy = ATRI_NEW(s->scratch, char, given.size + 1);
+    if (given.size) memcpy(copy, given.at, given.size);
+    p->text = s->blame = copy + (starts_with(given, "\xef\xbb\xbf") ? 3 : 0);
+    atri_seek(s, p->text);
+    ATRI_REQUIRE(*s->at, "the module is empty");
+    if (strchr("#\"!", *s->at) || atri_span_in(atri_peek_word(s), "module builtin.module func.func sdy.mesh"))
+        atri_read_stablehlo(s);
+    else
+        atri_read_hlo(s);
+}
+
+typedef struct place {
+    size_t line, column;
+} place;
+
+/* Columns count characters, not bytes. */
+static place locate(const char *text, const char *at) {
+    place here = {1, 1};
+    for (; text != at; text++) {
+        if (*text == '\n' || (*text == '\r' && text[1] != '\n'))
+            here = (place){here.line + 1, 1};
+        else
+            here.column += (*text & 0xc0) != 0x80;
+    }
+    return here;
+}
+
+void atri_parse(atr_graph *graph, const char *text, size_t size, const char *filename) {
+    enum { SHOWN_PATH = 400 }; /* a longer one would push the cause out of the message */
+    atri_arena scratch = {0};
+    parse p = {{.graph = graph, .scratch = &scratch}, {text, size}, NULL};
+    atr_error error;
+    atr_status status = atri_try(read_module, &p, &error);
+    place at = status ? locate(p.text, p.scanner.blame) : (place){0};
+    atri_arena_free(&scratch);
+    if (!status) return;
+
+    const char *op = p.scanner.op, *path = filename ? filename : "<text>";
+    if (op && !strncmp(error.message, op, strlen(op)) && error.message[strlen(op)] == ':') op = NULL;
+    while (strlen(path) > SHOWN_PATH && strchr(path + 1, '/')) path = strchr(path + 1, '/');
+    atri_fail(status, "%s:%zu:%zu: %s%s%s", path, at.line, at.column, op ? op : "", op ? ": " : "", error.message);
+}

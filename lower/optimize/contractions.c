@@ -1,0 +1,128 @@
+/* A convolution or a dot reads its operands through any strides, so it takes over the data movement before it. */
+#include "ir/build/broadcast.h"
+#include "ir/build/convolve.h"
+#include "lower/optimize/rules.h"
+
+/* ---- Convolutions. Each helper returns the operand that is left, having changed `conv` to make up for it. ---- */
+
+static int spatial_place(const atri_layout *layout, const atri_convolution *conv, int64_t axis) {
+    for (int i = 0; i < conv->window.count; i++)
+        if (layout->spatial[i] == axis) return i;
+    return -1;
+}
+
+static atr_value fold_reverse(atr_value rhs, atri_convolution *conv) {
+    if (rhs->op != ATRI_REVERSE) return rhs;
+    atr_dims rest = {0};
+    ATRI_EACH (axis, rhs->attrs->axes) {
+        int place = spatial_place(&conv->labels.rhs, conv, *axis);
+        if (place < 0)
+            atri_dims_push(&rest, *axis);
+        else
+            conv->window.at[place].reversed ^= 1;
+    }
+    return atri_mirrored(atri_operand(rhs, 0), rest);
+}
+
+static atr_value fold_transpose(atr_value x, atri_layout *layout, const atri_convolution *conv) {
+    if (x->op != ATRI_TRANSPOSE) return x;
+    *layout = atri_relabel(*layout, conv->labels.spatial_count, &x->attrs->axes);
+    return atri_operand(x, 0);
+}
+
+static bool pads_space_with_zeros(atr_value x, const atri_layout *layout) {
+    if (x->op != ATRI_PAD || !atri_is_splat(atri_operand(x, 1), 0)) return false;
+    return atri_dim(x, layout->batch) == atri_dim(atri_operand(x, 0), layout->batch) &&
+           atri_dim(x, layout->feature) == atri_dim(atri_operand(x, 0), layout->feature);
+}
+
+static atr_value fold_lhs_pad(atr_value lhs, atri_convolution *conv) {
+    if (!pads_space_with_zeros(lhs, &conv->labels.lhs)) return lhs;
+    const atri_pad *pad = &lhs->attrs->pad;
+    for (int i = 0; i < conv->window.count; i++) {
+        atri_window_axis *window = &conv->window.at[i];
+        int64_t axis = conv->labels.lhs.spatial[i];
+        window->low += pad->low.at[axis] * window->lhs_dilation;
+        window->high += pad->high.at[axis] * window->lhs_dilation;
+        if (atri_dim(atri_operand(lhs, 0), axis) > 1) window->lhs_dilation *= pad->interior.at[axis] + 1;
+    }
+    return atri_operand(lhs, 0);
+}
+
+/* Taps of zero at the window's ends only move it, as negative padding does. */
+static atr_value fold_rhs_pad(atr_value rhs, atri_convolution *conv) {
+    if (!pads_space_with_zeros(rhs, &conv->labels.rhs)) return rhs;
+    const atri_pad *pad = &rhs->attrs->pad;
+    for (int i = 0; i < conv->window.count; i++) {
+        atri_window_axis *window = &conv->window.at[i];
+        int64_t axis = conv->labels.rhs.spatial[i];
+        window->low -= (window->reversed ? pad->high : pad->low).at[axis] * window->rhs_dilation;
+        window->high -= (window->reversed ? pad->low : pad->high).at[axis] * window->rhs_dilation;
+        window->size = atri_dim(atri_operand(rhs, 0), axis);
+        if (window->size > 1) window->rhs_dilation *= pad->interior.at[axis] + 1;
+    }
+    return atri_operand(rhs, 0);
+}
+
+static atr_value simplify_convolution(atr_value node, bool layouts_chosen) {
+    atri_convolution conv = node->attrs->convolution;
+    atr_value lhs = fold_lhs_pad(atri_operand(node, 0), &conv);
+    atr_value rhs = fold_rhs_pad(fold_reverse(atri_operand(node, 1), &conv), &conv);
+    if (!layouts_chosen) {
+        lhs = fold_transpose(lhs, &conv.labels.lhs, &conv);
+        rhs = fold_transpose(rhs, &conv.labels.rhs, &conv);
+    }
+    if (lhs == atri_operand(node, 0) && rhs == atri_operand(node, 1)) return NULL;
+    return atri_convolve(lhs, rhs, &conv, atri_type(node));
+}
+
+/* ---- Dots ---- */
+
+/* The result has an operand's free axes in their order, so the transpose must keep that. */
+static atr_value fold_dot_transpose(atr_value x, atr_dims *batch, atr_dims *contracting) {
+    if (x->op != ATRI_TRANSPOSE) return x;
+    const atr_dims *order = &x->attrs->axes;
+    atr_dims free_axes = atri_dims_neither(batch, contracting, order->count);
+    for (int i = 1; i < free_axes.count; i++)
+        if (order->at[free_axes.at[i]] < order->at[free_axes.at[i - 1]]) return x;
+    *batch = atri_dims_pick(order, batch);
+    *contracting = atri_dims_pick(order, contracting);
+    return atri_operand(x, 0);
+}
+
+/* Zeros around the contracted axes of x need no partners, so `other` is sliced instead. */
+static void fold_dot_pad(atr_value *x, const atr_dims *contracting, atr_value *other, const atr_dims *partners) {
+    if ((*x)->op != ATRI_PAD || !atri_is_splat(atri_operand(*x, 1), 0)) return;
+    atr_value inner = atri_operand(*x, 0);
+    const atri_pad *pad = &(*x)->attrs->pad;
+    int rank = atri_rank(*other);
+    atri_slice slice = {atri_dims_fill(rank, 0), (*other)->shape->dims, atri_dims_fill(rank, 1)};
+    for (int axis = 0; axis < atri_rank(inner); axis++) {
+        if (atri_dim(inner, axis) == atri_dim(*x, axis)) continue;
+        int place = atri_dims_find(contracting, axis);
+        if (place < 0) return;
+        slice.starts.at[partners->at[place]] = pad->low.at[axis];
+        slice.limits.at[partners->at[place]] -= pad->high.at[axis];
+        slice.strides.at[partners->at[place]] = pad->interior.at[axis] + 1;
+    }
+    *x = inner;
+    *other = atr_slice(*other, slice.starts, slice.limits, slice.strides);
+}
+
+static atr_value simplify_dot(atr_value node) {
+    atri_dot dot = node->attrs->dot;
+    atr_value lhs = atri_operand(node, 0), rhs = atri_operand(node, 1);
+    fold_dot_pad(&lhs, &dot.lhs_contracting, &rhs, &dot.rhs_contracting);
+    fold_dot_pad(&rhs, &dot.rhs_contracting, &lhs, &dot.lhs_contracting);
+    if (lhs == atri_operand(node, 0)) {
+        lhs = fold_dot_transpose(lhs, &dot.lhs_batch, &dot.lhs_contracting);
+        rhs = fold_dot_transpose(rhs, &dot.rhs_batch, &dot.rhs_contracting);
+    }
+    if (lhs == atri_operand(node, 0) && rhs == atri_operand(node, 1)) return NULL;
+    return atri_reshaped_op(node, (atr_value[]){lhs, rhs}, ATRI_ATTRS(.dot = dot), node->shape->dims);
+}
+
+atr_value atri_simplify_contractions(atr_value node, atri_simplifier *simplifier) {
+    if (node->op == ATRI_CONVOLUTION) return simplify_convolution(node, simplifier->layouts_chosen);
+    return node->op == ATRI_DOT ? simplify_dot(node) : NULL;
+}

@@ -1,0 +1,44 @@
+/* The optimizer's rules, filed by topic, and the passes that it is made of.
+ * A rule returns a replacement for a node whose operands are already simplified, or NULL. It sees no empty tensor. */
+#ifndef ATRI_RULES_H
+#define ATRI_RULES_H
+
+#include "ir/build/build.h"
+
+typedef struct atri_simplifier {
+    bool exact;
+    bool layouts_chosen;    /* then the transposes around a convolution are there on purpose */
+    int64_t folding_budget; /* in elements */
+    atri_arena *arena;
+    atr_value original; /* the node at hand, as it was before its operands were simplified */
+    atri_map sharp;     /* the nodes whose last bit can decide a whole step in their user */
+    atri_map folded;    /* the constants that folding made */
+    atri_map commuted;  /* the first order in which each commutative op met its operands */
+} atri_simplifier;
+
+typedef atr_value atri_topic(atr_value node, atri_simplifier *simplifier);
+
+atri_topic atri_fold_constants;        /* constants.c */
+atri_topic atri_simplify_shapes;       /* shapes.c */
+atri_topic atri_sink_reshapes;         /* reshapes.c */
+atri_topic atri_simplify_slices;       /* slices.c */
+atri_topic atri_simplify_algebra;      /* algebra.c */
+atri_topic atri_share_commuted;        /* algebra.c */
+atri_topic atri_gather_coefficients;   /* terms.c */
+atri_topic atri_simplify_reductions;   /* reductions.c */
+atri_topic atri_simplify_contractions; /* contractions.c */
+
+/* Single rules, which other passes need. */
+atr_value atri_simplify_reverse(atr_value node);
+atr_value atri_forward_tuple(atr_value node);
+atr_value atri_remove_empty(atr_value node);
+
+const atri_function *atri_inline_calls(const atri_function *function);
+const atri_function *atri_recognise_masks(const atri_function *function);
+/* Applies every rule until none applies. */
+const atri_function *atri_simplify(const atri_function *function, bool exact, bool layouts_chosen);
+const atri_function *atri_share_partial_sums(const atri_function *function);
+const atri_function *atri_absorb_users(const atri_function *function, bool exact);
+const atri_function *atri_choose_layouts(const atri_function *function);
+
+#endif

@@ -1,0 +1,119 @@
+/* Sorts, scatters, sums and loops at sizes that the written values and the random graphs do not reach. */
+#include "ir/build/build.h"
+#include "tests/support/harness.h"
+
+#include <sys/resource.h>
+
+static atr_graph *body_of(atr_type type, atr_value (*op)(atr_value, atr_value)) {
+    atr_graph *body = new_graph();
+    atr_value a = atr_parameter(body, type, ATR_NO_DIMS), b = atr_parameter(body, type, ATR_NO_DIMS);
+    atr_return(body, ATR_VALUES(op(a, b)));
+    return body;
+}
+
+static atr_value no_order(atr_value a, atr_value b) { return atr_compare(atr_xor(a, b), ATR_LT, atr_mul(a, b)); }
+
+START_TEST(a_comparator_that_is_no_order_loses_no_element) {
+    enum { LENGTH = 1001 };
+    atr_graph *graph = new_graph();
+    atr_value x = atr_parameter(graph, ATR_S16, ATR_DIMS(LENGTH));
+    atr_return(graph, ATR_VALUES(atr_sort(ATR_VALUES(x), 0, body_of(ATR_S16, no_order))));
+    const atr_program *program = compile(graph, NULL);
+    tensors arguments = random_arguments(program, 1);
+    for (int i = 0; i < LENGTH; i++) ((int16_t *)arguments.at[0])[i] = (int16_t)i;
+    const int16_t *sorted = run(program, arguments).at[0];
+    int seen[LENGTH] = {0};
+    for (int i = 0; i < LENGTH; i++) ck_assert(sorted[i] >= 0 && sorted[i] < LENGTH && !seen[sorted[i]]++);
+}
+END_TEST
+
+/* Every element enters the heap. */
+START_TEST(top_k_of_a_rising_row) {
+    enum { LENGTH = 200003, K = 5000 };
+    atr_graph *graph = new_graph();
+    atr_return(graph, ATR_VALUES(atr_top_k(atr_parameter(graph, ATR_S32, ATR_DIMS(LENGTH)), K)));
+    const atr_program *program = compile(graph, NULL);
+    tensors arguments = random_arguments(program, 1);
+    for (int i = 0; i < LENGTH; i++) ((int32_t *)arguments.at[0])[i] = (i + 1) / 2;
+    const int32_t *indices = run(program, arguments).at[1];
+    int wrong = 0;
+    for (int i = 0; i < K; i++) wrong += indices[i] != LENGTH - 1 - (i ^ 1);
+    ck_assert_int_eq(wrong, 0);
+}
+END_TEST
+
+/* Its floats are no integers, so equal bits show that each element's updates were added in order. */
+START_TEST(an_embeddings_gradient_is_shared_out_by_columns) {
+    atr_graph *graph = new_graph();
+    atr_value table = atr_parameter(graph, ATR_F32, ATR_DIMS(12, 390));
+    atr_value words = atr_parameter(graph, ATR_U8, ATR_DIMS(500));
+    atr_value dy = atr_parameter(graph, ATR_F32, ATR_DIMS(500, 390));
+    const atr_indexing *rows =
+        ATR_INDEXING(.window = ATR_DIMS(1), .collapsed = ATR_DIMS(0), .index_map = ATR_DIMS(0), .index_vector_dim = 1);
+    atr_return(graph,
+               ATR_VALUES(atr_scatter(ATR_VALUES(table), words, ATR_VALUES(dy), rows, body_of(ATR_F32, atr_add))));
+    const atr_options *options = ATR_OPTIONS(.cpu = BASELINE_CPU, .threads = 3);
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, options), "6 independent rows, in runs of 65");
+    const atr_program *program = compile(graph, options);
+    tensors arguments = random_arguments(program, 1);
+    assert_same_bits("scatter", run(program, arguments), evaluate(graph, arguments));
+}
+END_TEST
+
+/* One running f32 sum would be off by a part in 25 here. */
+START_TEST(a_long_sum_keeps_its_accuracy) {
+    static const int64_t terms = 1 << 22, columns[] = {1, 3};
+    atr_graph *graph = new_graph();
+    atr_return(graph, ATR_VALUES(atr_sum(atr_parameter(graph, ATR_F32, ATR_DIMS(terms, columns[_i])), ATR_DIMS(0))));
+    const atr_program *program = compile(graph, NULL);
+    tensors arguments = random_arguments(program, 1);
+    for (int64_t i = 0; i < terms * columns[_i]; i++) ((float *)arguments.at[0])[i] = 0.1F;
+    const float *sums = run_once(program, arguments, NULL).at[0];
+    ck_assert_double_eq_tol(sums[0] / (0.1F * (double)terms), 1, 3e-5);
+}
+END_TEST
+
+/* The last vector is wider than AVX2's, and its upper half lies past the end of the operand. */
+START_TEST(a_masked_tail_reads_nothing_past_the_end) {
+    atr_graph *graph = new_graph();
+    atr_value x = atr_parameter(graph, ATR_S32, ATR_DIMS(24)), zero = atr_scalar(graph, ATR_S32, 0);
+    const atr_window *rest = ATR_WINDOW(.dims = {24}, .high = {23});
+    atr_graph *pair = new_graph();
+    atr_value p[4];
+    for (int i = 0; i < 4; i++) p[i] = atr_parameter(pair, ATR_S32, ATR_NO_DIMS);
+    atr_return(pair, ATR_VALUES(atr_add(p[0], p[2]), atr_max(p[1], p[3])));
+    atr_value y = atr_parameter(graph, ATR_S32, ATR_DIMS(24));
+    atr_return(graph, ATR_VALUES(atr_reduce_window(ATR_VALUES(x, y), ATR_VALUES(zero, zero), rest, pair)));
+    assert_matches_evaluator("scans", graph, compile_wide(graph, NULL));
+}
+END_TEST
+
+static long peak_kib(void) {
+    struct rusage usage;
+    ck_assert(!getrusage(RUSAGE_SELF, &usage));
+    return usage.ru_maxrss;
+}
+
+START_TEST(the_evaluator_does_not_grow_in_a_loop) {
+    atr_graph *graph = new_graph(), *condition = new_graph(), *body = new_graph();
+    atr_return(condition, ATR_VALUES(atr_convert(atr_parameter(condition, ATR_S32, ATR_NO_DIMS), ATR_PRED)));
+    atr_value left = atr_parameter(body, ATR_S32, ATR_NO_DIMS);
+    atr_value ones = atri_full(body, ATR_S32, ATR_DIMS(1), 1);
+    atr_return(body, ATR_VALUES(atr_sub(left, atr_sum(ones, ATR_DIMS(0)))));
+    atr_return(graph, ATR_VALUES(atr_while(ATR_VALUES(atr_scalar(graph, ATR_S32, 1e6)), condition, body)));
+    long before = peak_kib();
+    ck_assert_int_eq(*(int32_t *)evaluate(graph, (tensors){0}).at[0], 0);
+    ck_assert_int_lt(peak_kib() - before, 8000);
+}
+END_TEST
+
+static void add(TCase *tests) {
+    tcase_add_test(tests, a_comparator_that_is_no_order_loses_no_element);
+    tcase_add_test(tests, top_k_of_a_rising_row);
+    tcase_add_test(tests, an_embeddings_gradient_is_shared_out_by_columns);
+    tcase_add_loop_test(tests, a_long_sum_keeps_its_accuracy, 0, 2);
+    tcase_add_test(tests, a_masked_tail_reads_nothing_past_the_end);
+    tcase_add_test(tests, the_evaluator_does_not_grow_in_a_loop);
+}
+
+int main(void) { return run_suite("reductions", add); }
