@@ -17,7 +17,7 @@ static atr_value widened(atr_value x) { return atri_is(atri_type(x), ATRI_HALF) 
 
 static atr_value sum(const atri_request *r) {
     atri_request_tensor(r, 0);
-    return atri_fold(r->operands.at[0], ATRI_ADD, r->dims[0]);
+    return atri_reduce_with(r->operands.at[0], ATRI_ADD, r->dims[0]);
 }
 
 atr_value atr_sum(atr_value x, atr_dims axes) {
@@ -172,14 +172,14 @@ static atr_value cross_entropy(const atri_request *r) {
                  "%s: expected an integer label for each row of %s, given %s", r->name,
                  atri_shape_text(r->graph, r->operands.at[0]->shape), atri_shape_text(r->graph, labels->shape));
     labels = atri_as_type(labels, atr_type_size(atri_type(labels)) == 8 ? ATR_S64 : ATR_S32);
-    atr_value largest = atr_stop_gradient(atri_fold(logits, ATRI_MAX, last));
+    atr_value largest = atr_stop_gradient(atri_reduce_with(logits, ATRI_MAX, last));
     atr_value shifted = atr_sub(logits, atr_broadcast(largest, dims, outer));
     atr_value is_label = atr_compare(atr_iota(r->graph, atri_type(labels), dims, dims.count - 1), ATR_EQ,
                                      atr_broadcast(labels, dims, outer));
     atr_value picked = atr_sum(atr_select(is_label, shifted, atri_splat(shifted, 0)), last);
     atr_value loss = atr_sub(atr_log(atr_sum(atr_exp(shifted), last)), picked);
     /* A label that is no class must not pass for one. */
-    return atri_as_type(atr_select(atri_fold(is_label, ATRI_OR, last), loss, atri_splat(loss, NAN)),
+    return atri_as_type(atr_select(atri_reduce_with(is_label, ATRI_OR, last), loss, atri_splat(loss, NAN)),
                         atri_type(r->operands.at[0]));
 }
 

@@ -20,9 +20,9 @@ typedef struct atri_kernel {
     double cycles; /* an estimate, for all tasks on one core */
     /* The first `updated` results start as copies of the first `updated` operands, which get no buffer of their own. */
     int updated;
-    /* If not NULL, task t writes all of the result's elements from bounds[t] to bounds[t + 1], and no others.
-     * Loops over the result can then follow each task while its part is in cache. */
-    const int64_t *bounds;
+    /* If not NULL, task t writes all of the result's elements in [partition[t], partition[t + 1]), and no others.
+     * That allows epilogue fusion: loops over the result run right after each task, while its part is in cache. */
+    const int64_t *partition;
 } atri_kernel;
 
 /* A node that runs a copy of `kernel`. Its buffers are the operands, then the tensors of `shape`. */

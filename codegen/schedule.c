@@ -26,26 +26,31 @@ static atr_value concatenate_by_updates(atr_value node) {
     return whole;
 }
 
-/* A fold can be done in parts only if it starts from a constant. */
-static atr_value fold_then_add_init(atr_value node) {
+/* A reduction can be done in parts only if it starts from a constant. */
+static atr_value reduce_then_add_init(atr_value node) {
     atri_op op;
     if (!atri_body_op(node->bodies.at[0], &op) || atri_operand(node, 1)->op == ATRI_CONSTANT) return NULL;
     atr_value operands[] = {atri_operand(node, 0), atri_identity(node->graph, op, atri_type(node))};
     atr_value init = atr_broadcast(atri_operand(node, 1), node->shape->dims, ATR_NO_DIMS);
-    atr_value folded = atri_remake(node->graph, node, operands, node->bodies.at);
-    return atri_make(node->graph, (atri_spec){op, ATR_VALUES(init, folded)});
+    atr_value reduced = atri_remake(node->graph, node, operands, node->bodies.at);
+    return atri_make(node->graph, (atri_spec){op, ATR_VALUES(init, reduced)});
 }
 
 static atr_value choose_kernel(atr_value node, void *context) {
     const chooser *c = context;
     if (node->op == ATRI_CONVOLUTION || node->op == ATRI_DOT)
         return atri_schedule_contraction(node, c->target, c->options);
-    if (node->op == ATRI_SORT) return atri_schedule_sort(node);
-    if (node->op == ATRI_TOP_K) return atri_schedule_top_k(node, c->target);
-    if (node->op == ATRI_SCATTER) return atri_schedule_scatter(node, c->target);
-    if (node->op == ATRI_REDUCE) return fold_then_add_init(node);
     if (node->op == ATRI_CONCATENATE && node->operands.count > ATRI_FUSED_PARTS) return concatenate_by_updates(node);
-    return NULL;
+    if (atri_class_of(node) != ATRI_AGGREGATE) return NULL;
+    switch ((atri_aggregate_op)node->op) {
+    case ATRI_SORT: return atri_schedule_sort(node);
+    case ATRI_TOP_K: return atri_schedule_top_k(node, c->target);
+    case ATRI_SCATTER: return atri_schedule_scatter(node, c->target);
+    case ATRI_REDUCE: return reduce_then_add_init(node);
+    case ATRI_REDUCE_WINDOW: return NULL; /* a loop nest */
+    case ATRI_SELECT_SCATTER: break;      /* legalizing removes it */
+    }
+    ATRI_UNREACHABLE();
 }
 
 atri_schedule atri_schedule_function(const atri_function *function, const atri_target *target,
@@ -55,23 +60,23 @@ atri_schedule atri_schedule_function(const atri_function *function, const atri_t
     function =
         atri_rewrite(graph, function, (atri_pass){choose_kernel, &(chooser){target, options}, .control_only = true});
 
-    int *pairs = ATRI_NEW(&graph->arena, int, function->root->shape->leaves);
-    for (int i = 0; i < function->root->shape->leaves; i++) pairs[i] = -1;
-    for (int i = 0; i < options->pair_count; i++) pairs[options->pairs[i].result] = options->pairs[i].parameter;
+    int *aliases = ATRI_NEW(&graph->arena, int, function->root->shape->leaves);
+    for (int i = 0; i < function->root->shape->leaves; i++) aliases[i] = -1;
+    for (int i = 0; i < options->pair_count; i++) aliases[options->pairs[i].result] = options->pairs[i].parameter;
     atri_planner planner = {.arena = &graph->arena, .graph = graph, .target = target, .chains = !options->no_optimize};
     planner.contracts = target->has_fma && !options->exact && !options->no_optimize;
-    atri_plan_entry(&planner, function, pairs);
-    return atri_assemble(&planner, function, pairs, dump);
+    atri_plan_entry(&planner, function, aliases);
+    return atri_assemble(&planner, function, aliases, dump);
 }
 
 atri_map atri_fused_groups(const atri_function *function) {
     atri_arena *arena = &function->root->graph->arena;
     atri_map groups = {0};
-    atri_units units = atri_find_units(arena, function);
+    atri_stored_values values = atri_choose_stored_values(arena, function);
     int count = 0;
-    for (const atri_job *job = atri_order_units(arena, &units); job; job = job->next) {
-        if (!job->members.at[0]->is_loop) continue;
-        atri_nodes ops = atri_job_nodes(arena, &units, job);
+    for (const atri_fusion_group *group = atri_group_and_order(arena, &values); group; group = group->next) {
+        if (!group->members.at[0]->is_loop) continue;
+        atri_nodes ops = atri_group_nodes(arena, &values, group);
         const char *label = ops.count > 1 ? atri_format(arena, "loop %d", count++) : NULL;
         ATRI_EACH (op, ops)
             if (label && !atri_map_get(&groups, *op)) atri_map_put(arena, &groups, *op, label);

@@ -5,7 +5,7 @@
 #include "codegen/plan/assemble.h"
 
 /* `function` is lowered, and perhaps optimized. The result lives in its graph's arena. Of the options it reads the
- * strategy, the pairs, no_optimize and exact. If `dump` is not NULL, the schedule is printed there. */
+ * strategy, the aliases (`pairs`), no_optimize and exact. If `dump` is not NULL, the schedule is printed there. */
 atri_schedule atri_schedule_function(const atri_function *function, const atri_target *target,
                                      const atr_options *options, atri_text *dump);
 

@@ -20,7 +20,7 @@ typedef enum atri_class {
     ATRI_ELEMENTWISE, /* all operands have the result's dims, but for a bitcast between widths */
     ATRI_MOVEMENT,
     ATRI_CONTRACTION,
-    ATRI_FOLD,
+    ATRI_AGGREGATE, /* combines or orders many elements: reductions, scatters and sorts */
     ATRI_CONTROL,
     ATRI_FRONTEND,
 } atri_class;

@@ -13,8 +13,8 @@ atri_conv_shapes atri_conv_shapes_of(atri_op op, atr_values operands, const atri
 
 /* SAME pads just enough for ceil(n / stride) outputs, and puts the odd element at the high end. */
 static void pad_same(atri_window_axis *axis, int64_t n) {
-    int64_t spread = (ceil_div(n, axis->stride) - 1) * axis->stride + 1;
-    int64_t total = n ? max64(spread + (axis->size - 1) * axis->rhs_dilation - n, 0) : 0;
+    int64_t dilated = (ceil_div(n, axis->stride) - 1) * axis->stride + 1;
+    int64_t total = n ? max64(dilated + (axis->size - 1) * axis->rhs_dilation - n, 0) : 0;
     axis->low = total / 2;
     axis->high = total - axis->low;
 }

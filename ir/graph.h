@@ -3,7 +3,7 @@
 #ifndef ATRI_GRAPH_H
 #define ATRI_GRAPH_H
 
-#include "ir/attrs.h"
+#include "ir/op_sets.h"
 #include "support/error.h"
 #include "support/map.h"
 #include "support/text.h"

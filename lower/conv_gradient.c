@@ -26,30 +26,30 @@ static int64_t reach(int64_t count, int64_t step) { return (count - 1) * step + 
 static atri_window_axis lhs_gradient_axis(atri_window_axis forward, int64_t inputs, int64_t outputs) {
     int64_t extent = reach(inputs, forward.lhs_dilation);
     int64_t span = reach(forward.size, forward.rhs_dilation);
-    int64_t spread = reach(outputs, forward.stride);
+    int64_t dilated = reach(outputs, forward.stride);
     return (atri_window_axis){
         .size = forward.size,
         .stride = forward.lhs_dilation,
         .lhs_dilation = forward.stride,
         .rhs_dilation = forward.rhs_dilation,
         .low = span - 1 - forward.low,
-        .high = extent + forward.low - spread,
+        .high = extent + forward.low - dilated,
     };
 }
 
-/* dy slides over x as a window, and stops once for each tap. Together the stops cover the spread + span - 1 elements
+/* dy slides over x as a window, and stops once for each tap. Together the stops cover the dilated + span - 1 elements
  * that the forward pass read. Where that pass left the end of x unread, the high padding is negative. */
 static atri_window_axis rhs_gradient_axis(atri_window_axis forward, int64_t inputs, int64_t outputs) {
     int64_t extent = reach(inputs, forward.lhs_dilation);
     int64_t span = reach(forward.size, forward.rhs_dilation);
-    int64_t spread = reach(outputs, forward.stride);
+    int64_t dilated = reach(outputs, forward.stride);
     return (atri_window_axis){
         .size = outputs,
         .stride = forward.rhs_dilation,
         .lhs_dilation = forward.lhs_dilation,
         .rhs_dilation = forward.stride,
         .low = forward.low,
-        .high = spread + span - 1 - extent - forward.low,
+        .high = dilated + span - 1 - extent - forward.low,
     };
 }
 

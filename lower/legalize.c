@@ -30,7 +30,7 @@ static atr_value split_bits(atr_value node, atr_value x) {
 static atr_value join_bits(atr_value node, atr_value x) {
     atr_type wide = unsigned_like(atri_type(node));
     atr_value pieces = atr_shift_left(atr_convert(bitcast(x, unsigned_like(atri_type(x))), wide), bit_offsets(x, wide));
-    return bitcast(atri_fold(pieces, ATRI_OR, ATR_DIMS(atri_rank(node))), atri_type(node));
+    return bitcast(atri_reduce_with(pieces, ATRI_OR, ATR_DIMS(atri_rank(node))), atri_type(node));
 }
 
 static atr_value legalize_bitcast(atr_value node) {
@@ -39,9 +39,9 @@ static atr_value legalize_bitcast(atr_value node) {
     return atri_rank(node) > atri_rank(x) ? split_bits(node, x) : join_bits(node, x);
 }
 
-/* ---- Folds ---- */
+/* ---- Reductions, scatters and sorts ---- */
 
-static atr_value fold_in_f32(atr_value node) {
+static atr_value reduce_in_f32(atr_value node) {
     atri_op op;
     if (!atri_is(atri_type(node), ATRI_HALF) || !atri_body_op(node->bodies.at[0], &op)) return NULL;
     if (op != ATRI_ADD && op != ATRI_MUL) return NULL;
@@ -73,13 +73,13 @@ static const atri_function *scalar_body(atr_value node, const atri_function *bod
     return body;
 }
 
-static atr_value legalize_fold(atr_value node) {
+static atr_value legalize_aggregate(atr_value node) {
     const atri_function *bodies[2];
     for (int i = 0; i < node->bodies.count; i++) bodies[i] = scalar_body(node, node->bodies.at[i]);
     atr_value plain = atri_remake(node->graph, node, node->operands.at, bodies);
     if (plain != node) return plain;
     if (node->op == ATRI_SELECT_SCATTER) return atri_expand_select_scatter(node);
-    return node->op == ATRI_REDUCE || node->op == ATRI_REDUCE_WINDOW ? fold_in_f32(node) : NULL;
+    return node->op == ATRI_REDUCE || node->op == ATRI_REDUCE_WINDOW ? reduce_in_f32(node) : NULL;
 }
 
 static atr_value legalize_node(atr_value node, void *context) {
@@ -87,7 +87,7 @@ static atr_value legalize_node(atr_value node, void *context) {
     atr_value simpler = atri_remove_empty(node);
     if (simpler) return simpler;
     if (node->op == ATRI_BITCAST) return legalize_bitcast(node);
-    return atri_class_of(node) == ATRI_FOLD ? legalize_fold(node) : atri_forward_tuple(node);
+    return atri_class_of(node) == ATRI_AGGREGATE ? legalize_aggregate(node) : atri_forward_tuple(node);
 }
 
 const atri_function *atri_legalize(const atri_function *function) {

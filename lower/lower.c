@@ -45,7 +45,7 @@ static atr_value expand(atr_value w) {
 }
 
 static atr_value contract(atr_value dense, const atri_shape *w) {
-    atr_value row = atri_fold(mask(dense), ATRI_ADD, ATR_DIMS(atri_rank(dense) - 2));
+    atr_value row = atri_reduce_with(mask(dense), ATRI_ADD, ATR_DIMS(atri_rank(dense) - 2));
     return atr_reshape(row, w->dims);
 }
 
@@ -56,7 +56,7 @@ static atr_value lower_conv(atr_value node) {
     if (!node->shape->elements || !first->shape->elements || !second->shape->elements) return atri_splat(node, 0);
 
     atri_convolution forward = atri_forward_convolution(node);
-    switch (node->op) {
+    switch ((atri_frontend_op)node->op) {
     case ATRI_CONV: return atri_convolve(first, second, &forward, atri_type(node));
     case ATRI_CONV_INPUT: return atri_convolution_lhs_gradient(&forward, node->shape, first, second);
     case ATRI_CONV_FILTER: return atri_convolution_rhs_gradient(&forward, first, node->shape, second);
@@ -64,8 +64,9 @@ static atr_value lower_conv(atr_value node) {
     case ATRI_DEPTHWISE_INPUT: return atri_convolution_lhs_gradient(&forward, node->shape, expand(first), second);
     case ATRI_DEPTHWISE_FILTER:
         return contract(atri_convolution_rhs_gradient(&forward, first, dense_shape(node), second), node->shape);
-    default: return NULL;
+    case ATRI_STOP_GRADIENT: break;
     }
+    ATRI_UNREACHABLE();
 }
 
 /* It also respells the few forms that the verifier takes and XLA does not. */

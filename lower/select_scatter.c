@@ -88,7 +88,7 @@ static atr_value ask_covering_windows(atr_value node, const atr_dims *covers) {
         for (int axis = 0; axis < covers->count; axis++) back.at[axis] = cover / steps.at[axis] % covers->at[axis];
         atr_value won = atr_compare(at_elements(node, winner, &back, NOWHERE), ATR_EQ, position);
         atr_value source = at_elements(node, atri_operand(node, 1), &back, 0);
-        result = atr_select(won, atri_spread_body(node->bodies.at[1], (atr_value[]){result, source}), result);
+        result = atr_select(won, atri_map_body(node->bodies.at[1], (atr_value[]){result, source}), result);
     }
     return result;
 }

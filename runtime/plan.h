@@ -1,15 +1,20 @@
 /* A plan: all that a run needs beside the kernels' code.
  *
  * It is one block of bytes with no pointer in it, so that the JIT, the cache and an object file hold the same thing.
- * Objects that users keep hold one, so a change to these structs needs a new version, and the old must still run. */
+ *
+ * Users keep object files, so the runtime runs a plan of every version up to its own, in place. The format therefore
+ * only grows. A new version may add step kinds and spaces, and fields or sections at the end of atri_plan, which are
+ * read only from plans of that version or later. No record changes its layout or its meaning: more about a step goes
+ * into a section of its own. tests/runtime.c holds a plan of version 1, as bytes. */
 #ifndef ATRI_PLAN_H
 #define ATRI_PLAN_H
 
 #include "atrous.h"
 
 enum {
-    ATRI_PLAN_VERSION = 1,
-    ATRI_ALIGNMENT = 64, /* of a plan, its constants, the workspace's buffers and each thread's scratch */
+    ATRI_OLDEST_PLAN_VERSION = 1,
+    ATRI_PLAN_VERSION = 1, /* the one that the compiler writes */
+    ATRI_ALIGNMENT = 64,   /* of a plan, its constants, the workspace's buffers and each thread's scratch */
 };
 
 /* Does task number `task`. No two running tasks have the same `scratch`. */

@@ -163,7 +163,9 @@ static atr_status settle(const atr_program *program, const atr_run_options *give
                          atr_error *error) {
     if (!atri_read_options(options, sizeof *options, given))
         return atri_report(error, ATR_INVALID, "the run options have no size, or come from a later version of atrous");
-    if (program->plan->version != ATRI_PLAN_VERSION)
+    if (program->plan->version < ATRI_OLDEST_PLAN_VERSION)
+        return atri_report(error, ATR_INVALID, "the program is damaged: its plan has no version");
+    if (program->plan->version > ATRI_PLAN_VERSION)
         return atri_report(error, ATR_UNSUPPORTED, "the program was compiled by a later version of atrous");
     if (!options->parallel_for) {
         options->parallel_for = atr_pool_for;

@@ -18,6 +18,7 @@ _Noreturn void atri_fail(atr_status status, const char *format, ...) ATRI_PRINTF
 #define ATRI_REQUIRE(condition, ...) ((condition) ? (void)0 : atri_fail(ATR_INVALID, __VA_ARGS__))
 #define ATRI_ASSERT(condition)                                                                                         \
     ((condition) ? (void)0 : atri_fail(ATR_INTERNAL, "internal error: %s:%d: %s", __FILE__, __LINE__, #condition))
+#define ATRI_UNREACHABLE() atri_fail(ATR_INTERNAL, "internal error: %s:%d: unreachable", __FILE__, __LINE__)
 
 /* Fills `error` without unwinding, and returns `status`. */
 atr_status atri_report(atr_error *error, atr_status status, const char *format, ...) ATRI_PRINTF(3);

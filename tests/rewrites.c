@@ -62,7 +62,7 @@ static atr_value reverse(generator *g, atr_value x) { return atr_reverse(x, some
 
 static atr_value reduce(generator *g, atr_value x) {
     atri_op op = one_in(g, 4) ? ATRI_MAX : ATRI_ADD;
-    return atri_fold(x, x->shape->elements ? op : ATRI_ADD, some_axes(g, atri_rank(x)));
+    return atri_reduce_with(x, x->shape->elements ? op : ATRI_ADD, some_axes(g, atri_rank(x)));
 }
 
 static atr_value slice(generator *g, atr_value x) {
@@ -238,7 +238,7 @@ START_TEST(passes_keep_values) {
 END_TEST
 
 static atr_value inner_product(atr_value a, atr_value b) {
-    return atri_fold(atr_mul(a, b), ATRI_ADD, atri_dims_range(0, atri_rank(a)));
+    return atri_reduce_with(atr_mul(a, b), ATRI_ADD, atri_dims_range(0, atri_rank(a)));
 }
 
 static void make_inner_products(void *context) {

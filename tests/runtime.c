@@ -9,6 +9,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -241,6 +242,38 @@ START_TEST(a_run_that_cannot_start_says_why) {
     assert_refused(&program, NULL, ATR_UNSUPPORTED, "64, which this CPU lacks");
     p->plan.version++;
     assert_refused(&program, NULL, ATR_UNSUPPORTED, "a later version");
+    p->plan.version = 0;
+    assert_refused(&program, NULL, ATR_INVALID, "its plan has no version");
+}
+END_TEST
+
+/* Version 1 of the plan, as object files hold it. It is spelt in 64-bit words and not in the structs, so that a change
+ * to those cannot go unnoticed. Never edit it. Its one step runs add_one from an s32[3] to an s32[3]. */
+/* clang-format off */
+static const int64_t version_1[] = {
+    1, 640, 0, 0, SCRATCH, 2, 1,                                /* version, bytes, features ... kernels */
+    184, 1, 336, 1, 488, 1, 528, 1, 536, 2, 568, 1, 608, 4, 640, 0, /* the sections */
+    [23] = 4 | 1LL << 32, 3, [40] = 12, -1,                     /* the argument */
+    [42] = 4 | 1LL << 32, 3, [59] = 12, -1,                     /* the result */
+    0, 1LL << 32, 2LL << 32, 0, 3,                              /* the step */
+    0,                                                          /* its call */
+    2, 0, 3, 0,                                                 /* its places */
+    0, 2, 3, 0, 0,                                              /* its note */
+    'a' | 'b' << 16, [79] = 0,                                  /* the text */
+};
+/* clang-format on */
+
+START_TEST(a_plan_of_version_1_still_runs) {
+    atr_program program = {(const atri_plan *)(const void *)version_1, kernels};
+    int32_t x[] = {5, 6, 7}, y[3];
+    void *workspace = atri_alloc(&test_arena, atr_workspace_size(&program, NULL), 1);
+    ck_assert_int_eq(atr_run(&program, (const void *[]){x}, (void *[]){y}, workspace, NULL, NULL), ATR_OK);
+    ck_assert_mem_eq(y, ((int32_t[]){6, 7, 8}), sizeof y);
+    atr_shape shape = atr_result_shape(&program, 0);
+    ck_assert(shape.type == ATR_S32 && shape.dims.count == 1 && shape.dims.at[0] == 3 && shape.bytes == sizeof y);
+    atr_kernel_info info = {sizeof info};
+    ck_assert_int_eq(atr_kernel(&program, 0, &info, NULL), ATR_OK);
+    ck_assert(!strcmp(info.ops, "a") && !strcmp(info.strategy, "b") && info.tasks == 3);
 }
 END_TEST
 
@@ -255,6 +288,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_switch_takes_the_last_branch_when_out_of_range, 0, ATRI_LENGTH(selectors));
     tcase_add_loop_test(tests, buffers_are_checked, 0, ATRI_LENGTH(layouts));
     tcase_add_test(tests, a_run_that_cannot_start_says_why);
+    tcase_add_test(tests, a_plan_of_version_1_still_runs);
 }
 
 int main(void) { return run_suite("runtime", add_tests); }

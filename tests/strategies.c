@@ -141,7 +141,7 @@ START_TEST(a_nan_stays_in_its_image_and_group) {
 }
 END_TEST
 
-START_TEST(exact_spreads_a_nan_only_to_the_outputs_that_read_it) {
+START_TEST(exact_brings_a_nan_only_to_the_outputs_that_read_it) {
     layer l = layers[_i];
     l.type = ATR_F32;
     atr_graph *graph = layer_graph(l, FORWARD | INPUT_GRADIENT);
@@ -196,7 +196,7 @@ START_TEST(a_dot_with_vectors_packs_nothing) {
 }
 END_TEST
 
-static const char *const wide_folds[] = {
+static const char *const wide_reductions[] = {
     "ROOT y = f32[64,65536] reduce-window(x, zero), window={size=1x20001 pad=0_0x10000_10000}, to_apply=add",
     "ROOT y = f32[64,65536] reduce-window(x, zero), window={size=41x101 pad=20_20x50_50}, to_apply=add",
     "m = f32[64] reduce(x, zero), dimensions={1}, to_apply=add\n"
@@ -205,12 +205,12 @@ static const char *const wide_folds[] = {
     "ROOT y = f32[65536] reduce(s, zero), dimensions={0}, to_apply=add",
 };
 
-START_TEST(a_fold_with_many_results_keeps_no_copies_of_them) {
+START_TEST(a_reduction_with_many_results_keeps_no_copies_of_them) {
     atr_graph *graph = parse(
         atri_format(&test_arena,
                     "HloModule m\nadd {\na = f32[] parameter(0)\nb = f32[] parameter(1)\nROOT c = f32[] add(a, b)\n}\n"
                     "ENTRY e {\nx = f32[64,65536] parameter(0)\nzero = f32[] constant(0)\n%s\n}",
-                    wide_folds[_i]));
+                    wide_reductions[_i]));
     ck_assert_uint_lt(atr_workspace_size(compile(graph, ATR_OPTIONS(.threads = 1)), NULL), 1 << 20);
 }
 END_TEST
@@ -222,11 +222,11 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, the_thread_count_changes_no_bit, 0, ATRI_LENGTH(choices));
     tcase_add_test(tests, exact_keeps_small_integers_exact);
     tcase_add_loop_test(tests, a_nan_stays_in_its_image_and_group, 0, ATRI_LENGTH(isolated));
-    tcase_add_loop_test(tests, exact_spreads_a_nan_only_to_the_outputs_that_read_it, 0, ATRI_LENGTH(layers));
+    tcase_add_loop_test(tests, exact_brings_a_nan_only_to_the_outputs_that_read_it, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, a_constant_filter_is_prepared_at_compile_time, 0, 4);
     tcase_add_test(tests, bf16_uses_the_dot_product_where_the_cpu_has_it);
     tcase_add_loop_test(tests, a_dot_with_vectors_packs_nothing, 0, ATRI_LENGTH(thin_dots));
-    tcase_add_loop_test(tests, a_fold_with_many_results_keeps_no_copies_of_them, 0, ATRI_LENGTH(wide_folds));
+    tcase_add_loop_test(tests, a_reduction_with_many_results_keeps_no_copies_of_them, 0, ATRI_LENGTH(wide_reductions));
 }
 
 int main(void) { return run_suite("strategies", add_tests); }

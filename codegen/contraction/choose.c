@@ -1,7 +1,8 @@
 /* From a convolution or a dot to the cheapest contraction and strategy.
  *
- * One op can be read as a contraction in four ways: either operand may be x, and the other may be w or y. So a filter
- * gradient, which arrives as a convolution with a huge window, is simply cheaper when read as computing w. */
+ * An op maps onto a contraction in four ways: either operand may be x, and the other may be w or y. Every strategy
+ * estimates its cycles on every mapping, and the cheapest wins. So nothing needs to recognize a filter gradient, which
+ * arrives as a convolution with a huge window: it is simply cheapest under a mapping that computes w. */
 #include "codegen/contraction/strategy.h"
 #include "ir/build/broadcast.h"
 #include "ir/build/build.h"
@@ -18,12 +19,13 @@ const char *atr_strategy_name(int index) {
     return index >= 0 && index < ATRI_LENGTH(strategies) ? strategies[index]->name : NULL;
 }
 
-/* A tensor's axes by their part. For an operand, `first` is not contracted and `second` is. For the result they are
- * those of the lhs and of the rhs. */
+/* A tensor's axes by their role. In an operand, `first` are the free axes and `second` the contracted ones. In the
+ * result, `first` are the lhs's free axes and `second` the rhs's. */
 typedef struct roles {
     atr_dims dims, groups, spatial, first, second;
 } roles;
 
+/* A convolution or a dot, in one form. */
 typedef struct product {
     atr_value operands[2];
     roles lhs, rhs, out;
@@ -100,19 +102,20 @@ static product swapped(const product *p) {
     q.out.second = p->out.first;
     for (int i = 0; i < p->out.spatial.count; i++) {
         const atri_axis *a = &p->axes[i];
-        q.axes[i] = (atri_axis){
-            a->taps, a->inputs, a->outputs, a->stride, a->spread, (a->outputs - 1) * a->stride - a->low, a->dilation};
+        q.axes[i] = (atri_axis){a->taps,    a->inputs,       a->outputs,
+                                a->stride,  a->lhs_dilation, (a->outputs - 1) * a->stride - a->low,
+                                a->dilation};
     }
     return q;
 }
 
-/* One way to read a product: a contraction, and the order of each tensor's axes in it. */
-typedef struct reading {
+/* One mapping of a product onto a contraction, with the order into which each tensor's axes must be transposed. */
+typedef struct mapping {
     const product *product;
     atri_problem problem;
     atr_dims lhs_order, rhs_order, out_order;
-    double cost; /* of putting them in that order */
-} reading;
+    double cost; /* of those transposes */
+} mapping;
 
 static atr_dims in_order(atr_dims a, atr_dims b, atr_dims c, atr_dims d) {
     return atri_dims_join(atri_dims_join(a, b), atri_dims_join(c, d));
@@ -121,17 +124,18 @@ static atr_dims in_order(atr_dims a, atr_dims b, atr_dims c, atr_dims d) {
 static int64_t size_of(const roles *r, const atr_dims *axes) { return atri_dims_across(&r->dims, axes); }
 
 static bool is_pointwise(const atri_axis *a) {
-    return a->taps == 1 && a->stride == 1 && a->spread == 1 && !a->low && a->inputs == a->outputs;
+    return a->taps == 1 && a->stride == 1 && a->lhs_dilation == 1 && !a->low && a->inputs == a->outputs;
 }
 
-/* Leaves out what only a reshape stands between: a 1x1 or whole-image kernel ends as a plain matrix product. */
+/* Merges spatial axes into the batch or the features wherever that is only a reshape. So a 1x1 kernel, or one that
+ * covers the whole image, ends with rank 0: a plain matrix product. */
 static void simplify(atri_contraction *c) {
     for (int i = c->rank - 1; i >= 0; i--) {
         atri_axis *a = &c->axes[i];
         if (a->taps == 1) a->dilation = 1;
         if (a->outputs == 1) a->stride = 1;
-        if (a->inputs == 1) a->spread = 1;
-        bool tiles = a->dilation == 1 && a->spread == 1 && !a->low && a->inputs % a->taps == 0 &&
+        if (a->inputs == 1) a->lhs_dilation = 1;
+        bool tiles = a->dilation == 1 && a->lhs_dilation == 1 && !a->low && a->inputs % a->taps == 0 &&
                      a->inputs / a->taps == a->outputs && (a->stride == a->taps || a->outputs == 1);
         if (tiles && i == c->rank - 1 && c->groups == 1) {
             c->in *= a->taps;
@@ -158,13 +162,13 @@ static void choose_types(atri_contraction *c, const product *p, atr_type result,
     c->lanes = target->vector_bytes / (int)atr_type_size(c->sum_type);
 }
 
-static double moving_cost(const reading *r, const roles *tensor, const atr_dims *order) {
+static double moving_cost(const mapping *r, const roles *tensor, const atr_dims *order) {
     if (atri_keeps_order(&tensor->dims, order)) return 0;
     return atri_traffic(&r->problem, 2.5 * (double)atri_dims_product(&tensor->dims), r->problem.c.given_type);
 }
 
-static reading read_as(const product *p, bool for_filter, atr_type result, const atri_target *target) {
-    reading r = {.product = p, .problem.target = target};
+static mapping map_onto(const product *p, bool for_filter, atr_type result, const atri_target *target) {
+    mapping r = {.product = p, .problem.target = target};
     atri_contraction *c = &r.problem.c;
     const roles *lhs = &p->lhs, *rhs = &p->rhs, *out = &p->out;
     c->rank = out->spatial.count;
@@ -176,7 +180,7 @@ static reading read_as(const product *p, bool for_filter, atr_type result, const
     choose_types(c, p, result, target);
     for (int i = 0; i < c->rank; i++) {
         atri_axis a = p->axes[i];
-        if (for_filter && a.spread > 1 && a.inputs > 1) r.cost = INFINITY;
+        if (for_filter && a.lhs_dilation > 1 && a.inputs > 1) r.cost = INFINITY;
         c->axes[i] = for_filter ? (atri_axis){a.inputs, a.outputs, a.taps, a.dilation, a.stride, a.low, 1} : a;
     }
     simplify(c);
@@ -196,12 +200,30 @@ static reading read_as(const product *p, bool for_filter, atr_type result, const
     return r;
 }
 
-static atr_value build(reading *r, const atri_strategy *strategy, atr_value node) {
+/* A strategy's plan for one mapping. */
+typedef struct candidate {
+    mapping *mapping;
+    const atri_strategy *worker; /* the strategy itself, or its delegate */
+    atri_kernel kernel;
+    double cost; /* of the kernel and the mapping's transposes */
+} candidate;
+
+static candidate plan_candidate(atri_arena *arena, const atri_strategy *strategy, mapping *m) {
+    const atri_strategy *worker = strategy->delegate ? strategy->delegate(&m->problem) : strategy;
+    if (!worker || isinf(m->cost)) return (candidate){.cost = INFINITY};
+    void *schedule = atri_alloc(arena, 1, worker->schedule_size);
+    atri_kernel kernel = {strategy->name, .emit = worker->emit, .schedule = schedule,
+                          .schedule_size = worker->schedule_size, .cycles = worker->plan(&m->problem, schedule)};
+    return (candidate){m, worker, kernel, m->cost + kernel.cycles};
+}
+
+static atr_value build(const candidate *chosen, atr_value node) {
+    mapping *r = chosen->mapping;
     const product *p = r->product;
     atr_type given = r->problem.c.given_type;
     r->problem.x = atri_as_type(atri_reorder(p->operands[0], p->lhs.dims, r->lhs_order), given);
     r->problem.other = atri_as_type(atri_reorder(p->operands[1], p->rhs.dims, r->rhs_order), given);
-    atr_value result = strategy->build(&r->problem);
+    atr_value result = chosen->worker->build(&r->problem, chosen->kernel);
     result = atri_reorder(result, atri_dims_pick(&p->out.dims, &r->out_order), atri_dims_inverse(&r->out_order));
     atr_dims mirrored = {0};
     ATRI_EACH (axis, p->out.spatial)
@@ -209,9 +231,10 @@ static atr_value build(reading *r, const atri_strategy *strategy, atr_value node
     return atri_as_type(atri_view(atri_mirrored(result, mirrored), node->shape->dims), atri_type(node));
 }
 
-/* A dot whose rhs is a vector in each group uses each element of its lhs once, so packing and tiles only cost. Tiles
- * keep a constant, which is packed for free, and one matrix that they can stream down its columns. */
-static bool is_better_folded(const product *p) {
+/* A matrix-vector product uses each element of the matrix once, so packing it for register tiles gains nothing, and a
+ * multiply and a reduce are faster. Tiles still win on a constant matrix, which is packed at compile time, and on one
+ * that is stored transposed, which they read in place. */
+static bool is_better_reduced(const product *p) {
     const roles *matrix = &p->lhs;
     if (size_of(&p->rhs, &p->rhs.first) > 1) return false;
     if (size_of(matrix, &matrix->first) == 1 || size_of(matrix, &matrix->groups) > 1) return true;
@@ -219,7 +242,7 @@ static bool is_better_folded(const product *p) {
     return !atri_is_constant(p->operands[0]) && atri_keeps_order(&matrix->dims, &order);
 }
 
-static atr_value multiply_and_fold(const product *p, atr_value node, const atri_target *target) {
+static atr_value multiply_and_reduce(const product *p, atr_value node, const atri_target *target) {
     atri_contraction c = {0};
     choose_types(&c, p, atri_type(node), target);
     atr_value matrix =
@@ -229,7 +252,7 @@ static atr_value multiply_and_fold(const product *p, atr_value node, const atri_
     atr_dims summed = atri_dims_range(atri_rank(matrix) - p->lhs.second.count, atri_rank(matrix));
     atr_dims shared = atri_dims_join(atri_dims_range(0, p->lhs.groups.count), summed), dims = matrix->shape->dims;
     vector = atr_broadcast(atri_as_type(atri_view(vector, atri_dims_pick(&dims, &shared)), c.sum_type), dims, shared);
-    atr_value sums = atri_fold(atr_mul(atri_as_type(matrix, c.sum_type), vector), ATRI_ADD, summed);
+    atr_value sums = atri_reduce_with(atr_mul(atri_as_type(matrix, c.sum_type), vector), ATRI_ADD, summed);
     return atri_as_type(atri_view(sums, node->shape->dims), atri_type(node));
 }
 
@@ -238,50 +261,44 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
     products[0] = node->op == ATRI_DOT ? of_dot(node) : of_convolution(node);
     products[1] = swapped(&products[0]);
     for (int i = 0; i < 2 && node->op == ATRI_DOT && !options->strategy; i++)
-        if (is_better_folded(&products[i])) return multiply_and_fold(&products[i], node, target);
-    reading readings[4], *best_reading = NULL;
+        if (is_better_reduced(&products[i])) return multiply_and_reduce(&products[i], node, target);
+    mapping mappings[4];
     for (int i = 0; i < 4; i++) {
-        readings[i] = read_as(&products[i / 2], i % 2, atri_type(node), target);
-        readings[i].problem.exact = options->exact;
+        mappings[i] = map_onto(&products[i / 2], i % 2, atri_type(node), target);
+        mappings[i].problem.exact = options->exact;
     }
 
-    /* Read the wrong way round, a convolution is mostly padding. No strategy should count that as applying. */
+    /* With its operands swapped, a convolution may be mostly padding. Rule that out, even for a forced strategy. */
     double fewest = INFINITY;
     for (int i = 0; i < 4; i++)
-        fewest = isinf(readings[i].cost) ? fewest : fmin(fewest, atri_flops(&readings[i].problem.c));
+        fewest = isinf(mappings[i].cost) ? fewest : fmin(fewest, atri_flops(&mappings[i].problem.c));
     for (int i = 2; i < 4; i++)
-        if (atri_flops(&readings[i].problem.c) > 4 * fewest) readings[i].cost = INFINITY;
+        if (atri_flops(&mappings[i].problem.c) > 4 * fewest) mappings[i].cost = INFINITY;
 
-    const atri_strategy *best = NULL;
-    double best_cost = INFINITY;
+    atr_graph *graph = node->graph;
+    candidate best = {.cost = INFINITY};
     bool forced = false;
-    atri_text rivals = {.arena = &node->graph->arena};
+    atri_text rivals = {.arena = &graph->arena};
     atri_printf(&rivals, "estimated cycles:");
     for (int s = 0; s < ATRI_LENGTH(strategies); s++) {
         if (options->exact && !strategies[s]->exact) continue;
-        reading *cheapest = NULL;
-        double cost = INFINITY;
+        candidate cheapest = {.cost = INFINITY};
         for (int i = 0; i < 4; i++) {
-            double total =
-                isinf(readings[i].cost) ? INFINITY : readings[i].cost + strategies[s]->cost(&readings[i].problem);
-            if (total < cost) cheapest = &readings[i];
-            cost = fmin(cost, total);
+            candidate next = plan_candidate(&graph->arena, strategies[s], &mappings[i]);
+            if (next.cost < cheapest.cost) cheapest = next;
         }
-        if (!cheapest) continue;
+        if (!cheapest.mapping) continue;
         bool asked = options->strategy && !strcmp(options->strategy, strategies[s]->name);
-        atri_printf(&rivals, " %s %.3g%s", strategies[s]->name, cost, asked ? " (forced)" : "");
-        if (forced || !(asked || cost < best_cost)) continue;
+        atri_printf(&rivals, " %s %.3g%s", strategies[s]->name, cheapest.cost, asked ? " (forced)" : "");
+        if (forced || !(asked || cheapest.cost < best.cost)) continue;
         forced = asked;
-        best = strategies[s];
-        best_cost = cost;
-        best_reading = cheapest;
+        best = cheapest;
     }
-    ATRI_ASSERT(best);
-    atr_graph *graph = node->graph;
-    best_reading->problem.strategy = best->name;
-    best_reading->problem.rivals = rivals.chars;
-    best_reading->problem.ops = atri_format(
-        &graph->arena, "%s: %s of %s and %s", atri_shape_text(graph, node->shape), atri_ops[node->op].name,
-        atri_shape_text(graph, atri_operand(node, 0)->shape), atri_shape_text(graph, atri_operand(node, 1)->shape));
-    return build(best_reading, best, node);
+    ATRI_ASSERT(best.mapping);
+    best.mapping->problem.rivals = rivals.chars;
+    best.kernel.flops = atri_flops(&best.mapping->problem.c);
+    best.kernel.ops = atri_format(&graph->arena, "%s: %s of %s and %s", atri_shape_text(graph, node->shape),
+                                  atri_ops[node->op].name, atri_shape_text(graph, atri_operand(node, 0)->shape),
+                                  atri_shape_text(graph, atri_operand(node, 1)->shape));
+    return build(&best, node);
 }

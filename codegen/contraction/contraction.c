@@ -24,28 +24,28 @@ int64_t atri_pixels(const atri_contraction *c) {
     return pixels;
 }
 
-int64_t atri_period(const atri_axis *axis) { return axis->spread / gcd64(axis->spread, axis->stride); }
+int64_t atri_period(const atri_axis *axis) { return axis->lhs_dilation / gcd64(axis->lhs_dilation, axis->stride); }
 
 double atri_density(const atri_contraction *c) {
     double density = 1;
     for (int i = 0; i < c->rank; i++) {
         const atri_axis *axis = &c->axes[i];
-        int64_t common = gcd64(axis->spread, gcd64(axis->stride, axis->dilation));
-        density *= (double)common / (double)axis->spread;
+        int64_t common = gcd64(axis->lhs_dilation, gcd64(axis->stride, axis->dilation));
+        density *= (double)common / (double)axis->lhs_dilation;
     }
     return density;
 }
 
 static int64_t high_padding(const atri_axis *axis) {
     int64_t last = (axis->outputs - 1) * axis->stride + (axis->taps - 1) * axis->dilation - axis->low;
-    return last - (axis->inputs - 1) * axis->spread;
+    return last - (axis->inputs - 1) * axis->lhs_dilation;
 }
 
 bool atri_is_padded(const atri_axis *axis) { return axis->low > 0 || high_padding(axis) > 0; }
 
 double atri_flops(const atri_contraction *c) {
-    double pairs = (double)atri_pixels(c) * (double)atri_taps(c) * atri_density(c);
-    return 2 * pairs * (double)c->groups * (double)c->in * (double)c->out;
+    double products = (double)atri_pixels(c) * (double)atri_taps(c) * atri_density(c);
+    return 2 * products * (double)c->groups * (double)c->in * (double)c->out;
 }
 
 static atr_dims strides(const atri_contraction *c, bool of_x) {
@@ -102,7 +102,7 @@ atr_value atri_pad_last_axis(atri_contraction *c, atr_value x) {
 bool atri_can_pad_last_axis(const atri_contraction *c) {
     enum { SLACK = 1024 };
     const atri_axis *axis = &c->axes[c->rank - 1];
-    return axis->spread == 1 && max64(axis->low, 0) + max64(high_padding(axis), 0) <= 2 * axis->inputs + SLACK;
+    return axis->lhs_dilation == 1 && max64(axis->low, 0) + max64(high_padding(axis), 0) <= 2 * axis->inputs + SLACK;
 }
 
 bool atri_wants_merged_taps(const atri_contraction *c) {
@@ -128,5 +128,5 @@ atr_value atri_pack_filter(const atri_contraction *c, atr_value w, int64_t width
 }
 
 atr_value atri_sum_parts(atr_value parts) {
-    return atri_dim(parts, 0) == 1 ? parts : atri_fold(parts, ATRI_ADD, ATR_DIMS(0));
+    return atri_dim(parts, 0) == 1 ? parts : atri_reduce_with(parts, ATRI_ADD, ATR_DIMS(0));
 }

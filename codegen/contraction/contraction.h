@@ -2,7 +2,8 @@
  *
  *     x[batch, inputs..., groups, in]    w[taps..., in, groups, out]    y[batch, outputs..., groups, out]
  *
- * in which, on each axis, output q and tap t meet input (q * stride + t * dilation - low) / spread, if there is one.
+ * in which, on each axis, output q and tap t meet input (q * stride + t * dilation - low) / lhs_dilation,
+ * if there is one: an lhs dilation puts holes between the inputs, as a strided layer's input gradient has.
  * It computes y from x and w, or w from x and y. Which of the two depends on cost, not on what the op was called. */
 #ifndef ATRI_CONTRACTION_H
 #define ATRI_CONTRACTION_H
@@ -12,12 +13,12 @@
 
 typedef struct atri_axis {
     int64_t inputs, taps, outputs;
-    int64_t stride, dilation, low, spread;
+    int64_t stride, dilation, low, lhs_dilation;
 } atri_axis;
 
 typedef struct atri_contraction {
     int rank;
-    int for_filter;      /* it computes w; then no axis has a spread */
+    int for_filter;      /* it computes w; then no axis has an lhs dilation */
     atr_type given_type; /* of both operands */
     atr_type result_type;
     atr_type sum_type; /* f32, f64, s32 or s64 */
@@ -30,9 +31,9 @@ typedef struct atri_contraction {
 int64_t atri_inputs(const atri_contraction *c); /* of one image */
 int64_t atri_taps(const atri_contraction *c);
 int64_t atri_pixels(const atri_contraction *c); /* outputs, in the whole batch */
-/* Of an axis: after how many outputs the same taps meet real elements again. */
+/* Under an lhs dilation, outputs that are this far apart use the same taps. It is 1 without one. */
 int64_t atri_period(const atri_axis *axis);
-/* The share of (output, tap) pairs that a spread leaves. */
+/* The share of all taps of all outputs that meet an input, and not a hole of an lhs dilation. */
 double atri_density(const atri_contraction *c);
 bool atri_is_padded(const atri_axis *axis);
 double atri_flops(const atri_contraction *c);
@@ -52,10 +53,11 @@ atr_value atri_view(atr_value x, atr_dims dims);
 
 /* Is it a constant, perhaps rearranged? */
 bool atri_is_constant(atr_value x);
-/* What was `prepared` from a constant is computed now. */
+/* `prepared` is a packed or transformed form of `from`. If that is a constant, this folds it at compile time. */
 atr_value atri_prepared(atr_value prepared, atr_value from);
 
-/* Pads x for real on the last axis, so that all of its taps are within it. With x NULL, just changes `c`. */
+/* Writes the last axis' padding into x as zeros, so that no tap needs a bounds check there. With x NULL, as when
+ * planning, it only changes `c`. */
 bool atri_can_pad_last_axis(const atri_contraction *c);
 atr_value atri_pad_last_axis(atri_contraction *c, atr_value x);
 /* Where `in` is so short that a loop over it would be all overhead, pads as above and makes the last axis' taps, which

@@ -5,8 +5,8 @@
 
 #include <math.h>
 
-/* Tasks are cut by shape alone, for any number of cores. So this is the time on two cores, which wait half a task for
- * each other, with a surcharge on having too few tasks for many. */
+/* Tasks are cut by shape alone, whatever the number of cores. So this models two cores, one of which idles while the
+ * other finishes its last task, and adds a penalty where there are too few tasks to keep a larger machine busy. */
 double atri_in_tasks(double cycles, double tasks) {
     const double task_overhead = 400, long_enough_to_share = 1e5, millisecond = 3e6;
     double many_tasks = cycles < millisecond ? 8 : 32;
@@ -27,7 +27,7 @@ double atri_with_traffic(const atri_problem *problem, double cycles) {
     return hypot(cycles, atri_traffic(problem, x + w_and_y, c->given_type));
 }
 
-double atri_cost_of_no_bounds(const atri_problem *problem) {
+double atri_cost_of_unfused_epilogue(const atri_problem *problem) {
     const atri_contraction *c = &problem->c;
     return atri_traffic(problem, (double)(atri_pixels(c) * c->groups * c->out), c->result_type) / 2;
 }
@@ -37,18 +37,15 @@ int64_t atri_padded_row(int64_t elements, atr_type type) {
     return (ceil_div(elements, line) | 1) * line;
 }
 
-const int64_t *atri_even_bounds(atri_arena *arena, int64_t tasks, int64_t size, int64_t total) {
-    int64_t *bounds = ATRI_NEW(arena, int64_t, tasks + 1);
-    for (int64_t i = 0; i <= tasks; i++) bounds[i] = min64(i * size, total);
-    return bounds;
+const int64_t *atri_even_partition(atri_arena *arena, int64_t tasks, int64_t size, int64_t total) {
+    int64_t *partition = ATRI_NEW(arena, int64_t, tasks + 1);
+    for (int64_t i = 0; i <= tasks; i++) partition[i] = min64(i * size, total);
+    return partition;
 }
 
 atr_value atri_contraction_node(const atri_problem *problem, atri_kernel kernel, atr_values operands, atr_type type,
                                 atr_dims dims) {
     atr_graph *graph = problem->x->graph;
-    kernel.strategy = problem->strategy;
-    kernel.ops = problem->ops;
-    kernel.flops = atri_flops(&problem->c);
     kernel.why = atri_format(&graph->arena, "%s\n    %s", kernel.why, problem->rivals);
     return atri_kernel_node(&kernel, operands, atri_array(graph, type, dims));
 }

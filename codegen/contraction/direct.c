@@ -1,14 +1,19 @@
-/* The direct strategy, which takes every contraction that computes y.
+/* The direct strategy, which takes every contraction that computes y. It is an indirect convolution: a matrix product
+ * that reads x in place, through a table of pointers.
  *
- * A tile's rows are consecutive pixels, wherever lines and images end. For each tile, a table lists the taps that meet
- * a real element in some row, with a pointer into x for each row; a row that is in the padding points at zeros.
- * A spread splits the outputs into phases, so that a tile's rows all meet the same taps and none meets a hole.
+ *     for block of out features, whose packed filter stays in L2
+ *         for tile of consecutive output pixels, for phase
+ *             table = for each tap that some pixel needs, a pointer into x for each pixel
+ *             for panel of out features, a few vectors wide
+ *                 sums[pixels, panel] = 0, in registers
+ *                 for tap in the table, for in: sums += splat(table[tap][pixel][in]) * w[tap, in, panel]
+ *                 y[pixels, panel] = sums
  *
- *     for block of columns, whose packed filter stays in L2
- *         for tile of pixels, for phase: fill the table
- *             for panel: for tap in the table: for in: sums += x * w
- */
+ * A tile may cross the ends of rows and images. A pointer into the padding points at zeros.
+ * An lhs dilation of d splits the outputs into d phases, by their index modulo d. All pixels of a phase use the same
+ * taps, so the holes between inputs are never multiplied. */
 #include "codegen/contraction/tile.h"
+#include "codegen/long_sums.h"
 #include "ir/build/build.h"
 #include "support/integer.h"
 #include "support/text.h"
@@ -17,16 +22,16 @@
 #include <math.h>
 
 enum {
-    ROWS = 8,           /* in the vectors that fill the table, and so the most in a tile */
-    ENTRY = 2 * ROWS,   /* pointers, then the tap's offset in w, padded to whole cache lines */
-    LONGEST_SUM = 4096, /* a longer one is done in parts, which keeps it accurate */
+    TILE_PIXELS = 8, /* the most that a tile has: the table is filled with vectors of this length */
+    ENTRY =
+        2 * TILE_PIXELS, /* an entry of the table: a pointer for each pixel, then the tap's offset in w, and padding */
 };
 
 typedef struct schedule {
     atri_contraction c;
     atri_tile_shape tile;
-    int64_t operand_type; /* the sum's; or pairs of bf16, and then `c` counts in pairs */
-    int64_t task_rows;
+    int64_t operand_type; /* the sum's; or ATRI_BF16X2, and then c.in and c.pixel count those */
+    int64_t task_pixels;
     int64_t prefetches_x, prefetches_y;
     int64_t block_panels, task_blocks; /* a block is some panels of one group */
 } schedule;
@@ -40,8 +45,8 @@ static int64_t phases(const atri_contraction *c) {
     return count;
 }
 
-/* Of one phase. */
-static int64_t rows(const atri_contraction *c) {
+/* The output pixels of one phase, in the whole batch. */
+static int64_t phase_pixels(const atri_contraction *c) {
     int64_t count = c->batch;
     for (int i = 0; i < c->rank; i++) count *= phase_outputs(&c->axes[i]);
     return count;
@@ -50,11 +55,11 @@ static int64_t rows(const atri_contraction *c) {
 static int64_t panels(const schedule *s) { return ceil_div(s->c.out, atri_tile_width(s->tile)); }
 static int64_t group_blocks(const schedule *s) { return ceil_div(panels(s), s->block_panels); }
 static int64_t column_tasks(const schedule *s) { return ceil_div(s->c.groups * group_blocks(s), s->task_blocks); }
-static int64_t tasks(const schedule *s) { return ceil_div(rows(&s->c), s->task_rows) * column_tasks(s); }
+static int64_t tasks(const schedule *s) { return ceil_div(phase_pixels(&s->c), s->task_pixels) * column_tasks(s); }
 
 static bool has_padding(const atri_contraction *c) {
     for (int i = 0; i < c->rank; i++)
-        if (atri_is_padded(&c->axes[i]) || c->axes[i].spread > 1) return true;
+        if (atri_is_padded(&c->axes[i]) || c->axes[i].lhs_dilation > 1) return true;
     return false;
 }
 
@@ -75,6 +80,8 @@ typedef struct writer {
     atri_reg places[ATRI_MAX_SPATIAL], phase[ATRI_MAX_SPATIAL]; /* each row's output within its phase */
 } writer;
 
+/* Loops over the taps of the axes from `axis` on, and adds a table entry for each one that some pixel needs. `offsets`
+ * and `real` have a lane for each pixel: where it reads x, and whether that is outside the padding. */
 static void list_taps(writer *w, int axis, atri_reg offsets, atri_reg real, atri_reg tap) {
     atri_emitter *e = w->e;
     const atri_contraction *c = &w->s->c;
@@ -82,24 +89,24 @@ static void list_taps(writer *w, int axis, atri_reg offsets, atri_reg real, atri
         atri_ptr entry = atri_at(e, w->table, atri_get(e, w->entries), ENTRY), from = atri_at(e, w->x, offsets, 1);
         if (has_padding(c)) from = atri_choose(e, real, from, atri_scratch(e, zeros_offset(w->s), w->x.type));
         atri_store(e, entry, from.address);
-        atri_store(e, atri_offset(e, entry, ROWS), atri_times(e, tap, c->in * atri_tile_width(w->s->tile)));
+        atri_store(e, atri_offset(e, entry, TILE_PIXELS), atri_times(e, tap, c->in * atri_tile_width(w->s->tile)));
         atri_set(e, w->entries, atri_plus(e, atri_get(e, w->entries), 1));
         return;
     }
     const atri_axis *a = &c->axes[axis];
     int64_t stride = atri_x_strides(c).at[axis];
-    atri_reg inputs = atri_times(e, w->places[axis], atri_period(a) * a->stride / a->spread);
+    atri_reg inputs = atri_times(e, w->places[axis], atri_period(a) * a->stride / a->lhs_dilation);
     offsets = atri_step_by(e, offsets, inputs, stride);
     ATRI_RANGE (e, t, a->taps) {
         atri_reg shift =
             atri_plus(e, atri_step_by(e, atri_times(e, t, a->dilation), w->phase[axis], a->stride), -a->low);
         atri_reg wanted = atri_bits(e, ATR_PRED, 0, 1), here = real;
-        if (a->spread > 1) {
-            wanted =
-                atri_compare(e, atri_binary(e, ATRI_MODULO, shift, atri_index(e, a->spread)), ATR_EQ, atri_index(e, 0));
-            shift = atri_div(e, shift, atri_index(e, a->spread));
+        if (a->lhs_dilation > 1) {
+            wanted = atri_compare(e, atri_binary(e, ATRI_MODULO, shift, atri_index(e, a->lhs_dilation)), ATR_EQ,
+                                  atri_index(e, 0));
+            shift = atri_div(e, shift, atri_index(e, a->lhs_dilation));
         }
-        if (atri_is_padded(a) || a->spread > 1) {
+        if (atri_is_padded(a) || a->lhs_dilation > 1) {
             here = atri_and(e, real, atri_within(e, atri_add(e, inputs, shift), a->inputs));
             wanted = atri_and(e, wanted, atri_any(e, here));
         }
@@ -108,13 +115,14 @@ static void list_taps(writer *w, int axis, atri_reg offsets, atri_reg real, atri
     }
 }
 
-/* Splits the tile's rows into their images, which it returns, and their places. Rows past the end repeat the last. */
-static atri_reg locate_rows(writer *w, atri_reg first) {
+/* Finds the coordinates of a tile's pixels: returns their images, and stores the rest in w->places. In a last, partial
+ * tile, the spare pixels repeat the last real one. */
+static atri_reg locate_pixels(writer *w, atri_reg first) {
     atri_emitter *e = w->e;
     const atri_contraction *c = &w->s->c;
-    atr_type type = rows(c) < INT32_MAX - ROWS ? ATR_S32 : ATR_S64;
-    atri_reg row = atri_add(e, atri_cast(e, first, ATR_S64, type), atri_ramp(e, type, ROWS, 1));
-    row = atri_lesser(e, row, atri_like_bits(row, (uint64_t)rows(c) - 1));
+    atr_type type = phase_pixels(c) < INT32_MAX - TILE_PIXELS ? ATR_S32 : ATR_S64;
+    atri_reg row = atri_add(e, atri_cast(e, first, ATR_S64, type), atri_ramp(e, type, TILE_PIXELS, 1));
+    row = atri_lesser(e, row, atri_like_bits(row, (uint64_t)phase_pixels(c) - 1));
     for (int i = c->rank - 1; i >= 0; i--) {
         atri_reg radix = atri_like_bits(row, (uint64_t)phase_outputs(&c->axes[i]));
         atri_reg rest = atri_binary(e, ATRI_OVER_UNSIGNED, row, radix);
@@ -129,7 +137,7 @@ static void fill_table(writer *w, atri_reg images, atri_reg phase) {
     atri_emitter *e = w->e;
     const atri_contraction *c = &w->s->c;
     atr_dims strides = atri_y_strides(c);
-    atri_reg offsets = atri_times(e, images, strides.at[c->rank]), real = atri_bits(e, ATR_PRED, ROWS, 1);
+    atri_reg offsets = atri_times(e, images, strides.at[c->rank]), real = atri_bits(e, ATR_PRED, TILE_PIXELS, 1);
     for (int i = c->rank - 1; i >= 0; i--) {
         const atri_axis *a = &c->axes[i];
         w->phase[i] = atri_take_digit(e, &phase, phases_of(a));
@@ -143,7 +151,7 @@ static void fill_table(writer *w, atri_reg images, atri_reg phase) {
     list_taps(w, 0, atri_times(e, images, atri_x_strides(c).at[c->rank]), real, atri_index(e, 0));
 }
 
-static void load_rows(writer *w, atri_ptr entry, atr_type type, atri_reg column, atri_ptr *rows) {
+static void load_pointers(writer *w, atri_ptr entry, atr_type type, atri_reg column, atri_ptr *rows) {
     for (int r = 0; r < w->s->tile.rows; r++)
         rows[r] = atri_at(w->e, atri_load_pointer(w->e, atri_offset(w->e, entry, r), type), column, 1);
 }
@@ -153,16 +161,17 @@ static void multiply(writer *w, const atri_tile *tile, atri_reg group, atri_ptr 
     atri_emitter *e = w->e;
     int64_t width = atri_tile_width(tile->shape);
     ATRI_FOR (e, i, first_entry, end_entry, 1) {
-        atri_ptr entry = atri_at(e, w->table, i, ENTRY), rows[ROWS] = {0};
-        load_rows(w, entry, w->x.type, atri_step_by(e, first_in, group, w->s->c.in), rows);
-        atri_ptr b = atri_at(e, atri_at(e, panel, atri_load(e, atri_offset(e, entry, ROWS), 0), 1), first_in, width);
-        atri_ahead ahead = {0};
+        atri_ptr entry = atri_at(e, w->table, i, ENTRY), rows[TILE_PIXELS] = {0};
+        load_pointers(w, entry, w->x.type, atri_step_by(e, first_in, group, w->s->c.in), rows);
+        atri_ptr b =
+            atri_at(e, atri_at(e, panel, atri_load(e, atri_offset(e, entry, TILE_PIXELS), 0), 1), first_in, width);
+        atri_prefetch_stream ahead = {0};
         if (w->s->prefetches_x) { /* the first panels each fetch one row of the next tile */
             int64_t pixel = w->s->c.pixel * (w->s->c.rank ? w->s->c.axes[w->s->c.rank - 1].stride : 1),
                     share = ceil_div(tile->rows, w->s->block_panels);
             ahead.start = atri_at(e, atri_offset(e, rows[0], tile->rows * pixel),
                                   atri_lesser(e, w->place, atri_index(e, tile->rows)), share * pixel);
-            ahead.step = atri_index(e, share * (int64_t)atr_type_size(w->x.type));
+            ahead.step = atri_index(e, share * atri_type_bytes(w->x.type));
         }
         atri_tile_product(e, tile, rows, 1, b, width, depth, ahead);
     }
@@ -173,17 +182,17 @@ static void emit_tile(writer *w, atri_reg group, atri_reg panel, int columns) {
     const schedule *s = w->s;
     int64_t width = atri_tile_width(s->tile), in = s->c.in;
     atri_ptr filter = atri_at(e, w->w, atri_step_by(e, panel, group, panels(s)), atri_taps(&s->c) * in * width),
-             rows[ROWS];
+             rows[TILE_PIXELS];
     atri_reg zero = atri_index(e, 0), entries = s->c.rank ? atri_get(e, w->entries) : atri_index(e, 1);
     atri_tile tile = atri_zero_tile(e, s->tile, s->tile.rows, columns);
     w->place = atri_binary(e, ATRI_MODULO_UNSIGNED, panel, atri_index(e, s->block_panels));
-    if (atri_taps(&s->c) * in <= LONGEST_SUM) {
+    if (atri_taps(&s->c) * in <= ATRI_LONGEST_FILTER_SUM) {
         multiply(w, &tile, group, filter, zero, entries, zero, atri_index(e, in));
     } else {
         atri_ptr totals = atri_stack(e, s->tile.type, s->tile.rows * width);
         for (int r = 0; r < s->tile.rows; r++) rows[r] = atri_offset(e, totals, r * width);
         atri_tile_store(e, &tile, rows);
-        int64_t depth = min64(in, LONGEST_SUM / 4), taps = LONGEST_SUM / 4 / depth;
+        int64_t depth = min64(in, ATRI_LONGEST_CHAIN), taps = ATRI_LONGEST_CHAIN / depth;
         ATRI_FOR (e, i, zero, entries, taps) {
             ATRI_FOR (e, k, zero, atri_index(e, in), depth) {
                 atri_tile part = atri_zero_tile(e, s->tile, s->tile.rows, columns);
@@ -195,7 +204,7 @@ static void emit_tile(writer *w, atri_reg group, atri_reg panel, int columns) {
         }
         atri_tile_add(e, &tile, rows);
     }
-    load_rows(w, w->outputs, w->y.type, atri_step_by(e, atri_times(e, group, s->c.out), panel, width), rows);
+    load_pointers(w, w->outputs, w->y.type, atri_step_by(e, atri_times(e, group, s->c.out), panel, width), rows);
     atri_tile_store(e, &tile, rows);
     int64_t next = s->tile.rows * s->c.groups * s->c.out * (s->c.rank ? atri_period(&s->c.axes[s->c.rank - 1]) : 1);
     for (int r = 0; s->prefetches_y && r < s->tile.rows; r++)
@@ -234,14 +243,14 @@ static void emit(atri_emitter *e, const void *data) {
                 atri_scratch(e, (int64_t)ENTRY * 8, ATR_S64),
                 atri_variable(e, atri_index(e, 0))};
     if (has_padding(c)) atri_clear(e, atri_scratch(e, zeros_offset(s), c->sum_type), c->groups * c->in);
-    atri_reg row_task = e->task,
-             first_block = atri_times(e, atri_take_digit(e, &row_task, column_tasks(s)), s->task_blocks);
+    atri_reg pixel_task = e->task,
+             first_block = atri_times(e, atri_take_digit(e, &pixel_task, column_tasks(s)), s->task_blocks);
     atri_reg end_block = atri_block_end(e, first_block, s->task_blocks, c->groups * group_blocks(s));
-    atri_reg first_row = atri_times(e, row_task, s->task_rows);
+    atri_reg first_pixel = atri_times(e, pixel_task, s->task_pixels);
     int64_t together = blocks_at_once(s, e->target);
     ATRI_FOR (e, blocks, first_block, end_block, together) {
-        ATRI_FOR (e, row, first_row, atri_block_end(e, first_row, s->task_rows, rows(c)), s->tile.rows) {
-            atri_reg images = locate_rows(&w, row);
+        ATRI_FOR (e, row, first_pixel, atri_block_end(e, first_pixel, s->task_pixels, phase_pixels(c)), s->tile.rows) {
+            atri_reg images = locate_pixels(&w, row);
             ATRI_RANGE (e, phase, phases(c)) {
                 fill_table(&w, images, phase);
                 ATRI_FOR (e, block, blocks, atri_lesser(e, atri_plus(e, blocks, together), end_block), 1)
@@ -253,7 +262,7 @@ static void emit(atri_emitter *e, const void *data) {
 
 static double cycles_of(const atri_problem *p, const schedule *s) {
     const atri_contraction *c = &s->c;
-    double tiles = (double)ceil_div(rows(c), s->tile.rows) * (double)phases(c),
+    double tiles = (double)ceil_div(phase_pixels(c), s->tile.rows) * (double)phases(c),
            taps = (double)atri_taps(c) * atri_density(c);
     double tile =
         atri_product_cycles(s->tile, s->tile.rows, c->out, taps * (double)c->in) + 5 * taps * (double)panels(s);
@@ -261,88 +270,86 @@ static double cycles_of(const atri_problem *p, const schedule *s) {
     double filter =
         (double)atri_taps(c) * (double)c->in * (double)c->groups * (double)(panels(s) * atri_tile_width(s->tile));
     /* Each task fetches its filter, and each pass its part of x. Arithmetic hides most of that. */
-    double fetched = filter * (double)ceil_div(rows(c), s->task_rows) +
+    double fetched = filter * (double)ceil_div(phase_pixels(c), s->task_pixels) +
                      (tables - 1) * (double)c->batch * (double)atri_inputs(c) * (double)c->pixel / (double)c->groups;
     double cycles = tiles * ((double)c->groups * tile + tables * (12 + 20 * c->rank + 8 * (c->rank ? taps : 0)));
     return atri_in_tasks(atri_with_traffic(p, cycles) + atri_traffic(p, fetched, c->sum_type) / 6, (double)tasks(s)) +
            (p->constant_filter ? 0 : atri_traffic(p, 2 * filter, c->sum_type));
 }
 
-/* The instruction does twice an FMA's work, but flushes subnormals. */
-static bool takes_pairs(const atri_problem *p, const atri_contraction *c) {
+/* vdpbf16ps does twice an FMA's work, but flushes subnormals. */
+static bool takes_bf16x2(const atri_problem *p, const atri_contraction *c) {
     bool in_bf16 = c->given_type == ATR_BF16 && c->sum_type == ATR_F32;
     return in_bf16 && p->target->has_bf16_dot && !p->exact && c->in % 2 == 0 && c->pixel % 2 == 0;
 }
 
 /* Like atri_pack_filter, with each two rows interleaved. */
-static atr_value pack_pairs(const atri_contraction *c, atr_value w, int64_t width) {
-    int64_t pairs = atri_taps(c) * c->in / 2, count = ceil_div(c->out, width);
-    atr_value padded = atri_pad_axis(w, ATR_DIMS(2 * pairs, c->groups, c->out), 2, 0, count * width - c->out);
+static atr_value pack_bf16x2(const atri_contraction *c, atr_value w, int64_t width) {
+    int64_t depth = atri_taps(c) * c->in / 2, count = ceil_div(c->out, width);
+    atr_value padded = atri_pad_axis(w, ATR_DIMS(2 * depth, c->groups, c->out), 2, 0, count * width - c->out);
     atr_value bits =
-        atr_convert(atr_bitcast(atri_view(padded, ATR_DIMS(pairs, 2, c->groups * count * width)), ATR_U16), ATR_U32);
+        atr_convert(atr_bitcast(atri_view(padded, ATR_DIMS(depth, 2, c->groups * count * width)), ATR_U16), ATR_U32);
     atr_value halves[2];
     for (int i = 0; i < 2; i++)
-        halves[i] = atr_slice(bits, ATR_DIMS(0, i, 0), ATR_DIMS(pairs, i + 1, atri_dim(bits, 2)), ATR_NO_DIMS);
+        halves[i] = atr_slice(bits, ATR_DIMS(0, i, 0), ATR_DIMS(depth, i + 1, atri_dim(bits, 2)), ATR_NO_DIMS);
     bits = atr_or(halves[0], atr_shift_left(halves[1], atri_splat(halves[1], 16)));
-    return atri_prepared(atri_reorder(bits, ATR_DIMS(pairs, c->groups * count, width), ATR_DIMS(1, 0, 2)), w);
+    return atri_prepared(atri_reorder(bits, ATR_DIMS(depth, c->groups * count, width), ATR_DIMS(1, 0, 2)), w);
 }
 
-static double plan(const atri_problem *p, schedule *best) {
+static double plan(const atri_problem *p, void *result) {
+    schedule *best = result;
     if (p->c.for_filter) return INFINITY;
     schedule s = {.c = p->c};
     if (atri_wants_merged_taps(&s.c)) atri_merge_taps(&s.c, NULL);
-    s.operand_type = takes_pairs(p, &s.c) ? ATRI_BF16_PAIR : s.c.sum_type;
-    if (takes_pairs(p, &s.c)) {
+    s.operand_type = takes_bf16x2(p, &s.c) ? ATRI_BF16X2 : s.c.sum_type;
+    if (takes_bf16x2(p, &s.c)) {
         s.c.in /= 2;
         s.c.pixel /= 2;
     }
-    s.tile = atri_choose_tile(p, rows(&s.c), s.c.out, ROWS);
+    s.tile = atri_choose_tile(p, phase_pixels(&s.c), s.c.out, TILE_PIXELS);
     s.prefetches_x = atri_taps(&s.c) == 1;
     s.prefetches_y = true;
     double panel_bytes = (double)atri_taps(&s.c) * (double)s.c.in * (double)(s.tile.vectors * p->target->vector_bytes);
     int64_t fitting = (int64_t)fmax((double)p->target->l2_bytes / 4 / panel_bytes, 1),
-            tiles = ceil_div(rows(&s.c), s.tile.rows);
+            tiles = ceil_div(phase_pixels(&s.c), s.tile.rows);
     double least = INFINITY;
     for (int64_t cuts = 1; cuts < 2 * s.c.groups * panels(&s) && cuts <= 4096; cuts *= 2) {
         int64_t wanted = min64(fitting, ceil_div(panels(&s), ceil_div(cuts, s.c.groups)));
         s.block_panels = ceil_div(panels(&s), ceil_div(panels(&s), wanted));
         s.task_blocks = ceil_div(s.c.groups * group_blocks(&s), cuts);
         for (int64_t parts = 1; parts < 2 * tiles; parts *= 2) {
-            s.task_rows = ceil_div(tiles, parts) * s.tile.rows;
-            double cycles = cycles_of(p, &s) + (column_tasks(&s) > 1 ? atri_cost_of_no_bounds(p) : 0);
+            s.task_pixels = ceil_div(tiles, parts) * s.tile.rows;
+            double cycles = cycles_of(p, &s) + (column_tasks(&s) > 1 ? atri_cost_of_unfused_epilogue(p) : 0);
             if (cycles < least) *best = s;
             least = fmin(least, cycles);
         }
     }
     double x = (double)s.c.batch * (double)atri_inputs(&s.c) * (double)s.c.pixel;
     bool copies =
-        (s.c.given_type != s.c.sum_type && s.operand_type != ATRI_BF16_PAIR) || atri_inputs(&s.c) != atri_inputs(&p->c);
+        (s.c.given_type != s.c.sum_type && s.operand_type != ATRI_BF16X2) || atri_inputs(&s.c) != atri_inputs(&p->c);
     return least + (copies ? atri_traffic(p, 2 * x, s.c.sum_type) : 0);
 }
 
-static double cost(const atri_problem *p) { return plan(p, &(schedule){0}); }
-
-static atr_value build(const atri_problem *p) {
-    schedule s = {0};
-    atri_kernel kernel = {.emit = emit, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
-    ATRI_ASSERT(isfinite(kernel.cycles) && s.task_rows && s.task_blocks && s.block_panels && s.tile.vectors);
+static atr_value build(const atri_problem *p, atri_kernel kernel) {
+    const schedule s = *(const schedule *)kernel.schedule;
     atri_arena *arena = &p->x->graph->arena;
     atri_contraction c = p->c;
-    bool pairs = s.operand_type == ATRI_BF16_PAIR;
+    bool bf16x2 = s.operand_type == ATRI_BF16X2;
     atr_value x =
-        atri_as_type(atri_wants_merged_taps(&c) ? atri_merge_taps(&c, p->x) : p->x, pairs ? ATR_BF16 : c.sum_type);
+        atri_as_type(atri_wants_merged_taps(&c) ? atri_merge_taps(&c, p->x) : p->x, bf16x2 ? ATR_BF16 : c.sum_type);
     int64_t columns = c.groups * c.out;
     kernel.tasks = tasks(&s);
     kernel.scratch_bytes = spare_offset(&s) + (phases(&c) > 1 || has_padding(&c) ? columns * 8 : 0);
     if (phases(&c) == 1 && column_tasks(&s) == 1)
-        kernel.bounds = atri_even_bounds(arena, kernel.tasks, s.task_rows * columns, rows(&c) * columns);
+        kernel.partition =
+            atri_even_partition(arena, kernel.tasks, s.task_pixels * columns, phase_pixels(&c) * columns);
     kernel.why =
         atri_format(arena,
                     "tiles of %d pixels by %d vectors; %" PRId64 " phases; a task has %" PRId64
                     " pixels, in blocks of %" PRId64 " columns",
-                    s.tile.rows, s.tile.vectors, phases(&c), s.task_rows, s.block_panels * atri_tile_width(s.tile));
-    atr_value w = (pairs ? pack_pairs : atri_pack_filter)(&c, p->other, atri_tile_width(s.tile));
+                    s.tile.rows, s.tile.vectors, phases(&c), s.task_pixels, s.block_panels * atri_tile_width(s.tile));
+    atr_value w = (bf16x2 ? pack_bf16x2 : atri_pack_filter)(&c, p->other, atri_tile_width(s.tile));
     return atri_contraction_node(p, kernel, ATR_VALUES(x, w), c.result_type, ATR_DIMS(atri_pixels(&c), columns));
 }
 
-const atri_strategy atri_direct = {"direct", true, cost, build};
+const atri_strategy atri_direct = {"direct", .exact = true, sizeof(schedule), plan, build, emit};

@@ -1,10 +1,13 @@
 /* The FFT strategy, for long kernels on one axis, where each filter links one in feature to one out feature.
+ * It is the overlap-save method: a signal is cut into overlapping tiles, and correlated in the frequency domain.
  *
- * The lanes run over the filters. An x or y with a single feature is the same in every lane, or is their sum.
- * A signal is cut into overlapping tiles, and since the filter is real, two tiles share one complex transform:
+ *     for y:  W = fft(w), in a kernel of its own
+ *             for each two tiles, for vector of filters:  y1 + i y2 = ifft(fft(x1 + i x2) * conj(W))
+ *     for w:  for each two tiles, for vector of filters:  W += fft(x1 + i x2) * conj(fft(y1 + i y2))
+ *             part[task] = real part of ifft(W)
  *
- *     y1 + i y2 = inverse(X * conj(W))        w = real part of inverse(sum of X * conj(Y))
- *
+ * Since the filter is real, two tiles share one complex transform. The lanes run over the filters: an x with a single
+ * feature is splat across them, and a y with a single feature is their sum.
  * A forward transform leaves its frequencies in digit-reversed order, and the inverse takes them so. */
 #include "codegen/contraction/tile.h"
 #include "ir/scalar.h"
@@ -17,17 +20,17 @@
 typedef struct schedule {
     atri_contraction c;
     int64_t size; /* a power of 4 */
-    int64_t task_pairs;
+    int64_t task_transforms;
 } schedule;
 
 static int64_t filters(const atri_contraction *c) { return c->groups * c->in * c->out; }
 static int64_t vectors(const schedule *s) { return ceil_div(filters(&s->c), s->c.lanes); }
 static int64_t tile_outputs(const schedule *s) { return s->size - s->c.axes[0].taps + 1; }
-static int64_t image_pairs(const schedule *s) { return ceil_div(s->c.axes[0].outputs, 2 * tile_outputs(s)); }
-static int64_t tasks(const schedule *s) { return ceil_div(s->c.batch * image_pairs(s), s->task_pairs); }
+static int64_t image_transforms(const schedule *s) { return ceil_div(s->c.axes[0].outputs, 2 * tile_outputs(s)); }
+static int64_t tasks(const schedule *s) { return ceil_div(s->c.batch * image_transforms(s), s->task_transforms); }
 
-/* A spectrum has a real and an imaginary vector for each place, and a gap after each 16 that spreads it over L1's sets.
- */
+/* A spectrum has a real and an imaginary vector for each frequency. A gap after every 16 keeps the strided accesses of
+ * a pass from falling into one set of L1. */
 static int64_t spectrum_size(const schedule *s) { return (s->size + s->size / 16) * 2 * s->c.lanes; }
 
 typedef struct complex {
@@ -115,6 +118,7 @@ static atri_ptr pixel_of(const writer *w, const signal *from, atri_reg place, in
     return atri_choose(w->e, real, atri_at(w->e, from->base, pixel, from->features), outside);
 }
 
+/* Loads two tiles as the real and imaginary parts of a signal, and transforms it. */
 static void analyze(const writer *w, const signal *from, int count, atri_ptr spectrum) {
     atri_emitter *e = w->e;
     const atri_contraction *c = &w->s->c;
@@ -123,8 +127,8 @@ static void analyze(const writer *w, const signal *from, int count, atri_ptr spe
         atri_reg parts[2];
         for (int half = 0; half < 2; half++) {
             atri_ptr at = pixel_of(w, from, i, half, zeros);
-            parts[half] =
-                atri_spread(e, atri_load_as(e, at, c->sum_type, from->features > 1 ? c->lanes : 0, count), c->lanes);
+            parts[half] = atri_splat_lanes(
+                e, atri_load_as(e, at, c->sum_type, from->features > 1 ? c->lanes : 0, count), c->lanes);
             if (from->features > 1) atri_prefetch(e, atri_offset(e, at, 2 * (int64_t)c->lanes));
         }
         store(w, place_in(w, spectrum, i), (complex){parts[0], parts[1]});
@@ -132,6 +136,7 @@ static void analyze(const writer *w, const signal *from, int count, atri_ptr spe
     transform(w, spectrum, atri_index(e, 0), w->s->size, false);
 }
 
+/* The inverse of analyze. */
 static void synthesize(const writer *w, atri_ptr spectrum, const signal *to, int count) {
     atri_emitter *e = w->e;
     const atri_contraction *c = &w->s->c;
@@ -200,7 +205,7 @@ static void on_vectors(const writer *w, const work *all, atri_reg begin, atri_re
 static void analyze_filter(const writer *w, const work *on, int count) { analyze(w, &on->w, count, on->spectra); }
 static void synthesize_filter(const writer *w, const work *on, int count) { synthesize(w, on->spectra, &on->w, count); }
 
-static void filter_pair(const writer *w, const work *on, int count) {
+static void filter_two_tiles(const writer *w, const work *on, int count) {
     bool sums = on->y.features < filters(&w->s->c);
     if (on->x.features > 1) analyze(w, &on->x, count, in_scratch(w, 0));
     if (w->s->c.for_filter) {
@@ -231,13 +236,14 @@ static void emit(atri_emitter *e, const void *data) {
     const atri_axis *axis = &c->axes[0];
     writer w = start(e, s);
     int64_t outputs = tile_outputs(s), features = c->groups * c->out;
-    atri_reg zero = atri_index(e, 0), count = atri_index(e, vectors(s)), first = atri_times(e, e->task, s->task_pairs);
+    atri_reg zero = atri_index(e, 0), count = atri_index(e, vectors(s)),
+             first = atri_times(e, e->task, s->task_transforms);
     atri_ptr y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 2, c->result_type);
     work all = {.spectra = c->for_filter ? in_scratch(&w, 2) : atri_buffer(e, 1, c->sum_type)};
     if (c->for_filter) atri_clear(e, all.spectra, vectors(s) * spectrum_size(s));
     bool sums = !c->for_filter && features < filters(c);
-    ATRI_FOR (e, pair, first, atri_block_end(e, first, s->task_pairs, c->batch * image_pairs(s)), 1) {
-        atri_reg image = pair, pixel = atri_times(e, atri_take_digit(e, &image, image_pairs(s)), 2 * outputs);
+    ATRI_FOR (e, number, first, atri_block_end(e, first, s->task_transforms, c->batch * image_transforms(s)), 1) {
+        atri_reg image = number, pixel = atri_times(e, atri_take_digit(e, &image, image_transforms(s)), 2 * outputs);
         atri_ptr x = atri_at(e, atri_buffer(e, 0, c->given_type), image, axis->inputs * c->pixel);
         all.x = (signal){x, c->pixel, s->size, outputs, axis->inputs, atri_plus(e, pixel, -axis->low)};
         all.y =
@@ -245,7 +251,7 @@ static void emit(atri_emitter *e, const void *data) {
         if (c->pixel == 1) analyze(&w, &all.x, 1, in_scratch(&w, 0));
         if (c->for_filter && features == 1) analyze(&w, &all.y, 1, in_scratch(&w, 1));
         if (sums) atri_clear(e, in_scratch(&w, 1), spectrum_size(s));
-        on_vectors(&w, &all, zero, count, filter_pair);
+        on_vectors(&w, &all, zero, count, filter_two_tiles);
         if (sums) synthesize(&w, in_scratch(&w, 1), &all.y, 1);
     }
     if (!c->for_filter) return;
@@ -253,11 +259,13 @@ static void emit(atri_emitter *e, const void *data) {
     on_vectors(&w, &(work){.w = filter_signal(e, s, part), .spectra = all.spectra}, zero, count, synthesize_filter);
 }
 
-static double plan(const atri_problem *p, schedule *best) {
+static double plan(const atri_problem *p, void *result) {
+    schedule *best = result;
     enum { SMALLEST = 64, LARGEST = 1 << 16 };
     const atri_contraction *c = &p->c;
     const atri_axis *axis = &c->axes[0];
-    if (c->rank != 1 || axis->stride * axis->dilation > 1 || axis->spread > 1 || !atri_is(c->sum_type, ATRI_FLOAT))
+    if (c->rank != 1 || axis->stride * axis->dilation > 1 || axis->lhs_dilation > 1 ||
+        !atri_is(c->sum_type, ATRI_FLOAT))
         return INFINITY;
     if ((c->groups > 1) + (c->in > 1) + (c->out > 1) > 1) return INFINITY;
     double least = INFINITY;
@@ -265,11 +273,12 @@ static double plan(const atri_problem *p, schedule *best) {
         if (s.size <= axis->taps) continue;
         double beyond_l2 = 3 * spectrum_size(&s) * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes ? 1.5 : 1;
         double transform = (double)s.size * (1.5 * log2((double)s.size) + 6) * beyond_l2, count = (double)vectors(&s);
-        double pair = transform * (c->groups > 1 ? 2 * count : count + 1) + 5 * (double)s.size * count;
-        int64_t pairs = c->batch * image_pairs(&s);
-        for (s.task_pairs = 1; s.task_pairs < 2 * pairs; s.task_pairs *= 2) {
+        double two_tiles = transform * (c->groups > 1 ? 2 * count : count + 1) + 5 * (double)s.size * count;
+        int64_t transforms = c->batch * image_transforms(&s);
+        for (s.task_transforms = 1; s.task_transforms < 2 * transforms; s.task_transforms *= 2) {
             double filter = transform * count * (c->for_filter ? (double)tasks(&s) : 1);
-            double cycles = atri_in_tasks(pair * (double)pairs + atri_with_traffic(p, 0), (double)tasks(&s)) + filter;
+            double cycles =
+                atri_in_tasks(two_tiles * (double)transforms + atri_with_traffic(p, 0), (double)tasks(&s)) + filter;
             if (cycles < least) *best = s;
             least = fmin(least, cycles);
         }
@@ -277,12 +286,8 @@ static double plan(const atri_problem *p, schedule *best) {
     return least;
 }
 
-static double cost(const atri_problem *p) { return plan(p, &(schedule){0}); }
-
-static atr_value build(const atri_problem *p) {
-    schedule s = {0};
-    atri_kernel kernel = {.emit = emit, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
-    ATRI_ASSERT(isfinite(kernel.cycles) && s.task_pairs && s.c.lanes);
+static atr_value build(const atri_problem *p, atri_kernel kernel) {
+    const schedule s = *(const schedule *)kernel.schedule;
     const atri_contraction *c = &s.c;
     atr_graph *graph = p->x->graph;
     kernel.tasks = tasks(&s);
@@ -308,4 +313,4 @@ static atr_value build(const atri_problem *p) {
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));
 }
 
-const atri_strategy atri_fft = {"fft", false, cost, build};
+const atri_strategy atri_fft = {"fft", .exact = false, sizeof(schedule), plan, build, emit};

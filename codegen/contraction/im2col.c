@@ -1,10 +1,14 @@
-/* The im2col strategy: gathers a few pixels' patches into a matrix in cache, and multiplies that.
+/* The im2col strategy: gathers the patches of a few output pixels into a matrix in cache, and multiplies that.
  *
- *     y[pixels, out]      = patches[pixels, taps * in] * w[taps * in, out]
- *     w[taps * in, out]   = transposed patches * y[pixels, out], summed over chunks of pixels
+ *     for block of the filter, for range of pixels                              one task
+ *         for chunk of pixels in the range
+ *             patches[chunk, taps * in] = the inputs under each pixel's window
+ *             for y:  y[chunk, out]               = patches * w[taps * in, out]
+ *             for w:  part[range][taps * in, out] += transposed patches * y[chunk, out]
  *
- * For w, a task takes a block of it and a range of pixels, and the ranges' partial results are added in order. */
+ * For w, a reduce after the kernel adds up the ranges' parts. */
 #include "codegen/contraction/tile.h"
+#include "codegen/long_sums.h"
 #include "support/integer.h"
 #include "support/text.h"
 
@@ -14,10 +18,10 @@
 typedef struct schedule {
     atri_contraction c;
     atri_tile_shape tile;
-    int64_t chunk, task_pixels;
+    int64_t chunk, task_pixels;   /* pixels that are gathered at once, and in a task's range */
     int64_t block_taps, block_in; /* several taps only with all of `in` */
     int64_t block_out;
-    int64_t packs_x, packs_y; /* or else it reads them where they are */
+    int64_t packs_x, packs_y; /* is the operand copied to scratch, or read in place? */
 } schedule;
 
 static int64_t element_bytes(const schedule *s) { return (int64_t)atr_type_size(s->c.sum_type); }
@@ -134,10 +138,10 @@ static void multiply_for_w(atri_emitter *e, const schedule *s, const block *b, a
     p->b = s->packs_y ? atri_scratch(e, panels_offset(s), c->sum_type) : y_at(e, s, b, 1, c->sum_type);
     p->b_panel = atri_tile_width(s->tile) * (s->packs_y ? s->chunk : 1);
     if (!s->packs_y) p->b_step = p->c_row;
-    p->upcoming[0] = (struct atri_upcoming){atri_offset(e, y_at(e, s, b, 1, c->given_type), s->chunk * p->c_row),
-                                            p->c_row, min64(s->block_out, c->out)};
+    p->prefetched[0] = (struct atri_next_matrix){atri_offset(e, y_at(e, s, b, 1, c->given_type), s->chunk * p->c_row),
+                                                 p->c_row, min64(s->block_out, c->out)};
     if (!c->rank)
-        p->upcoming[1] = (struct atri_upcoming){atri_offset(e, x, s->chunk * c->pixel), c->pixel, s->block_in};
+        p->prefetched[1] = (struct atri_next_matrix){atri_offset(e, x, s->chunk * c->pixel), c->pixel, s->block_in};
     atri_reg row = atri_step_by(e, b->in, atri_step_by(e, b->tap, part, atri_taps(c)), c->in);
     p->c = atri_at(e, atri_at(e, atri_buffer(e, 2, c->sum_type), row, p->c_row),
                    atri_step_by(e, b->out, b->group, c->out), 1);
@@ -188,16 +192,16 @@ static double cycles_of(const atri_problem *p, const schedule *s) {
     double cycles = atri_with_traffic(p, (double)blocks(s) * fill * pixels * (product / (double)s->chunk + packing));
     double filter = (double)atri_taps(c) * (double)c->in * (double)(c->groups * c->out);
     double copies = c->for_filter ? (parts(s) > 1 ? 1.5 * (double)parts(s) : 0) : 2 + (double)parts(s) / 6;
-    cycles += c->for_filter ? 0 : atri_cost_of_no_bounds(p) + atri_with_traffic(p, 0) / 4; /* nothing is prefetched */
+    cycles +=
+        c->for_filter ? 0 : atri_cost_of_unfused_epilogue(p) + atri_with_traffic(p, 0) / 4; /* nothing is prefetched */
     return atri_in_tasks(cycles, (double)blocks(s) * (double)parts(s)) + atri_traffic(p, copies * filter, c->sum_type);
 }
 
-/* Tries the ranges of pixels. */
+/* Tries each number of ranges to cut the pixels into. */
 static void try_parts(const atri_problem *p, schedule s, schedule *best, double *least) {
-    enum { MOST_CHUNKS = 512 }; /* in one partial sum, which keeps it accurate */
     int64_t pixels = atri_pixels(&s.c), chunk = s.chunk;
-    for (int64_t count = s.c.for_filter ? ceil_div(pixels, MOST_CHUNKS * chunk) : 1; count <= ceil_div(pixels, 32);
-         count += count < 4 ? 1 : count / 2 - count / 2 % 2) {
+    for (int64_t count = s.c.for_filter ? ceil_div(pixels, ATRI_LONGEST_BLOCK_SUM * chunk) : 1;
+         count <= ceil_div(pixels, 32); count += count < 4 ? 1 : count / 2 - count / 2 % 2) {
         s.task_pixels = round_up(ceil_div(pixels, count), s.c.for_filter ? 4 : chunk);
         if (s.c.for_filter) s.chunk = round_up(ceil_div(s.task_pixels, ceil_div(s.task_pixels, chunk)), 4);
         double cycles = cycles_of(p, &s);
@@ -232,12 +236,13 @@ static void try_blocks(const atri_problem *p, schedule s, schedule *best, double
     }
 }
 
-static double plan(const atri_problem *p, schedule *best) {
+static double plan(const atri_problem *p, void *result) {
+    schedule *best = result;
     enum { LONGEST_PATCH = 1 << 14 };
     schedule s = {.c = p->c};
     const atri_contraction *c = &s.c;
     for (int i = 0; i < c->rank; i++)
-        if (c->axes[i].spread > 1) return INFINITY;
+        if (c->axes[i].lhs_dilation > 1) return INFINITY;
     if (atri_wants_merged_taps(c)) atri_merge_taps(&s.c, NULL);
     int64_t taps = atri_taps(c);
     double least = INFINITY, x = (double)c->batch * (double)atri_inputs(c) * (double)c->pixel;
@@ -260,12 +265,8 @@ static double plan(const atri_problem *p, schedule *best) {
     return least + (atri_inputs(c) != atri_inputs(&p->c) ? atri_traffic(p, 2 * x, c->given_type) : 0);
 }
 
-static double cost(const atri_problem *p) { return plan(p, &(schedule){0}); }
-
-static atr_value build(const atri_problem *p) {
-    schedule s = {0};
-    atri_kernel kernel = {.emit = emit, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
-    ATRI_ASSERT(isfinite(kernel.cycles) && s.block_taps && s.block_in && s.block_out && s.task_pixels);
+static atr_value build(const atri_problem *p, atri_kernel kernel) {
+    const schedule s = *(const schedule *)kernel.schedule;
     atri_contraction c = p->c;
     atr_value x = atri_wants_merged_taps(&c) ? atri_merge_taps(&c, p->x) : p->x;
     kernel.tasks = blocks(&s) * parts(&s);
@@ -284,4 +285,4 @@ static atr_value build(const atri_problem *p) {
                                  ATR_DIMS(atri_pixels(&c), c.groups * c.out));
 }
 
-const atri_strategy atri_im2col = {"im2col", true, cost, build};
+const atri_strategy atri_im2col = {"im2col", .exact = true, sizeof(schedule), plan, build, emit};

@@ -1,24 +1,33 @@
-/* Strategies: the ways to compute a contraction. Each is one file, and one row of the table in choose.c. */
+/* Strategies: the ways to compute a contraction. Each is one file or folder, and one row of the table in choose.c. */
 #ifndef ATRI_STRATEGY_H
 #define ATRI_STRATEGY_H
 
 #include "codegen/contraction/contraction.h"
 
+/* What a strategy is asked to compute. */
 typedef struct atri_problem {
     atri_contraction c;
     const atri_target *target;
-    atr_value x, other; /* w, or y for a filter; both are NULL while costs are compared */
+    atr_value x, other; /* the operands, which only `build` gets; `other` is w, or y if c.for_filter */
     bool constant_filter, exact;
-    const char *strategy, *ops, *rivals; /* for the kernel's description */
+    const char *rivals; /* each strategy's estimate, for the schedule's dump */
 } atri_problem;
 
+/* A strategy has three parts. `plan` decides everything, and writes it down in a schedule, which is plain data. `build`
+ * puts the kernel into the graph, and `emit` turns the schedule into code. */
 typedef struct atri_strategy {
     const char *name;
     bool exact; /* it adds up just the products that the definition has */
-    /* Cycles on one core, or INFINITY where it does not apply. A cycle is the time of two vector FMAs. */
-    double (*cost)(const atri_problem *problem);
-    /* The result's elements in order, in the result's type or the sum's. */
-    atr_value (*build)(const atri_problem *problem);
+    size_t schedule_size;
+    /* Fills a zeroed schedule with the best that it finds. Returns that one's estimated cycles on one core, or INFINITY
+     * if the strategy does not apply. A cycle is the time of two vector FMAs. */
+    double (*plan)(const atri_problem *problem, void *schedule);
+    /* `kernel` comes with its emitter, schedule and cycles. Returns the result's elements in row-major order, in the
+     * result's type or the sum's: a kernel node, among ordinary ops that pack its operands and add up its parts. */
+    atr_value (*build)(const atri_problem *problem, atri_kernel kernel);
+    void (*emit)(atri_emitter *e, const void *schedule);
+    /* A strategy with no kernel of its own has just this, which names the one that does its work, or returns NULL. */
+    const struct atri_strategy *(*delegate)(const atri_problem *problem);
 } atri_strategy;
 
 extern const atri_strategy atri_matmul, atri_direct, atri_im2col, atri_sliding, atri_winograd, atri_fft;
@@ -28,22 +37,24 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
 
 /* ---- What the strategies' cost models and builders share ---- */
 
-/* The cost of `cycles` cut into so many equal tasks, with the time that cores spend waiting for the last. */
+/* Adds to `cycles` of work the overhead of cutting it into so many equal tasks: dispatch, and load imbalance. */
 double atri_in_tasks(double cycles, double tasks);
 /* The cost of moving so many elements to or from memory. */
 double atri_traffic(const atri_problem *problem, double elements, atr_type type);
-/* That of reading both operands and writing the result once, which arithmetic can hide but never beat. */
+/* A roofline: combines `cycles` of arithmetic with the time to read both operands and write the result once. */
 double atri_with_traffic(const atri_problem *problem, double cycles);
 
-/* What it costs, on average, that the loops which use y cannot follow each task. */
-double atri_cost_of_no_bounds(const atri_problem *problem);
+/* The cost of losing epilogue fusion, for a schedule that has no atri_kernel.partition: y makes one more trip through
+ * memory. It counts half, since not every contraction has an epilogue. */
+double atri_cost_of_unfused_epilogue(const atri_problem *problem);
 
-/* A row length for scratch: whole cache lines, and an odd number of them, so that rows spread over a cache's sets. */
+/* A row length for scratch: whole cache lines, and an odd number of them, so that rows fall into different cache sets.
+ */
 int64_t atri_padded_row(int64_t elements, atr_type type);
-/* For atri_kernel.bounds, where each task but the last has `size` elements. */
-const int64_t *atri_even_bounds(atri_arena *arena, int64_t tasks, int64_t size, int64_t total);
+/* For atri_kernel.partition, where each task but the last has `size` elements. */
+const int64_t *atri_even_partition(atri_arena *arena, int64_t tasks, int64_t size, int64_t total);
 
-/* Fills in the kernel's strategy, ops and flops, adds the rivals to its reason, and makes its node. */
+/* Makes the kernel's node, whose result has this type and these dims. */
 atr_value atri_contraction_node(const atri_problem *problem, atri_kernel kernel, atr_values operands, atr_type type,
                                 atr_dims dims);
 

@@ -80,23 +80,23 @@ atri_tile atri_zero_tile(atri_emitter *e, atri_tile_shape shape, int rows, int c
 
 static void step(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_offset, atri_ptr b) {
     atri_reg columns[ATRI_MAX_TILE_VECTORS];
-    bool pairs = b.type == ATRI_BF16_PAIR;
+    bool bf16x2 = b.type == ATRI_BF16X2;
     int lanes = tile->shape.lanes;
     for (int v = 0; v < vectors_of(tile); v++)
         columns[v] = atri_pin(atri_load(e, atri_offset(e, b, (int64_t)v * lanes), lanes));
     for (int r = 0; r < tile->rows; r++) {
-        atri_reg element = atri_spread(e, atri_load(e, atri_offset(e, a[r], a_offset), 0), lanes);
+        atri_reg element = atri_splat_lanes(e, atri_load(e, atri_offset(e, a[r], a_offset), 0), lanes);
         for (int v = 0; v < vectors_of(tile); v++)
             atri_set(e, tile->sums[r][v],
-                     pairs ? atri_add_pair_products(e, atri_get(e, tile->sums[r][v]), element, columns[v])
-                           : atri_fma(e, element, columns[v], atri_get(e, tile->sums[r][v])));
+                     bf16x2 ? atri_dot_bf16x2(e, atri_get(e, tile->sums[r][v]), element, columns[v])
+                            : atri_fma(e, element, columns[v], atri_get(e, tile->sums[r][v])));
     }
 }
 
 static int unroll_of(atri_tile_shape shape) { return shape.rows * shape.vectors > 16 ? 2 : 4; }
 
 void atri_tile_product(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_step, atri_ptr b,
-                       int64_t b_step, atri_reg depth, atri_ahead ahead) {
+                       int64_t b_step, atri_reg depth, atri_prefetch_stream ahead) {
     int unroll = unroll_of(tile->shape);
     atri_reg whole = atri_and(e, depth, atri_index(e, -unroll));
     for (int pass = 0; pass < 2; pass++, unroll = 1) {
@@ -128,13 +128,15 @@ static void transfer(atri_emitter *e, const atri_tile *tile, const atri_ptr *c, 
 void atri_tile_add(atri_emitter *e, const atri_tile *tile, const atri_ptr *c) { transfer(e, tile, c, false); }
 void atri_tile_store(atri_emitter *e, const atri_tile *tile, const atri_ptr *c) { transfer(e, tile, c, true); }
 
-/* A tile takes one column of cache lines, in every `unroll`-th row. */
-static atri_ahead next_share(atri_emitter *e, const atri_product *p, atri_var count) {
-    if (!p->upcoming[0].columns) return (atri_ahead){0};
-    atri_ahead ahead = {p->a, atri_index(e, 0)};
+/* Shares out the prefetching of the next matrices among this product's tiles. Seen as cache lines, a matrix has `depth`
+ * rows. A tile issues one prefetch in each unrolled round of its loop over the depth, so it covers every `unroll`-th
+ * line of one column. `count` numbers the tiles, and picks each one's column and first row. */
+static atri_prefetch_stream next_prefetch_stream(atri_emitter *e, const atri_product *p, atri_var count) {
+    if (!p->prefetched[0].columns) return (atri_prefetch_stream){0};
+    atri_prefetch_stream ahead = {p->a, atri_index(e, 0)};
     atri_reg line = atri_get(e, count), row = atri_take_digit(e, &line, unroll_of(p->tile));
     atri_set(e, count, atri_plus(e, atri_get(e, count), 1));
-    for (const struct atri_upcoming *next = p->upcoming; next < p->upcoming + 2 && next->columns; next++) {
+    for (const struct atri_next_matrix *next = p->prefetched; next < p->prefetched + 2 && next->columns; next++) {
         int64_t size = (int64_t)atr_type_size(next->start.type), lines = ceil_div(next->columns * size, 64);
         atri_reg ours = atri_within(e, line, lines);
         ahead.start =
@@ -155,7 +157,7 @@ static void product_tile(atri_emitter *e, const atri_product *p, atri_var count,
     }
     atri_tile tile = atri_zero_tile(e, p->tile, rows, columns);
     atri_tile_product(e, &tile, a, p->a_step, atri_at(e, p->b, panel, p->b_panel), p->b_step, p->depth,
-                      next_share(e, p, count));
+                      next_prefetch_stream(e, p, count));
     ATRI_IF (e, p->accumulate) atri_tile_add(e, &tile, c);
     atri_tile_store(e, &tile, c);
 }

@@ -1,15 +1,14 @@
 /* Register tiles: the small matrix product at the heart of the dense strategies.
  *
- * Each step along the depth loads a few vectors of B, and multiplies them by one element of A for each row. */
+ * This is the micro-kernel of C = A B. A tile of C stays in registers while the depth, K, goes by:
+ *
+ *     for k: load a few vectors of B[k, :]; for row: splat A[row, k], and multiply-add it into C[row, :] */
 #ifndef ATRI_TILE_H
 #define ATRI_TILE_H
 
 #include "codegen/contraction/strategy.h"
 
 enum { ATRI_MAX_TILE_ROWS = 14, ATRI_MAX_TILE_VECTORS = 4 };
-
-/* Two bf16 that are neighbours along the depth. A tile takes operands of this type, or of its own. */
-#define ATRI_BF16_PAIR ATR_U32
 
 typedef struct atri_tile_shape {
     int rows, vectors, lanes;
@@ -31,14 +30,15 @@ typedef struct atri_tile {
 
 atri_tile atri_zero_tile(atri_emitter *e, atri_tile_shape shape, int rows, int columns);
 /* Memory to fetch during a product: `step` bytes further for each step along the depth, once an unrolled round. */
-typedef struct atri_ahead {
+typedef struct atri_prefetch_stream {
     atri_ptr start;
     atri_reg step;
-} atri_ahead;
+} atri_prefetch_stream;
 
-/* Adds the product of A, whose row r starts at a[r], and B, whose rows are readable to the end of their last vector. */
+/* Adds the product of A, whose row r starts at a[r], and B, whose rows are readable to the end of their last vector.
+ * Both have the tile's type, or are ATRI_BF16X2, with two neighbours along the depth in each element. */
 void atri_tile_product(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_step, atri_ptr b,
-                       int64_t b_step, atri_reg depth, atri_ahead ahead);
+                       int64_t b_step, atri_reg depth, atri_prefetch_stream ahead);
 /* Row r is at c[r], in any float type. */
 void atri_tile_add(atri_emitter *e, const atri_tile *tile, const atri_ptr *c);
 void atri_tile_store(atri_emitter *e, const atri_tile *tile, const atri_ptr *c);
@@ -54,10 +54,10 @@ typedef struct atri_product {
     atri_ptr a, b, c;
     int64_t a_row, a_step, b_panel, b_step, c_row; /* a panel is one tile's columns */
     /* Up to two matrices that will be needed next, which the tiles prefetch between them. Each has `depth` rows. */
-    struct atri_upcoming {
+    struct atri_next_matrix {
         atri_ptr start;
         int64_t row, columns;
-    } upcoming[2];
+    } prefetched[2];
 } atri_product;
 
 void atri_emit_product(atri_emitter *e, const atri_product *product);

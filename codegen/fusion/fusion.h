@@ -1,49 +1,50 @@
 /* Fusion: which values go to memory, which of those are computed together, and in what order. */
-#ifndef ATRI_FUSE_H
-#define ATRI_FUSE_H
+#ifndef ATRI_FUSION_H
+#define ATRI_FUSION_H
 
 #include "codegen/loops/nest.h"
 
 enum { ATRI_FUSED_PARTS = 4 }; /* the most that a fused concatenation has, since a loop computes them all */
 
-/* A node that is in memory, or is a name for some that are. */
-typedef struct atri_unit {
+/* A node that is materialized in memory, or one that only aliases such nodes, as a reshape or a tuple does. */
+typedef struct atri_stored_value {
     atr_value node;
-    bool is_loop;
-    int weight; /* about how many instructions its loop's body has */
+    bool is_loop; /* a loop nest computes it, and not a kernel or control flow */
+    int weight;   /* about how many instructions its loop's body has */
     ATRI_LIST(struct atri_input) inputs;
-    ATRI_LIST(struct atri_unit *) users;
-    int depth, waiting;
-    struct atri_job *job;
-} atri_unit;
+    ATRI_LIST(struct atri_stored_value *) users;
+    int depth;   /* the longest path to it from a parameter */
+    int waiting; /* its inputs that are not scheduled yet */
+    struct atri_fusion_group *group;
+} atri_stored_value;
 
 typedef struct atri_input {
-    atri_unit *unit;
+    atri_stored_value *value;
     bool direct; /* it is read only at the element that is being computed */
 } atri_input;
 
-typedef struct atri_units {
-    ATRI_LIST(atri_unit *) list; /* inputs first; the last is the function's root */
+typedef struct atri_stored_values {
+    ATRI_LIST(atri_stored_value *) list; /* inputs first; the last is the function's root */
     atri_map of_node;
     atri_map lone_products; /* the multiplies that are not stored and have one user */
-} atri_units;
+} atri_stored_values;
 
 /* Decides what to store. All else is computed where it is used, perhaps in several loops. */
-atri_units atri_find_units(atri_arena *arena, const atri_function *function);
+atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_function *function);
 
-/* One loop nest, or one node that is no loop. */
-typedef struct atri_job {
-    ATRI_LIST(atri_unit *) members;
+/* The values that one loop nest computes, or a single value that is no loop. */
+typedef struct atri_fusion_group {
+    ATRI_LIST(atri_stored_value *) members;
     int weight, rank;
-    struct atri_job *previous, *next;
-} atri_job;
+    struct atri_fusion_group *previous, *next;
+} atri_fusion_group;
 
-/* Groups units into jobs, and returns the first to run. */
-atri_job *atri_order_units(atri_arena *arena, const atri_units *units);
+/* Groups and orders the values, and returns the first to run. */
+atri_fusion_group *atri_group_and_order(atri_arena *arena, const atri_stored_values *values);
 
-/* The nest for a job of loops. */
-atri_fusion atri_fuse_job(const atri_units *units, const atri_job *job, bool contracts);
+/* The nest for a group of loops. */
+atri_fusion atri_fuse_group(const atri_stored_values *values, const atri_fusion_group *group, bool contracts);
 /* The nodes that it computes, for a drawing. */
-atri_nodes atri_job_nodes(atri_arena *arena, const atri_units *units, const atri_job *job);
+atri_nodes atri_group_nodes(atri_arena *arena, const atri_stored_values *values, const atri_fusion_group *group);
 
 #endif

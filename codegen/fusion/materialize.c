@@ -1,8 +1,8 @@
-/* Deciding which values to store.
+/* Deciding which values are materialized in memory. All others are fused into the loops that use them.
  *
- * A *region* is a head and the nodes that only it uses, at the same element. A head is a value that must be in memory,
- * a data-movement op, or a *fork*: a value that several regions use. A fork is computed again in each of them, unless
- * that would take more arithmetic or more memory traffic than storing it. */
+ * The graph is divided into *regions*. Each has a *head*, and holds the nodes that only it uses, at the same element.
+ * A head is a value that must be in memory, a data-movement op, or a *fork*: a value that several regions use. A fork
+ * is recomputed in each of them, unless that would take more arithmetic or more memory traffic than storing it. */
 #include "codegen/fusion/fusion.h"
 #include "codegen/math/elementwise.h"
 #include "ir/dims.h"
@@ -27,7 +27,7 @@ typedef struct info {
 typedef struct finder {
     atri_arena *arena;
     atri_map infos, edges;
-    atri_units units;
+    atri_stored_values values;
 } finder;
 
 static info *info_of(const finder *f, atr_value node) { return atri_map_get(&f->infos, node); }
@@ -40,7 +40,7 @@ static bool is_fusible(atr_value node) {
 
 static bool is_loop(atr_value node) {
     if (node->op == ATRI_RESHAPE) return false;
-    return is_fusible(node) || node->op == ATRI_DYNAMIC_UPDATE || atri_class_of(node) == ATRI_FOLD;
+    return is_fusible(node) || node->op == ATRI_DYNAMIC_UPDATE || atri_class_of(node) == ATRI_AGGREGATE;
 }
 
 static bool moves(atr_value node) { return node->op != ATRI_RESHAPE && atri_class_of(node) == ATRI_MOVEMENT; }
@@ -142,44 +142,44 @@ static void weigh_heads(finder *f, atri_nodes order) {
 
 static bool is_immediate(atr_value node) { return node->op == ATRI_CONSTANT && node->shape->elements == 1; }
 
-static void add_input(finder *f, atri_unit *unit, atr_value node, bool direct) {
-    atri_unit *input = atri_map_get(&f->units.of_node, node);
-    if (input->depth >= unit->depth) unit->depth = input->depth + 1;
-    if (input->users.count && input->users.at[input->users.count - 1] == unit) {
-        ATRI_EACH (known, unit->inputs) known->direct &= known->unit != input || direct;
+static void add_input(finder *f, atri_stored_value *value, atr_value node, bool direct) {
+    atri_stored_value *input = atri_map_get(&f->values.of_node, node);
+    if (input->depth >= value->depth) value->depth = input->depth + 1;
+    if (input->users.count && input->users.at[input->users.count - 1] == value) {
+        ATRI_EACH (known, value->inputs) known->direct &= known->value != input || direct;
         return;
     }
-    ATRI_PUSH(f->arena, input->users, unit);
-    ATRI_PUSH(f->arena, unit->inputs, (atri_input){input, direct});
+    ATRI_PUSH(f->arena, input->users, value);
+    ATRI_PUSH(f->arena, value->inputs, (atri_input){input, direct});
 }
 
 /* Finds what a loop loads for `node`, which is one of its operands or further down. */
-static void find_inputs(finder *f, atri_unit *unit, atr_value node, bool direct) {
-    if (is_immediate(node) || !first_time(f, unit, node, direct)) return;
+static void find_inputs(finder *f, atri_stored_value *value, atr_value node, bool direct) {
+    if (is_immediate(node) || !first_time(f, value, node, direct)) return;
     if (node->op != ATRI_RESHAPE && info_of(f, node)->stored) {
-        add_input(f, unit, node, direct);
+        add_input(f, value, node, direct);
         return;
     }
-    ATRI_EACH (operand, node->operands) find_inputs(f, unit, *operand, direct && !moves(node));
+    ATRI_EACH (operand, node->operands) find_inputs(f, value, *operand, direct && !moves(node));
 }
 
-static void add_unit(finder *f, const info *self) {
+static void add_stored_value(finder *f, const info *self) {
     atr_value node = self->node;
-    atri_unit *unit = ATRI_NEW(f->arena, atri_unit, 1);
-    *unit = (atri_unit){.node = node, .is_loop = is_loop(node), .weight = self->head->weight};
+    atri_stored_value *value = ATRI_NEW(f->arena, atri_stored_value, 1);
+    *value = (atri_stored_value){.node = node, .is_loop = is_loop(node), .weight = self->head->weight};
     bool direct = atri_class_of(node) == ATRI_ELEMENTWISE || node->op == ATRI_REDUCE;
     for (int i = 0; i < node->operands.count; i++) {
-        if (unit->is_loop && (i || node->op != ATRI_DYNAMIC_UPDATE))
-            find_inputs(f, unit, atri_operand(node, i), direct);
+        if (value->is_loop && (i || node->op != ATRI_DYNAMIC_UPDATE))
+            find_inputs(f, value, atri_operand(node, i), direct);
         else
-            add_input(f, unit, atri_operand(node, i), false);
+            add_input(f, value, atri_operand(node, i), false);
     }
-    unit->waiting = unit->inputs.count;
-    atri_map_put(f->arena, &f->units.of_node, node, unit);
-    ATRI_PUSH(f->arena, f->units.list, unit);
+    value->waiting = value->inputs.count;
+    atri_map_put(f->arena, &f->values.of_node, node, value);
+    ATRI_PUSH(f->arena, f->values.list, value);
 }
 
-atri_units atri_find_units(atri_arena *arena, const atri_function *function) {
+atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_function *function) {
     finder f = {.arena = arena};
     atri_nodes order = atri_postorder(arena, (atr_values){1, &function->root});
     info *infos = ATRI_NEW(arena, info, order.count);
@@ -192,44 +192,44 @@ atri_units atri_find_units(atri_arena *arena, const atri_function *function) {
     for (int i = 0; i < order.count; i++) {
         atr_value node = order.at[i];
         if (infos[i].stored)
-            add_unit(&f, &infos[i]);
+            add_stored_value(&f, &infos[i]);
         else if (node->op == ATRI_MUL && infos[i].users == 1 && atri_is(atri_type(node), ATRI_FLOAT & ~ATRI_HALF))
-            atri_map_put(arena, &f.units.lone_products, node, node);
+            atri_map_put(arena, &f.values.lone_products, node, node);
     }
-    return f.units;
+    return f.values;
 }
 
 typedef struct boundary {
-    const atri_units *units;
-    const atri_job *job;
+    const atri_stored_values *values;
+    const atri_fusion_group *group;
     bool contracts;
 } boundary;
 
 static atri_fate fate_of(atr_value node, void *context) {
     const boundary *b = context;
-    const atri_unit *unit = atri_map_get(&b->units->of_node, node);
-    if (unit && unit->job != b->job && node->op != ATRI_RESHAPE) return ATRI_LOADED;
-    return b->contracts && atri_map_get(&b->units->lone_products, node) ? ATRI_CONTRACTED : ATRI_COMPUTED;
+    const atri_stored_value *value = atri_map_get(&b->values->of_node, node);
+    if (value && value->group != b->group && node->op != ATRI_RESHAPE) return ATRI_LOADED;
+    return b->contracts && atri_map_get(&b->values->lone_products, node) ? ATRI_CONTRACTED : ATRI_COMPUTED;
 }
 
-atri_fusion atri_fuse_job(const atri_units *units, const atri_job *job, bool contracts) {
+atri_fusion atri_fuse_group(const atri_stored_values *values, const atri_fusion_group *group, bool contracts) {
     atri_nodes outputs = {0};
-    ATRI_EACH (member, job->members) {
+    ATRI_EACH (member, group->members) {
         bool leaves = !(*member)->users.count;
-        ATRI_EACH (user, (*member)->users) leaves |= (*user)->job != job;
+        ATRI_EACH (user, (*member)->users) leaves |= (*user)->group != group;
         if (leaves) ATRI_PUSH(&(*member)->node->graph->arena, outputs, (*member)->node);
     }
-    return atri_translate(outputs, fate_of, &(boundary){units, job, contracts});
+    return atri_translate(outputs, fate_of, &(boundary){values, group, contracts});
 }
 
-atri_nodes atri_job_nodes(atri_arena *arena, const atri_units *units, const atri_job *job) {
+atri_nodes atri_group_nodes(atri_arena *arena, const atri_stored_values *values, const atri_fusion_group *group) {
     atri_nodes nodes = {0};
     atri_map seen = {0};
-    ATRI_EACH (member, job->members) ATRI_PUSH(arena, nodes, (*member)->node);
+    ATRI_EACH (member, group->members) ATRI_PUSH(arena, nodes, (*member)->node);
     for (int i = 0; i < nodes.count; i++) {
         atr_value node = nodes.at[i];
         ATRI_EACH (operand, node->operands) {
-            if (atri_map_get(&units->of_node, *operand) || atri_map_get(&seen, *operand)) continue;
+            if (atri_map_get(&values->of_node, *operand) || atri_map_get(&seen, *operand)) continue;
             atri_map_put(arena, &seen, *operand, *operand);
             ATRI_PUSH(arena, nodes, *operand);
         }

@@ -1,150 +1,154 @@
-/* Grouping units into jobs, and ordering them for the cache and for peak memory.
+/* Putting stored values into fusion groups, and ordering the groups for the cache and for peak memory.
  *
- * Work is pulled, depth first, by the units that shrink their inputs, the shallowest first. So a filter gradient runs
- * as soon as it can and lets its activations go, while a packed filter is made only when it is needed. After each job
- * come the loops that use its results, while those are in cache. Loops over one space that share a tensor share a job.
- */
+ * The order is a depth-first traversal from some targets: the results, and the values that are much smaller than an
+ * input, the shallowest first. So a filter gradient runs as soon as it can and lets its activations be freed, while a
+ * packed filter is made only when it is needed. Right after each group come its *followers*: the loops that use its
+ * results, while those are in cache. Loops with one iteration space that share a tensor are fused into one group. */
 #include "codegen/fusion/fusion.h"
 #include "ir/build/build.h"
 
 #include <stdlib.h>
 
 enum {
-    JOB_WEIGHT = 384,
-    JOB_MEMBERS = 12,
+    GROUP_WEIGHT = 384,
+    GROUP_MEMBERS = 12,
     SMALL_ELEMENTS = 4096, /* loops this small are merged just to have fewer kernels */
     LOOKAHEAD = 48,        /* bounds every search, which keeps the time linear */
 };
 
-typedef ATRI_LIST(atri_unit *) unit_list;
+typedef ATRI_LIST(atri_stored_value *) value_list;
 
 typedef struct orderer {
     atri_arena *arena;
-    atri_job start, *last;
-    atri_job *anchor; /* the job that the latest ones follow in cache */
-    unit_list followers;
+    atri_fusion_group start, *last;
+    atri_fusion_group *anchor; /* the group whose followers are being scheduled */
+    value_list followers;
 } orderer;
 
-/* The tensor that a unit's loop runs over. */
-static const atri_shape *space_of(const atri_unit *unit) {
-    return unit->node->op == ATRI_REDUCE ? atri_operand(unit->node, 0)->shape : unit->node->shape;
+/* The tensor that a value's loop runs over. */
+static const atri_shape *space_of(const atri_stored_value *value) {
+    return value->node->op == ATRI_REDUCE ? atri_operand(value->node, 0)->shape : value->node->shape;
 }
 
-/* Its sizes without the ones, and negated where they are reduced if `marked`. */
-static atr_dims outline(const atri_unit *unit, bool marked) {
-    atr_dims all = space_of(unit)->dims, kept = {0};
+/* The iteration space's sizes, without those of 1. With `marked`, the reduced ones are negated. */
+static atr_dims outline(const atri_stored_value *value, bool marked) {
+    atr_dims all = space_of(value)->dims, kept = {0};
     for (int i = 0; i < all.count; i++)
         if (all.at[i] > 1)
-            atri_dims_push(&kept, marked && atri_dims_has(&unit->node->attrs->axes, i) ? -all.at[i] : all.at[i]);
+            atri_dims_push(&kept, marked && atri_dims_has(&value->node->attrs->axes, i) ? -all.at[i] : all.at[i]);
     return kept;
 }
 
-static bool is_reduce(const atri_unit *unit) { return unit->node->op == ATRI_REDUCE; }
+static bool is_reduce(const atri_stored_value *value) { return value->node->op == ATRI_REDUCE; }
 
-static bool can_share(const atri_unit *unit) {
-    return unit->is_loop && (atri_class_of(unit->node) == ATRI_ELEMENTWISE || is_reduce(unit));
+static bool can_share(const atri_stored_value *value) {
+    return value->is_loop && (atri_class_of(value->node) == ATRI_ELEMENTWISE || is_reduce(value));
 }
 
-/* A fold that must keep its order would hold the others back. */
-static bool folds_in_order(const atri_unit *unit) {
+/* A reduction that must keep its order would hold the others back. */
+static bool reduces_in_order(const atri_stored_value *value) {
     atri_op op;
-    return is_reduce(unit) &&
-           !(atri_body_op(unit->node->bodies.at[0], &op) && atri_operand(unit->node, 1)->op == ATRI_CONSTANT);
+    return is_reduce(value) &&
+           !(atri_body_op(value->node->bodies.at[0], &op) && atri_operand(value->node, 1)->op == ATRI_CONSTANT);
 }
 
-static bool is_large_for(const atri_unit *input, const atri_unit *user) {
+static bool is_large_for(const atri_stored_value *input, const atri_stored_value *user) {
     return input->node->shape->bytes >= space_of(user)->elements;
 }
 
-static bool reads(const atri_unit *user, const atri_unit *unit) {
+static bool reads(const atri_stored_value *user, const atri_stored_value *value) {
     ATRI_EACH (input, user->inputs)
-        if (input->unit == unit) return true;
+        if (input->value == value) return true;
     return false;
 }
 
-static bool fits(const atri_job *job, const atri_unit *unit) {
-    if (job->members.count >= JOB_MEMBERS || job->weight + unit->weight > JOB_WEIGHT) return false;
-    if (!job->members.count || !can_share(unit) || folds_in_order(unit)) return false;
-    bool gains = space_of(unit)->elements <= SMALL_ELEMENTS;
-    ATRI_EACH (each, job->members) {
-        const atri_unit *member = *each;
-        if (!can_share(member) || folds_in_order(member)) return false;
-        bool both_reduce = is_reduce(member) && is_reduce(unit);
-        atr_dims ours = outline(member, both_reduce), theirs = outline(unit, both_reduce);
+/* May the value join the group, and does that save a pass over memory or a kernel? */
+static bool fits(const atri_fusion_group *group, const atri_stored_value *value) {
+    if (group->members.count >= GROUP_MEMBERS || group->weight + value->weight > GROUP_WEIGHT) return false;
+    if (!group->members.count || !can_share(value) || reduces_in_order(value)) return false;
+    bool gains = space_of(value)->elements <= SMALL_ELEMENTS;
+    ATRI_EACH (each, group->members) {
+        const atri_stored_value *member = *each;
+        if (!can_share(member) || reduces_in_order(member)) return false;
+        bool both_reduce = is_reduce(member) && is_reduce(value);
+        atr_dims ours = outline(member, both_reduce), theirs = outline(value, both_reduce);
         if (!atri_dims_equal(&ours, &theirs)) return false;
-        ATRI_EACH (input, unit->inputs) {
-            if (input->unit == member && (is_reduce(member) || !input->direct)) return false;
-            gains |= input->unit == member || (is_large_for(input->unit, unit) && reads(member, input->unit));
+        ATRI_EACH (input, value->inputs) {
+            if (input->value == member && (is_reduce(member) || !input->direct)) return false;
+            gains |= input->value == member || (is_large_for(input->value, value) && reads(member, input->value));
         }
     }
     return gains;
 }
 
-static atri_job *insert_job(orderer *o, atri_job *after, int rank) {
-    atri_job *job = ATRI_NEW(o->arena, atri_job, 1);
-    *job = (atri_job){.rank = rank, .previous = after, .next = after->next};
-    *(after->next ? &after->next->previous : &o->last) = job;
-    return after->next = job;
+static atri_fusion_group *insert_group(orderer *o, atri_fusion_group *after, int rank) {
+    atri_fusion_group *group = ATRI_NEW(o->arena, atri_fusion_group, 1);
+    *group = (atri_fusion_group){.rank = rank, .previous = after, .next = after->next};
+    *(after->next ? &after->next->previous : &o->last) = group;
+    return after->next = group;
 }
 
-static void join(orderer *o, atri_job *job, atri_unit *unit) {
-    ATRI_PUSH(o->arena, job->members, unit);
-    job->weight += unit->weight;
-    unit->job = job;
-    ATRI_EACH (user, unit->users) (*user)->waiting--;
+static void join(orderer *o, atri_fusion_group *group, atri_stored_value *value) {
+    ATRI_PUSH(o->arena, group->members, value);
+    group->weight += value->weight;
+    value->group = group;
+    ATRI_EACH (user, value->users) (*user)->waiting--;
 }
 
-/* Could the unit be made ready by small jobs that go before the anchor? If `now`, it is. */
-static bool prepare(orderer *o, atri_unit *unit, int64_t size, int *budget, bool now, bool early) {
-    ATRI_EACH (each, unit->inputs) {
-        atri_unit *input = each->unit;
+/* A follower may still wait for small inputs, such as a reshaped bias. Can those all be computed before the anchor, so
+ * that nothing comes between it and the follower? With `now`, they are scheduled there. `size` is the follower's
+ * elements, and `early` says that `value` is itself such an input, and so cannot depend on the anchor. */
+static bool hoist_inputs(orderer *o, atri_stored_value *value, int64_t size, int *budget, bool now, bool early) {
+    ATRI_EACH (each, value->inputs) {
+        atri_stored_value *input = each->value;
         if (--*budget < 0) return false;
-        if (input->job) {
-            if (early && input->job->rank >= o->anchor->rank) return false;
+        if (input->group) {
+            if (early && input->group->rank >= o->anchor->rank) return false;
             continue;
         }
         bool is_name = input->node->op == ATRI_RESHAPE || input->node->op == ATRI_TUPLE_ELEMENT;
         bool is_small = input->is_loop && 8 * space_of(input)->elements <= size;
-        if (!(is_name || is_small) || !prepare(o, input, size, budget, now, true)) return false;
-        if (now) join(o, insert_job(o, o->anchor->previous, o->anchor->rank - 1), input);
+        if (!(is_name || is_small) || !hoist_inputs(o, input, size, budget, now, true)) return false;
+        if (now) join(o, insert_group(o, o->anchor->previous, o->anchor->rank - 1), input);
     }
     return true;
 }
 
-static bool is_ready(orderer *o, atri_unit *unit, bool now) {
-    return !unit->waiting || prepare(o, unit, space_of(unit)->elements, &(int){LOOKAHEAD}, now, false);
+static bool is_ready(orderer *o, atri_stored_value *value, bool now) {
+    return !value->waiting || hoist_inputs(o, value, space_of(value)->elements, &(int){LOOKAHEAD}, now, false);
 }
 
-static void offer(orderer *o, atri_unit *unit) {
-    if (unit->job || o->followers.count >= LOOKAHEAD) return;
+static void offer(orderer *o, atri_stored_value *value) {
+    if (value->group || o->followers.count >= LOOKAHEAD) return;
     ATRI_EACH (known, o->followers)
-        if (*known == unit) return;
-    ATRI_PUSH(o->arena, o->followers, unit);
+        if (*known == value) return;
+    ATRI_PUSH(o->arena, o->followers, value);
 }
 
-static void append(orderer *o, atri_unit *unit, bool merge) {
-    join(o, merge ? o->last : insert_job(o, o->last, o->last->rank + 2), unit);
-    ATRI_EACH (user, unit->users)
+static void append(orderer *o, atri_stored_value *value, bool merge) {
+    join(o, merge ? o->last : insert_group(o, o->last, o->last->rank + 2), value);
+    ATRI_EACH (user, value->users)
         if (can_share(*user) || (*user)->node->op == ATRI_TUPLE_ELEMENT) offer(o, *user);
-    ATRI_EACH (input, unit->inputs) {
-        if (!unit->is_loop || !is_large_for(input->unit, unit) || input->unit->users.count > LOOKAHEAD) continue;
-        ATRI_EACH (sibling, input->unit->users)
+    ATRI_EACH (input, value->inputs) {
+        if (!value->is_loop || !is_large_for(input->value, value) || input->value->users.count > LOOKAHEAD) continue;
+        ATRI_EACH (sibling, input->value->users)
             if (is_reduce(*sibling)) offer(o, *sibling);
     }
 }
 
-/* Takes one that can share the last job, or else the smallest, which may be all that a large one waits for. */
+/* Schedules one ready follower: one that fuses with the last group, or else the smallest, since a large one may be
+ * waiting for it. False if none is ready. */
 static bool append_follower(orderer *o) {
-    atri_unit *best = NULL;
+    atri_stored_value *best = NULL;
     bool merge = false;
     int kept = 0;
     ATRI_EACH (each, o->followers) {
-        atri_unit *unit = *each;
-        if (unit->job) continue;
-        o->followers.at[kept++] = unit;
-        if (merge || !is_ready(o, unit, false)) continue;
-        merge = fits(o->last, unit);
-        if (merge || !best || space_of(unit)->elements < space_of(best)->elements) best = unit;
+        atri_stored_value *value = *each;
+        if (value->group) continue;
+        o->followers.at[kept++] = value;
+        if (merge || !is_ready(o, value, false)) continue;
+        merge = fits(o->last, value);
+        if (merge || !best || space_of(value)->elements < space_of(best)->elements) best = value;
     }
     o->followers.count = kept;
     if (!best) return false;
@@ -153,40 +157,41 @@ static bool append_follower(orderer *o) {
     return true;
 }
 
-static void place(orderer *o, atri_unit *unit) {
+static void place(orderer *o, atri_stored_value *value) {
     o->followers.count = 0;
-    append(o, unit, fits(o->last, unit));
+    append(o, value, fits(o->last, value));
     o->anchor = o->last;
     while (append_follower(o)) continue;
 }
 
 /* The deepest input goes first, so that the others' results are not kept while it runs. */
-static void pull(orderer *o, atri_unit *target, unit_list *stack) {
+static void schedule_with_inputs(orderer *o, atri_stored_value *target, value_list *stack) {
     ATRI_PUSH(o->arena, *stack, target);
     while (stack->count) {
-        atri_unit *unit = stack->at[stack->count - 1];
-        if (unit->job || !unit->waiting) {
+        atri_stored_value *value = stack->at[stack->count - 1];
+        if (value->group || !value->waiting) {
             stack->count--;
-            if (!unit->job) place(o, unit);
+            if (!value->group) place(o, value);
             continue;
         }
         int first = stack->count, deepest = first;
-        ATRI_EACH (input, unit->inputs) {
-            if (input->unit->job) continue;
-            ATRI_PUSH(o->arena, *stack, input->unit);
-            if (input->unit->depth > stack->at[deepest]->depth) deepest = stack->count - 1;
+        ATRI_EACH (input, value->inputs) {
+            if (input->value->group) continue;
+            ATRI_PUSH(o->arena, *stack, input->value);
+            if (input->value->depth > stack->at[deepest]->depth) deepest = stack->count - 1;
         }
-        atri_unit *top = stack->at[deepest];
+        atri_stored_value *top = stack->at[deepest];
         stack->at[deepest] = stack->at[stack->count - 1];
         stack->at[stack->count - 1] = top;
     }
 }
 
-static bool pulls(const atri_unit *unit, const atri_unit *root) {
-    bool pulls = unit == root || unit->users.at[unit->users.count - 1] == root;
-    ATRI_EACH (input, unit->inputs)
-        pulls |= input->unit->depth && 2 * unit->node->shape->bytes <= input->unit->node->shape->bytes;
-    return pulls;
+/* Is the value one of the targets that the traversal starts from? */
+static bool is_target(const atri_stored_value *value, const atri_stored_value *root) {
+    bool is_target = value == root || value->users.at[value->users.count - 1] == root;
+    ATRI_EACH (input, value->inputs)
+        is_target |= input->value->depth && 2 * value->node->shape->bytes <= input->value->node->shape->bytes;
+    return is_target;
 }
 
 typedef struct target {
@@ -198,20 +203,20 @@ static int by_depth(const void *a, const void *b) {
     return x->depth != y->depth ? x->depth - y->depth : x->number - y->number;
 }
 
-atri_job *atri_order_units(atri_arena *arena, const atri_units *units) {
+atri_fusion_group *atri_group_and_order(atri_arena *arena, const atri_stored_values *values) {
     orderer o = {.arena = arena};
     o.last = &o.start;
     ATRI_LIST(target) targets = {0};
-    for (int i = 0; i < units->list.count; i++) {
-        atri_unit *unit = units->list.at[i];
-        if (!unit->node->operands.count && !unit->is_loop) join(&o, insert_job(&o, o.last, 0), unit);
-        bool is_root = i == units->list.count - 1;
-        if (is_root || (unit->users.count && pulls(unit, units->list.at[units->list.count - 1])))
-            ATRI_PUSH(arena, targets, (target){unit->depth, i});
+    for (int i = 0; i < values->list.count; i++) {
+        atri_stored_value *value = values->list.at[i];
+        if (!value->node->operands.count && !value->is_loop) join(&o, insert_group(&o, o.last, 0), value);
+        bool is_root = i == values->list.count - 1;
+        if (is_root || (value->users.count && is_target(value, values->list.at[values->list.count - 1])))
+            ATRI_PUSH(arena, targets, (target){value->depth, i});
     }
     if (targets.count) qsort(targets.at, (size_t)targets.count, sizeof(target), by_depth);
-    unit_list stack = {0};
-    ATRI_EACH (each, targets) pull(&o, units->list.at[each->number], &stack);
+    value_list stack = {0};
+    ATRI_EACH (each, targets) schedule_with_inputs(&o, values->list.at[each->number], &stack);
     if (o.start.next) o.start.next->previous = NULL;
     return o.start.next;
 }

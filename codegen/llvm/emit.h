@@ -12,6 +12,11 @@ typedef struct LLVMOpaqueValue *atri_reg;
 
 enum { ATRI_MAX_LANES = 64 };
 
+/* Two bf16 side by side, as a dot-product instruction takes them. Kernels have this type, and graphs do not. It is an
+ * i32 in registers, and needs only a bf16's alignment. */
+#define ATRI_BF16X2 ((atr_type)(ATR_TUPLE + 1))
+static inline int64_t atri_type_bytes(atr_type type) { return type == ATRI_BF16X2 ? 4 : (int64_t)atr_type_size(type); }
+
 typedef struct atri_emitter {
     const atri_target *target;
     atri_arena *arena; /* this thread's, for as long as the module */
@@ -44,8 +49,8 @@ atri_reg atri_like(atri_reg like, double value);                             /* 
 atri_reg atri_like_bits(atri_reg like, uint64_t bits);                       /* for integers */
 atri_reg atri_ramp(atri_emitter *e, atr_type type, int lanes, int64_t step); /* 0, step, 2 * step... */
 int atri_lanes(atri_reg value);
-bool atri_known_float(atri_reg value, double *constant);          /* is it one constant in every lane? */
-atri_reg atri_spread(atri_emitter *e, atri_reg value, int lanes); /* a vector is left as it is */
+bool atri_known_float(atri_reg value, double *constant);               /* is it one constant in every lane? */
+atri_reg atri_splat_lanes(atri_emitter *e, atri_reg value, int lanes); /* a vector is left as it is */
 atri_reg atri_lane(atri_emitter *e, atri_reg vector, int lane);
 atri_reg atri_set_lane(atri_emitter *e, atri_reg vector, int lane, atri_reg value);
 /* Lane i is lane picks[i] of a and then b, which may be NULL. */
@@ -100,8 +105,8 @@ atri_reg atri_reinterpret(atri_emitter *e, atri_reg value, atr_type type);
 /* Between f16 and f32 by the target's instruction. Only with has_f16. */
 atri_reg atri_f16_instruction(atri_emitter *e, atri_reg value, atr_type to);
 
-/* Adds to each f32 lane of `sum` the two products of the pairs of bf16 in that u32 lane of a and of b. */
-atri_reg atri_add_pair_products(atri_emitter *e, atri_reg sum, atri_reg a, atri_reg b);
+/* Adds to each f32 lane of `sum` the dot product of that lane of a and of b, which are ATRI_BF16X2. */
+atri_reg atri_dot_bf16x2(atri_emitter *e, atri_reg sum, atri_reg a, atri_reg b);
 
 /* ---- Index arithmetic, on s64 ---- */
 

@@ -4,8 +4,7 @@
 #include <llvm/Config/llvm-config.h>
 
 static atr_type in_memory(atr_type type) { return type == ATR_PRED ? ATR_U8 : type; }
-/* A u32 may be a pair of bf16. */
-static unsigned alignment(atr_type type) { return type == ATR_U32 ? 2 : (unsigned)atr_type_size(type); }
+static unsigned alignment(atr_type type) { return (unsigned)atr_type_size(type == ATRI_BF16X2 ? ATR_BF16 : type); }
 
 atri_ptr atri_load_pointer(atri_emitter *e, atri_ptr from, atr_type type) {
     return (atri_ptr){LLVMBuildLoad2(e->builder, LLVMPointerTypeInContext(e->context, 0), from.address, ""), type};

@@ -10,7 +10,7 @@ LLVMTypeRef atri_llvm_type(atri_emitter *e, atr_type type, int lanes) {
     LLVMTypeRef element = type == ATR_F32    ? LLVMFloatTypeInContext(e->context)
                           : type == ATR_F64  ? LLVMDoubleTypeInContext(e->context)
                           : type == ATR_PRED ? LLVMInt1TypeInContext(e->context)
-                                             : LLVMIntTypeInContext(e->context, 8 * (unsigned)atr_type_size(type));
+                                             : LLVMIntTypeInContext(e->context, 8 * (unsigned)atri_type_bytes(type));
     return lanes ? LLVMVectorType(element, (unsigned)lanes) : element;
 }
 
@@ -85,7 +85,7 @@ atri_reg atri_shuffle(atri_emitter *e, atri_reg a, atri_reg b, int lanes, const 
     return LLVMBuildShuffleVector(e->builder, a, b, LLVMConstVector(mask, (unsigned)lanes), "");
 }
 
-atri_reg atri_spread(atri_emitter *e, atri_reg value, int lanes) {
+atri_reg atri_splat_lanes(atri_emitter *e, atri_reg value, int lanes) {
     static const int first[ATRI_MAX_LANES];
     if (!lanes || atri_lanes(value)) return value;
     atri_reg nothing = LLVMGetPoison(LLVMVectorType(LLVMTypeOf(value), (unsigned)lanes));
@@ -96,7 +96,7 @@ atri_reg atri_spread(atri_emitter *e, atri_reg value, int lanes) {
 static void match_lanes(atri_emitter *e, int count, atri_reg *values) {
     int lanes = 0;
     for (int i = 0; i < count && !lanes; i++) lanes = atri_lanes(values[i]);
-    for (int i = 0; i < count; i++) values[i] = atri_spread(e, values[i], lanes);
+    for (int i = 0; i < count; i++) values[i] = atri_splat_lanes(e, values[i], lanes);
 }
 
 atri_reg atri_binary(atri_emitter *e, atri_arithmetic op, atri_reg a, atri_reg b) {
@@ -209,11 +209,11 @@ atri_reg atri_f16_instruction(atri_emitter *e, atri_reg value, atr_type to) {
     return LLVMBuildBitCast(e->builder, LLVMBuildFPTrunc(e->builder, value, half, ""), result, "");
 }
 
-atri_reg atri_add_pair_products(atri_emitter *e, atri_reg sum, atri_reg a, atri_reg b) {
+atri_reg atri_dot_bf16x2(atri_emitter *e, atri_reg sum, atri_reg a, atri_reg b) {
     if (e->target->needs & ATRI_FEATURE(AVX512BF16)) {
-        LLVMTypeRef pairs = LLVMVectorType(LLVMBFloatTypeInContext(e->context), 2 * (unsigned)atri_lanes(sum));
-        atri_reg arguments[] = {sum, LLVMBuildBitCast(e->builder, a, pairs, ""),
-                                LLVMBuildBitCast(e->builder, b, pairs, "")};
+        LLVMTypeRef bf16s = LLVMVectorType(LLVMBFloatTypeInContext(e->context), 2 * (unsigned)atri_lanes(sum));
+        atri_reg arguments[] = {sum, LLVMBuildBitCast(e->builder, a, bf16s, ""),
+                                LLVMBuildBitCast(e->builder, b, bf16s, "")};
         return atri_intrinsic(e, "llvm.x86.avx512bf16.dpbf16ps.512", 3, arguments);
     }
     for (int low = 0; low < 2; low++) { /* in the instruction's order */

@@ -1,10 +1,10 @@
 /* Emitting a nest. Each term is computed in the outermost loop that it can be, and as a scalar unless it depends on
- * the lanes. A fold has one of two forms:
+ * the lanes. A reduction has one of two forms:
  *
- *     along rows, with sums in registers:      down columns, with sums in memory:
+ *     row reduction, with sums in registers:   column reduction, with sums in memory:
  *         for kept                                 for kept
  *             sum = identity                           sums[lanes] = init
- *             for folded, lanes: sum += x              for folded: for lanes: sums[lanes] += x
+ *             for reduced, lanes: sum += x             for reduced: for lanes: sums[lanes] += x
  *             result = init + all of sum's lanes       result[lanes] = sums[lanes]
  */
 #include "codegen/loops/access.h"
@@ -16,8 +16,8 @@
 typedef struct writer {
     atri_emitter *e;
     const atri_nest *nest;
-    int last;       /* the lanes' loop */
-    int first_fold; /* the loop around which the folds start and finish, or -1 */
+    int last;          /* the lanes' loop */
+    int first_reduced; /* the loop around which the reductions start and finish, or -1 */
     const uint32_t *dependences;
     atri_reg begin[ATRI_MAX_LOOPS], end[ATRI_MAX_LOOPS], counter[ATRI_MAX_LOOPS];
     int count;     /* of real lanes, at this point in the code */
@@ -33,7 +33,7 @@ typedef struct writer {
 
 static int64_t sums_bytes(const atri_nest *nest, const atri_term *term) {
     const atri_loop *last = &nest->loops[nest->loop_count - 1];
-    if (term->kind != ATRI_TERM_FOLD || last->folded) return 0;
+    if (term->kind != ATRI_TERM_REDUCE || last->reduced) return 0;
     return round_up((last->block + nest->lanes) * (int64_t)atr_type_size(term->type), 64);
 }
 
@@ -43,7 +43,7 @@ int64_t atri_sums_offset(const atri_nest *nest, int term) {
     return offset;
 }
 
-static atri_reg vector_of(writer *w, int term) { return atri_spread(w->e, w->values[term], w->nest->lanes); }
+static atri_reg vector_of(writer *w, int term) { return atri_splat_lanes(w->e, w->values[term], w->nest->lanes); }
 
 /* The index in lane 0, without a dynamic part that differs from lane to lane. */
 static atri_reg base_of(writer *w, const atri_affine *index) {
@@ -104,7 +104,7 @@ static atri_reg operation(writer *w, const atri_term *term) {
     int count = 0, lanes = 0;
     for (; count < 3 && term->operands[count] != ATRI_NO_TERM; count++)
         lanes |= atri_lanes(operands[count] = w->values[term->operands[count]]);
-    for (int i = 0; i < count; i++) operands[i] = atri_spread(w->e, operands[i], lanes);
+    for (int i = 0; i < count; i++) operands[i] = atri_splat_lanes(w->e, operands[i], lanes);
     atri_attrs attrs = {.compare = {term->attrs[0], term->attrs[1]}};
     atr_type from = w->nest->terms[term->operands[count - 1]].type;
     return atri_emit_operation(w->e, (atri_operation){term->op, from, term->type, &attrs}, operands);
@@ -122,14 +122,14 @@ static void compute_terms(writer *w, uint32_t known, uint32_t before, bool outer
         case ATRI_TERM_LOAD: w->values[i] = load(w, i); break;
         case ATRI_TERM_OP: w->values[i] = operation(w, term); break;
         case ATRI_TERM_STORE:
-        case ATRI_TERM_FOLD: break;
+        case ATRI_TERM_REDUCE: break;
         }
     }
 }
 
 static void store(writer *w, const atri_term *term, atri_reg value) {
     atri_ptr to = atri_at(w->e, w->buffers[term->buffer], base_of(w, &term->index), 1);
-    if (term->kind == ATRI_TERM_FOLD) to = atri_at(w->e, to, w->part, atri_fold_results(w->nest));
+    if (term->kind == ATRI_TERM_REDUCE) to = atri_at(w->e, to, w->part, atri_reduction_results(w->nest));
     atri_store_strided(w->e, to, term->index.at[w->last], value, w->count);
 }
 
@@ -138,7 +138,7 @@ static atri_ptr sums_in_memory(writer *w, int number) {
     return atri_at(w->e, sums, atri_sub(w->e, w->counter[w->last], w->begin[w->last]), 1);
 }
 
-static atri_reg fold_pair(writer *w, const atri_term *term, atri_reg a, atri_reg b) {
+static atri_reg combine(writer *w, const atri_term *term, atri_reg a, atri_reg b) {
     atri_reg result = NULL;
     atri_emit_body(w->e, term->body, atri_lanes(a), (atri_reg[]){a, b}, &result);
     return result;
@@ -148,7 +148,7 @@ static atri_reg identity(writer *w, const atri_term *term, int lanes) {
     return atri_bits(w->e, term->type, lanes, term->bits);
 }
 
-static void fold_in_memory(writer *w, int first) {
+static void reduce_in_memory(writer *w, int first) {
     int count = w->nest->terms[first].body->parameters.count / 2, lanes = w->nest->lanes;
     atri_reg *arguments = ATRI_NEW(w->e->arena, atri_reg, 3 * count), *results = &arguments[(size_t)2 * count];
     for (int i = 0; i < count; i++) {
@@ -159,11 +159,11 @@ static void fold_in_memory(writer *w, int first) {
     for (int i = 0; i < count; i++) atri_store(w->e, sums_in_memory(w, first + i), results[i]);
 }
 
-static void fold_in_register(writer *w, int number) {
+static void reduce_in_register(writer *w, int number) {
     const atri_term *term = &w->nest->terms[number];
     atri_reg value = vector_of(w, term->operands[0]);
     if (w->count < w->nest->lanes) value = atri_select(w->e, real_lanes(w, NULL), value, identity(w, term, 0));
-    atri_set(w->e, w->sums[number], fold_pair(w, term, atri_get(w->e, w->sums[number]), value));
+    atri_set(w->e, w->sums[number], combine(w, term, atri_get(w->e, w->sums[number]), value));
 }
 
 static void write_outputs(writer *w) {
@@ -171,10 +171,10 @@ static void write_outputs(writer *w) {
         const atri_term *term = &w->nest->terms[i];
         if (term->kind == ATRI_TERM_STORE)
             store(w, term, vector_of(w, term->operands[0]));
-        else if (w->nest->loops[w->last].folded)
-            fold_in_register(w, i);
+        else if (w->nest->loops[w->last].reduced)
+            reduce_in_register(w, i);
         else if (!term->part)
-            fold_in_memory(w, i);
+            reduce_in_memory(w, i);
     }
 }
 
@@ -277,9 +277,9 @@ static void tile(writer *w) {
 static void start_sums(writer *w) {
     EACH_OUTPUT(i, w) {
         const atri_term *term = &w->nest->terms[i];
-        if (term->kind != ATRI_TERM_FOLD) continue;
+        if (term->kind != ATRI_TERM_REDUCE) continue;
         int lanes = w->nest->lanes;
-        if (w->nest->loops[w->last].folded)
+        if (w->nest->loops[w->last].reduced)
             w->sums[i] = atri_variable(w->e, identity(w, term, lanes));
         else
             atri_store(w->e, sums_in_memory(w, i),
@@ -287,35 +287,35 @@ static void start_sums(writer *w) {
     }
 }
 
-static atri_reg fold_lanes(writer *w, const atri_term *term, atri_reg sum) {
+static atri_reg reduce_lanes(writer *w, const atri_term *term, atri_reg sum) {
     int picks[ATRI_MAX_LANES];
     for (int i = 0; i < ATRI_MAX_LANES; i++) picks[i] = i;
     for (int half = atri_lanes(sum) / 2; half > 1; half /= 2)
-        sum = fold_pair(w, term, atri_shuffle(w->e, sum, NULL, half, picks),
-                        atri_shuffle(w->e, sum, NULL, half, picks + half));
-    if (atri_lanes(sum)) sum = fold_pair(w, term, atri_lane(w->e, sum, 0), atri_lane(w->e, sum, 1));
-    return w->nest->parts > 1 ? sum : fold_pair(w, term, w->values[term->operands[1]], sum);
+        sum = combine(w, term, atri_shuffle(w->e, sum, NULL, half, picks),
+                      atri_shuffle(w->e, sum, NULL, half, picks + half));
+    if (atri_lanes(sum)) sum = combine(w, term, atri_lane(w->e, sum, 0), atri_lane(w->e, sum, 1));
+    return w->nest->parts > 1 ? sum : combine(w, term, w->values[term->operands[1]], sum);
 }
 
 static void finish_sums(writer *w) {
     EACH_OUTPUT(i, w) {
         const atri_term *term = &w->nest->terms[i];
-        if (term->kind != ATRI_TERM_FOLD) continue;
+        if (term->kind != ATRI_TERM_REDUCE) continue;
         store(w, term,
-              w->nest->loops[w->last].folded ? fold_lanes(w, term, atri_get(w->e, w->sums[i]))
-                                             : atri_load(w->e, sums_in_memory(w, i), w->nest->lanes));
+              w->nest->loops[w->last].reduced ? reduce_lanes(w, term, atri_get(w->e, w->sums[i]))
+                                              : atri_load(w->e, sums_in_memory(w, i), w->nest->lanes));
     }
 }
 
 static void for_sums(writer *w, void (*action)(writer *)) {
-    if (w->nest->loops[w->last].folded)
+    if (w->nest->loops[w->last].reduced)
         action(w);
     else
         for_lanes(w, action);
 }
 
 static void emit_loop(writer *w, int loop) {
-    if (loop == w->first_fold) for_sums(w, start_sums);
+    if (loop == w->first_reduced) for_sums(w, start_sums);
     if (loop == w->last) {
         for_lanes(w, w->nest->transposing ? tile : innermost);
     } else {
@@ -326,7 +326,7 @@ static void emit_loop(writer *w, int loop) {
             emit_loop(w, loop + 1);
         }
     }
-    if (loop == w->first_fold) for_sums(w, finish_sums);
+    if (loop == w->first_reduced) for_sums(w, finish_sums);
 }
 
 /* Finds the task's range on each loop. */
@@ -342,15 +342,15 @@ static void find_ranges(writer *w) {
         atri_reg block = atri_take_digit(e, &task, blocks);
         w->begin[i] = atri_times(e, block, loop->block);
         w->end[i] = atri_lesser(e, atri_plus(e, w->begin[i], loop->block), atri_index(e, loop->extent));
-        if (!loop->folded) continue;
+        if (!loop->reduced) continue;
         w->part = atri_step_by(e, w->part, block, parts);
         parts *= blocks;
     }
-    if (!nest->unit) return;
-    atri_ptr bounds = atri_at(e, atri_buffer(e, nest->inputs + nest->outputs, ATR_S64), e->task, 1);
-    w->begin[0] = atri_times(e, atri_load(e, bounds, 0), nest->unit);
-    w->end[0] = atri_times(e, atri_load(e, atri_offset(e, bounds, 1), 0), nest->unit);
-    if (nest->loops[0].folded) w->part = e->task;
+    if (!nest->slice_extent) return;
+    atri_ptr partition = atri_at(e, atri_buffer(e, nest->inputs + nest->outputs, ATR_S64), e->task, 1);
+    w->begin[0] = atri_times(e, atri_load(e, partition, 0), nest->slice_extent);
+    w->end[0] = atri_times(e, atri_load(e, atri_offset(e, partition, 1), 0), nest->slice_extent);
+    if (nest->loops[0].reduced) w->part = e->task;
 }
 
 void atri_emit_nest(atri_emitter *e, const void *schedule) {
@@ -359,7 +359,7 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         .e = e,
         .nest = nest,
         .last = nest->loop_count - 1,
-        .first_fold = -1,
+        .first_reduced = -1,
         .dependences = atri_nest_dependences(e->arena, nest),
         .values = ATRI_NEW(e->arena, atri_reg, nest->term_count + 1) + 1, /* ATRI_NO_TERM gives NULL */
         .buffers = ATRI_NEW(e->arena, atri_ptr, nest->inputs + nest->outputs),
@@ -371,9 +371,9 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         if (term->kind == ATRI_TERM_LOAD || atri_is_output(term))
             w.buffers[term->buffer] = atri_buffer(e, term->buffer, term->type);
         if (atri_is_transposed(nest, term)) w.tiles[i] = atri_stack(e, term->type, tile_rows(&w) * nest->lanes);
-        if (term->kind == ATRI_TERM_FOLD) w.first_fold = 0;
+        if (term->kind == ATRI_TERM_REDUCE) w.first_reduced = 0;
     }
-    while (w.first_fold >= 0 && w.first_fold < w.last && !nest->loops[w.first_fold].folded) w.first_fold++;
+    while (w.first_reduced >= 0 && w.first_reduced < w.last && !nest->loops[w.first_reduced].reduced) w.first_reduced++;
     find_ranges(&w);
     compute_terms(&w, 0, 0, true);
     emit_loop(&w, 0);

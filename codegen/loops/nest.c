@@ -41,11 +41,11 @@ void atri_affine_range(const atri_affine *index, const atri_loop *loops, int fir
     *high = (int64_t)far;
 }
 
-bool atri_folds_freely(const atri_nest *nest) {
+bool atri_is_associative(const atri_nest *nest) {
     atri_op op;
     for (int i = 0; i < nest->term_count; i++) {
         const atri_term *term = &nest->terms[i];
-        if (term->kind != ATRI_TERM_FOLD) continue;
+        if (term->kind != ATRI_TERM_REDUCE) continue;
         if (!atri_body_op(term->body, &op) || nest->terms[term->operands[1]].kind != ATRI_TERM_CONSTANT) return false;
     }
     return true;
@@ -66,7 +66,7 @@ static void sink_loop(atri_nest *nest, int from, int to) {
 
 static bool merge_with_next(atri_nest *nest, int outer) {
     atri_loop *inner = &nest->loops[outer + 1];
-    if (nest->loops[outer].folded != inner->folded) return false;
+    if (nest->loops[outer].reduced != inner->reduced) return false;
     for (int i = 0; i < nest->term_count; i++) {
         const int64_t *at = nest->terms[i].index.at;
         if ((uint64_t)at[outer] != (uint64_t)at[outer + 1] * (uint64_t)inner->extent) return false;
@@ -96,20 +96,20 @@ static int loads_along(const atri_nest *nest, int loop, int other) {
     return count;
 }
 
-/* The order is: kept loops, folded loops, the lanes. The lanes are a folded loop only if memory runs along it. */
-static void arrange_fold(atri_nest *nest, const atri_target *target) {
+/* The order is: kept loops, reduced loops, the lanes. The lanes are a reduced loop only if memory runs along it. */
+static void arrange_reduction(atri_nest *nest, const atri_target *target) {
     int last = nest->loop_count - 1, kept = last;
-    while (kept >= 0 && nest->loops[kept].folded) kept--;
-    bool along_rows = kept < last && atri_folds_freely(nest);
-    if (along_rows && kept >= 0) {
+    while (kept >= 0 && nest->loops[kept].reduced) kept--;
+    bool row_reduction = kept < last && atri_is_associative(nest);
+    if (row_reduction && kept >= 0) {
         bool contiguous = loads_along(nest, last, kept) > loads_along(nest, kept, last);
-        along_rows =
+        row_reduction =
             contiguous && 8 * nest->loops[last].extent >= min64(target->vector_bytes, 8 * nest->loops[kept].extent);
     }
     for (int i = last, end = last; i >= 0; i--)
-        if (nest->loops[i].folded) sink_loop(nest, i, end--);
-    if (along_rows) return;
-    for (kept = last; kept >= 0 && nest->loops[kept].folded;) kept--;
+        if (nest->loops[i].reduced) sink_loop(nest, i, end--);
+    if (row_reduction) return;
+    for (kept = last; kept >= 0 && nest->loops[kept].reduced;) kept--;
     if (kept >= 0)
         sink_loop(nest, kept, last);
     else
@@ -138,15 +138,15 @@ static void arrange_transpose(atri_nest *nest) {
 }
 
 void atri_arrange_loops(atri_nest *nest, const atri_target *target) {
-    bool folds = false;
-    for (int i = 0; i < nest->term_count; i++) folds |= nest->terms[i].kind == ATRI_TERM_FOLD;
+    bool reduces = false;
+    for (int i = 0; i < nest->term_count; i++) reduces |= nest->terms[i].kind == ATRI_TERM_REDUCE;
     merge_loops(nest);
     if (!nest->loop_count) nest->loops[nest->loop_count++] = (atri_loop){1, 1, false};
-    if (!folds) {
+    if (!reduces) {
         arrange_transpose(nest);
         return;
     }
-    arrange_fold(nest, target);
+    arrange_reduction(nest, target);
     merge_loops(nest);
 }
 

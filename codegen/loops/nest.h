@@ -22,7 +22,7 @@ typedef enum atri_term_kind {
     ATRI_TERM_LOAD,     /* buffer[index], or anything where operand 0, if there is one, is false */
     ATRI_TERM_OP,       /* op(operands) */
     ATRI_TERM_STORE,    /* buffer[index] = operand 0 */
-    ATRI_TERM_FOLD,     /* buffer[index] = operand 1, folded by `body` with operand 0 over the folded loops */
+    ATRI_TERM_REDUCE,   /* buffer[index] = reduce of operand 0 by `body`, starting from operand 1 */
 } atri_term_kind;
 
 typedef struct atri_term {
@@ -31,8 +31,8 @@ typedef struct atri_term {
     atri_op op;
     int buffer;
     int operands[3];
-    int part;      /* a fold of several values is one term for each, in order */
-    uint64_t bits; /* for a fold, its identity, where the body has one */
+    int part;      /* a reduction of several values is one term for each, in order */
+    uint64_t bits; /* for a reduction, its identity, where the body has one */
     int64_t attrs[2];
     const atri_function *body;
     atri_affine index;
@@ -40,8 +40,8 @@ typedef struct atri_term {
 
 typedef struct atri_loop {
     int64_t extent;
-    int64_t block;  /* what one task takes of it */
-    int64_t folded; /* is it reduced over? */
+    int64_t block;   /* what one task takes of it */
+    int64_t reduced; /* is it reduced over? */
 } atri_loop;
 
 /* Loops are outermost first, and the last one fills the lanes. Inputs come before outputs among the buffers. */
@@ -50,9 +50,10 @@ typedef struct atri_nest {
     int inputs, outputs;
     int lanes;
     int transposing; /* some loads run along the last loop but one, and go through a transposed tile */
-    /* If not 0, one more buffer holds the tasks' bounds on loop 0, in units of this many iterations. */
-    int64_t unit;
-    int64_t parts; /* a fold writes this many partial results, each as large as the whole */
+    /* If not 0, the nest shares a step with other kernels. Loop 0 is then cut into slices of this many iterations, and
+     * one more buffer holds the partition: the first slice of each task. */
+    int64_t slice_extent;
+    int64_t parts; /* a reduction writes this many partial results, each as large as the whole */
     atri_loop loops[ATRI_MAX_LOOPS];
     atri_term terms[];
 } atri_nest;
@@ -85,8 +86,8 @@ static inline bool atri_is_output(const atri_term *term) { return term->kind >= 
 uint32_t *atri_nest_dependences(atri_arena *arena, const atri_nest *nest);
 /* The least and greatest value of the index's static part, over the loops from `first` on. */
 void atri_affine_range(const atri_affine *index, const atri_loop *loops, int first, int64_t *low, int64_t *high);
-/* Can its folds be done in any order, and so in parts? */
-bool atri_folds_freely(const atri_nest *nest);
+/* Is each of its reductions one associative op from a constant? Then it may be reordered, and done in parts. */
+bool atri_is_associative(const atri_nest *nest);
 /* Orders the loops for memory, and merges those that can be. */
 void atri_arrange_loops(atri_nest *nest, const atri_target *target);
 /* Does iteration i of loop 0 keep to the i-th of equal slices of a buffer that has so many elements? */
@@ -99,19 +100,19 @@ bool atri_is_transposed(const atri_nest *nest, const atri_term *term);
 /* ---- tasks.c: cutting into tasks. Each sets the nest's blocks, lanes and parts. ---- */
 
 atri_kernel atri_cut_nest(atri_arena *arena, atri_nest *nest, const atri_target *target);
-/* Task t takes the units from bounds[t] to bounds[t + 1], of the bounds[tasks] that loop 0 is divided into. */
-atri_kernel atri_cut_nest_at(atri_arena *arena, atri_nest *nest, const atri_target *target, int64_t tasks,
-                             const int64_t *bounds);
-/* The nest that folds the partial results of another. Its inputs and outputs follow the other's folds. */
+/* Task t takes the slices from partition[t] to partition[t + 1], of the partition[tasks] that loop 0 is divided into.
+ */
+atri_kernel atri_cut_nest_by_partition(atri_arena *arena, atri_nest *nest, const atri_target *target, int64_t tasks,
+                                       const int64_t *partition);
+/* The nest that reduces the partial results of another. Its inputs and outputs follow the other's reductions. */
 atri_nest *atri_combining_nest(atri_arena *arena, const atri_nest *nest);
-/* How many results each of its folds has. */
-int64_t atri_fold_results(const atri_nest *nest);
+/* How many results each of its reductions has. */
+int64_t atri_reduction_results(const atri_nest *nest);
 
 /* ---- emit_nest.c ---- */
 
 void atri_emit_nest(atri_emitter *e, const void *schedule);
-/* Where a fold with sums in memory keeps the one for each term. Past the last term, it is the scratch that they need.
- */
+/* Where in scratch a column reduction keeps a term's accumulators. For `term_count`, it is the size of them all. */
 int64_t atri_sums_offset(const atri_nest *nest, int term);
 
 #endif

@@ -1,4 +1,5 @@
 /* Cutting a nest into tasks, by its shape alone, so that results do not depend on the thread count. */
+#include "codegen/long_sums.h"
 #include "codegen/loops/body.h"
 #include "codegen/math/elementwise.h"
 #include "support/integer.h"
@@ -8,10 +9,10 @@
 
 enum {
     TASK_CYCLES = 16 << 10,
-    LONGEST_SUM = 1024, /* terms that one accumulator takes; a longer sum is done in parts, which keeps it accurate */
     SHORTEST_PART = 64, /* below this, writing the partial results costs too much */
     WIDEST_SUMS = 2048, /* accumulators in memory, which must stay in L1 */
-    MOST_PARTIALS = 1 << 22, /* about how many partial results a fold may have, since windows overlap without limit */
+    MOST_PARTIALS =
+        1 << 22, /* about how many partial results a reduction may have, since windows overlap without limit */
 };
 
 static atri_loop *lane_loop(atri_nest *nest) { return &nest->loops[nest->loop_count - 1]; }
@@ -31,9 +32,9 @@ static body_cost cost_of(atri_arena *arena, const atri_nest *nest) {
         int64_t size = (int64_t)atr_type_size(term->type);
         bool moves = term->kind == ATRI_TERM_LOAD || atri_is_output(term);
         if (moves || term->type == ATR_F64) cost.widest = max64(cost.widest, size);
-        if (moves && term->kind != ATRI_TERM_FOLD && (loops[i] & 1)) cost.bytes += (double)size;
+        if (moves && term->kind != ATRI_TERM_REDUCE && (loops[i] & 1)) cost.bytes += (double)size;
         cost.instructions += term->kind == ATRI_TERM_OP ? atri_operation_cost(term->op, term->type) : 1;
-        cost.flops += (term->kind == ATRI_TERM_OP || term->kind == ATRI_TERM_FOLD) && atri_is(term->type, ATRI_FLOAT);
+        cost.flops += (term->kind == ATRI_TERM_OP || term->kind == ATRI_TERM_REDUCE) && atri_is(term->type, ATRI_FLOAT);
     }
     return cost;
 }
@@ -47,7 +48,7 @@ static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *targ
     enum { LONG_BODY = 24, HUGE_BODY = 160 };
     int64_t extent = lane_loop(nest)->extent, lanes = target->vector_bytes / cost.widest, chains = 1;
     if (nest->transposing) return (int)lanes;
-    if (lane_loop(nest)->folded && cost.instructions < LONG_BODY && extent >= 32 * lanes) chains = 4;
+    if (lane_loop(nest)->reduced && cost.instructions < LONG_BODY && extent >= 32 * lanes) chains = 4;
     if (cost.instructions >= LONG_BODY && cost.instructions < HUGE_BODY && extent % (2 * lanes) == 0) chains = 2;
     lanes = min64(lanes * chains, ATRI_MAX_LANES / 2);
     while (lanes >= 2 * extent) lanes /= 2;
@@ -58,12 +59,12 @@ static int64_t balanced(int64_t extent, int64_t most, int64_t multiple) {
     return min64(extent, round_up(ceil_div(extent, ceil_div(extent, max64(most, 1))), multiple));
 }
 
-/* Gives the folded loops their blocks, and returns how many iterations of them a task makes. */
-static int64_t block_folded_loops(atri_nest *nest, int64_t most) {
+/* Gives the reduced loops their blocks, and returns how many iterations of them a task makes. */
+static int64_t block_reduced_loops(atri_nest *nest, int64_t most) {
     int64_t taken = 1, lanes = max64(nest->lanes, 1);
     for (int i = nest->loop_count - 1; i >= 0; i--) {
         atri_loop *loop = &nest->loops[i];
-        if (!loop->folded) continue;
+        if (!loop->reduced) continue;
         if (most) loop->block = balanced(loop->extent, most / taken, loop == lane_loop(nest) ? lanes : 1);
         taken = min64(taken * min64(loop->block, INT32_MAX), INT32_MAX);
         nest->parts *= ceil_div(loop->extent, loop->block);
@@ -71,29 +72,30 @@ static int64_t block_folded_loops(atri_nest *nest, int64_t most) {
     return taken;
 }
 
-/* The fewest iterations of the folded loops that a part may have. */
+/* The fewest iterations of the reduced loops that a part may have. */
 static int64_t shortest_part(const atri_nest *nest) {
     double iterations = 1;
-    for (int i = 0; i < nest->loop_count; i++) iterations *= nest->loops[i].folded ? (double)nest->loops[i].extent : 1;
-    return (int64_t)fmin(ceil(iterations / (double)max64(MOST_PARTIALS / atri_fold_results(nest), 1)), INT32_MAX);
+    for (int i = 0; i < nest->loop_count; i++) iterations *= nest->loops[i].reduced ? (double)nest->loops[i].extent : 1;
+    return (int64_t)fmin(ceil(iterations / (double)max64(MOST_PARTIALS / atri_reduction_results(nest), 1)), INT32_MAX);
 }
 
 static void block_loops(atri_nest *nest, int64_t budget) {
     int64_t lanes = max64(nest->lanes, 1), most = 0, taken;
-    bool folds = false;
-    for (int i = 0; i < nest->term_count; i++) folds |= nest->terms[i].kind == ATRI_TERM_FOLD;
+    bool reduces = false;
+    for (int i = 0; i < nest->term_count; i++) reduces |= nest->terms[i].kind == ATRI_TERM_REDUCE;
     atri_loop *last = lane_loop(nest);
-    if (atri_folds_freely(nest) && last->folded) most = LONGEST_SUM * min64(lanes, last->extent);
-    if (atri_folds_freely(nest) && !last->folded) most = clamp64(budget / last->extent, 2 * SHORTEST_PART, LONGEST_SUM);
-    taken = block_folded_loops(nest, most ? max64(most, shortest_part(nest)) : 0);
+    if (atri_is_associative(nest) && last->reduced) most = ATRI_LONGEST_CHAIN * min64(lanes, last->extent);
+    if (atri_is_associative(nest) && !last->reduced)
+        most = clamp64(budget / last->extent, 2 * SHORTEST_PART, ATRI_LONGEST_CHAIN);
+    taken = block_reduced_loops(nest, most ? max64(most, shortest_part(nest)) : 0);
 
     for (int i = nest->loop_count - 1; i >= 0; i--) {
         atri_loop *loop = &nest->loops[i];
-        if (loop->folded) continue;
+        if (loop->reduced) continue;
         int64_t room = budget / taken, multiple = 1;
         if (loop == last) {
             multiple = lanes;
-            room = folds ? clamp64(room, WIDEST_SUMS / 4, WIDEST_SUMS) : nest->transposing ? 32 * lanes : room;
+            room = reduces ? clamp64(room, WIDEST_SUMS / 4, WIDEST_SUMS) : nest->transposing ? 32 * lanes : room;
         } else if (nest->transposing && loop == last - 1) {
             multiple = 4 * lanes;
             room *= 4; /* each task starts with nothing prefetched */
@@ -107,17 +109,17 @@ static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost
     atri_kernel kernel = {.emit = atri_emit_nest, .schedule = nest, .schedule_size = atri_nest_size(nest), .tasks = 1};
     atri_text why = {.arena = arena};
     double elements = 1;
-    bool folds = false;
+    bool reduces = false;
     for (int i = 0; i < nest->loop_count; i++) {
         const atri_loop *loop = &nest->loops[i];
         kernel.tasks *= ceil_div(loop->extent, loop->block);
         elements *= (double)loop->extent;
-        folds |= loop->folded != 0;
-        atri_printf(&why, "%s%s%" PRId64, i ? " x " : "loops ", loop->folded ? "fold " : "", loop->extent);
+        reduces |= loop->reduced != 0;
+        atri_printf(&why, "%s%s%" PRId64, i ? " x " : "loops ", loop->reduced ? "reduce " : "", loop->extent);
     }
     atri_printf(&why, ", %d lanes, %d terms", nest->lanes ? nest->lanes : 1, nest->term_count);
     if (nest->parts > 1) atri_printf(&why, ", in %" PRId64 " parts", nest->parts);
-    kernel.strategy = folds ? "fold" : nest->transposing ? "transpose" : "loop";
+    kernel.strategy = reduces ? "reduce" : nest->transposing ? "transpose" : "loop";
     kernel.why = why.chars;
     kernel.cycles = elements * cycles_per_element(cost, target);
     kernel.flops = elements * cost.flops;
@@ -132,48 +134,48 @@ atri_kernel atri_cut_nest(atri_arena *arena, atri_nest *nest, const atri_target 
     return kernel_for(arena, nest, cost, target);
 }
 
-atri_kernel atri_cut_nest_at(atri_arena *arena, atri_nest *nest, const atri_target *target, int64_t tasks,
-                             const int64_t *bounds) {
+atri_kernel atri_cut_nest_by_partition(atri_arena *arena, atri_nest *nest, const atri_target *target, int64_t tasks,
+                                       const int64_t *partition) {
     body_cost cost = cost_of(arena, nest);
     nest->lanes = choose_lanes(nest, cost, target);
-    nest->unit = nest->loops[0].extent / bounds[tasks];
-    if (nest->loops[0].folded) nest->parts = tasks;
+    nest->slice_extent = nest->loops[0].extent / partition[tasks];
+    if (nest->loops[0].reduced) nest->parts = tasks;
     /* Only the end of the lanes' loop may have a partial vector. */
     for (int64_t task = 1; nest->loop_count == 1 && task < tasks; task++)
-        while (nest->lanes && bounds[task] * nest->unit % nest->lanes)
+        while (nest->lanes && partition[task] * nest->slice_extent % nest->lanes)
             nest->lanes = nest->lanes > 2 ? nest->lanes / 2 : 0;
     atri_kernel kernel = kernel_for(arena, nest, cost, target);
     kernel.tasks = tasks;
     return kernel;
 }
 
-int64_t atri_fold_results(const atri_nest *nest) {
+int64_t atri_reduction_results(const atri_nest *nest) {
     int64_t results = 1;
-    for (int i = 0; i < nest->loop_count; i++) results *= nest->loops[i].folded ? 1 : nest->loops[i].extent;
+    for (int i = 0; i < nest->loop_count; i++) results *= nest->loops[i].reduced ? 1 : nest->loops[i].extent;
     return results;
 }
 
 atri_nest *atri_combining_nest(atri_arena *arena, const atri_nest *nest) {
-    int folds = 0;
-    for (int i = 0; i < nest->term_count; i++) folds += nest->terms[i].kind == ATRI_TERM_FOLD;
-    int64_t results = atri_fold_results(nest);
-    atri_nest *combining = atri_new_nest(arena, 3 * folds);
-    combining->inputs = combining->outputs = folds;
+    int reductions = 0;
+    for (int i = 0; i < nest->term_count; i++) reductions += nest->terms[i].kind == ATRI_TERM_REDUCE;
+    int64_t results = atri_reduction_results(nest);
+    atri_nest *combining = atri_new_nest(arena, 3 * reductions);
+    combining->inputs = combining->outputs = reductions;
     combining->loops[combining->loop_count++] = (atri_loop){nest->parts, nest->parts, true};
     if (results > 1) combining->loops[combining->loop_count++] = (atri_loop){results, results, false};
     for (int i = 0, k = 0; i < nest->term_count; i++) {
         const atri_term *original = &nest->terms[i];
-        if (original->kind != ATRI_TERM_FOLD) continue;
-        atri_term *load = &combining->terms[k], *init = load + folds, *fold = init + folds;
+        if (original->kind != ATRI_TERM_REDUCE) continue;
+        atri_term *load = &combining->terms[k], *init = load + reductions, *reduction = init + reductions;
         *load = atri_blank_term(ATRI_TERM_LOAD, original->type);
         *init = nest->terms[original->operands[1]];
-        *fold = atri_blank_term(ATRI_TERM_FOLD, original->type);
+        *reduction = atri_blank_term(ATRI_TERM_REDUCE, original->type);
         load->index.at[0] = results;
-        load->index.at[1] = fold->index.at[1] = results > 1;
-        load->buffer = fold->operands[0] = k;
-        fold->buffer = fold->operands[1] = folds + k++;
-        fold->body = original->body;
-        fold->bits = original->bits;
+        load->index.at[1] = reduction->index.at[1] = results > 1;
+        load->buffer = reduction->operands[0] = k;
+        reduction->buffer = reduction->operands[1] = reductions + k++;
+        reduction->body = original->body;
+        reduction->bits = original->bits;
     }
     return combining;
 }

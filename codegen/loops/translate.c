@@ -14,7 +14,7 @@ typedef struct position {
     atri_affine at[ATR_MAX_RANK];
 } position;
 
-/* A loop is one digit of an axis of the iteration space. */
+/* An axis of the iteration space may be split into several loops. Each adds counter * weight to the axis' index. */
 typedef struct digit {
     int axis;
     int64_t weight;
@@ -113,9 +113,9 @@ static int iota(translator *t, atr_value node, const position *p) {
     return atri_op_term(&t->body, ATRI_CONVERT, atri_type(node), index, ATRI_NO_TERM, ATRI_NO_TERM);
 }
 
-/* Sets q's index on an axis from a place in that axis once it is spread out by `spacing`. Returns whether an element
- * is there. */
-static int unspread(translator *t, position *q, int axis, atri_affine place, int64_t spacing) {
+/* `place` is an index into an axis of q's tensor as dilated by `spacing`. Sets q's own index on that axis, and returns
+ * the guard that holds where `place` is at an element, and not in a hole or in the padding. */
+static int undilate(translator *t, position *q, int axis, atri_affine place, int64_t spacing) {
     int guard = atri_guard_within(&t->body, place, (q->dims.at[axis] - 1) * spacing + 1);
     atri_affine gap = atri_affine_divide(&t->body, &place, spacing);
     q->at[axis] = place;
@@ -140,7 +140,7 @@ static int pad(translator *t, atr_value node, const position *p) {
         q->at[i] = p->at[i];
         if (!padding->low.at[i] && !padding->high.at[i] && !padding->interior.at[i]) continue;
         atri_affine place = shifted(t, p->at[i], 1, -padding->low.at[i]);
-        real = atri_both(&t->body, real, unspread(t, q, i, place, padding->interior.at[i] + 1));
+        real = atri_both(&t->body, real, undilate(t, q, i, place, padding->interior.at[i] + 1));
     }
     return guarded(t, atri_operand(node, 0), q, real, scalar_value(t, atri_operand(node, 1)));
 }
@@ -151,7 +151,7 @@ static int concatenate(translator *t, atr_value node, const position *p) {
     ATRI_EACH (part, node->operands) {
         position *q = position_in(t, *part, p->guard);
         memcpy(q->at, p->at, (size_t)p->dims.count * sizeof(atri_affine));
-        value = guarded(t, *part, q, unspread(t, q, axis, shifted(t, p->at[axis], 1, -start), 1), value);
+        value = guarded(t, *part, q, undilate(t, q, axis, shifted(t, p->at[axis], 1, -start), 1), value);
         start += atri_dim(*part, axis);
     }
     return value;
@@ -189,20 +189,32 @@ static void offset_by_starts(translator *t, atr_value node, int first, const pos
     }
 }
 
-/* The ops that only say which element of their first operand to take. */
-static int moved(translator *t, atr_value node, const position *p) {
+static int movement(translator *t, atr_value node, const position *p) {
     const atri_attrs *attrs = node->attrs;
-    position *q = position_in(t, atri_operand(node, 0), p->guard);
-    if (node->op == ATRI_GATHER) gather(t, node, p, q);
-    if (node->op == ATRI_DYNAMIC_SLICE) offset_by_starts(t, node, 1, p, q);
-    for (int i = 0; i < q->dims.count; i++) {
-        int64_t last = q->dims.at[i] - 1;
-        if (node->op == ATRI_BROADCAST && last) q->at[i] = p->at[attrs->axes.at[i]];
-        if (node->op == ATRI_TRANSPOSE) q->at[attrs->axes.at[i]] = p->at[i];
-        if (node->op == ATRI_REVERSE)
-            q->at[i] = atri_dims_has(&attrs->axes, i) ? shifted(t, p->at[i], -1, last) : p->at[i];
-        if (node->op == ATRI_SLICE)
+    position *q = position_in(t, atri_operand(node, 0), p->guard); /* the element of operand 0 that p stands for */
+    int rank = q->dims.count;
+    switch ((atri_movement_op)node->op) {
+    case ATRI_PAD: return pad(t, node, p);
+    case ATRI_CONCATENATE: return concatenate(t, node, p);
+    case ATRI_GATHER: gather(t, node, p, q); break;
+    case ATRI_DYNAMIC_SLICE: offset_by_starts(t, node, 1, p, q); break;
+    case ATRI_BROADCAST:
+        for (int i = 0; i < rank; i++)
+            if (q->dims.at[i] > 1) q->at[i] = p->at[attrs->axes.at[i]];
+        break;
+    case ATRI_TRANSPOSE:
+        for (int i = 0; i < rank; i++) q->at[attrs->axes.at[i]] = p->at[i];
+        break;
+    case ATRI_REVERSE:
+        for (int i = 0; i < rank; i++)
+            q->at[i] = atri_dims_has(&attrs->axes, i) ? shifted(t, p->at[i], -1, q->dims.at[i] - 1) : p->at[i];
+        break;
+    case ATRI_SLICE:
+        for (int i = 0; i < rank; i++)
             q->at[i] = shifted(t, p->at[i], attrs->slice.strides.at[i], attrs->slice.starts.at[i]);
+        break;
+    case ATRI_RESHAPE:                            /* a position needs no change for one */
+    case ATRI_DYNAMIC_UPDATE: ATRI_UNREACHABLE(); /* it is always stored */
     }
     return value_at(t, atri_operand(node, 0), q);
 }
@@ -220,10 +232,8 @@ static int compute(translator *t, atr_value node, position *p) {
         return scalar_value(t, atri_operand(node, 0));
     p = by_axes_of(t, node, p);
     if (node->op == ATRI_IOTA) return iota(t, node, p);
-    if (node->op == ATRI_PAD) return pad(t, node, p);
-    if (node->op == ATRI_CONCATENATE) return concatenate(t, node, p);
     ATRI_ASSERT(atri_class_of(node) == ATRI_MOVEMENT);
-    return moved(t, node, p);
+    return movement(t, node, p);
 }
 
 static int value_at(translator *t, atr_value node, position *p) {
@@ -257,17 +267,17 @@ static int window_element(translator *t, atr_value node, atr_value x, const posi
         const atri_window_axis *axis = &window->at[i];
         atri_affine place = shifted(t, p->at[i], axis->stride, -axis->low);
         place = atri_affine_step(&t->body, place, tap->at[i], axis->rhs_dilation);
-        real = atri_both(&t->body, real, unspread(t, q, i, place, axis->lhs_dilation));
+        real = atri_both(&t->body, real, undilate(t, q, i, place, axis->lhs_dilation));
     }
     return guarded(t, x, q, real, init);
 }
 
-/* The place of a fold's result: the position without its folded loops. */
+/* The place of a reduction's result: the position without its reduced loops. */
 static atri_affine result_index(const translator *t) {
     atri_affine index = atri_fixed(0);
     int64_t stride = 1;
     for (int i = t->body.loop_count - 1; i >= 0; i--) {
-        if (t->body.loops[i].folded) continue;
+        if (t->body.loops[i].reduced) continue;
         index.at[i] = stride;
         stride *= t->body.loops[i].extent;
     }
@@ -276,11 +286,11 @@ static atri_affine result_index(const translator *t) {
 
 typedef ATRI_LIST(atri_term) term_list;
 
-static void add_fold(translator *t, atr_value node, position *p, term_list *outputs) {
+static void add_reduction(translator *t, atr_value node, position *p, term_list *outputs) {
     int count = node->operands.count / 2;
     for (int i = 0; i < count; i++) {
         atr_value x = atri_operand(node, i);
-        atri_term term = atri_blank_term(ATRI_TERM_FOLD, atri_type(x));
+        atri_term term = atri_blank_term(ATRI_TERM_REDUCE, atri_type(x));
         term.operands[1] = scalar_value(t, atri_operand(node, count + i));
         term.operands[0] =
             node->op == ATRI_REDUCE ? value_at(t, x, p) : window_element(t, node, x, p, term.operands[1]);
@@ -320,8 +330,8 @@ static void insert_loop(translator *t, int place, atri_loop loop, digit of) {
     t->digits[place] = of;
 }
 
-static void add_axis(translator *t, int axis, int64_t extent, bool folded) {
-    if (extent > 1) insert_loop(t, t->body.loop_count, (atri_loop){extent, extent, folded}, (digit){axis, 1});
+static void add_axis(translator *t, int axis, int64_t extent, bool reduced) {
+    if (extent > 1) insert_loop(t, t->body.loop_count, (atri_loop){extent, extent, reduced}, (digit){axis, 1});
 }
 
 /* Makes a loop for each axis, and returns the dims that they run over. A window's taps are axes after all of those. */
@@ -342,7 +352,7 @@ static bool split_loop(translator *t) {
     if (!body->split_extent || body->loop_count >= ATRI_MAX_LOOPS / 2) return false;
     int i = body->split_loop;
     int64_t inner = body->split_extent;
-    insert_loop(t, i + 1, (atri_loop){inner, inner, body->loops[i].folded}, t->digits[i]);
+    insert_loop(t, i + 1, (atri_loop){inner, inner, body->loops[i].reduced}, t->digits[i]);
     body->loops[i].block = body->loops[i].extent /= inner;
     t->digits[i].weight *= inner;
     body->split_extent = body->terms.count = 0;
@@ -393,7 +403,7 @@ static void translate(void *context) {
         position *p = counters(t, space, 0);
         outputs.count = 0;
         ATRI_EACH (node, t->fusion.outputs)
-            (atri_class_of(*node) == ATRI_FOLD ? add_fold : add_store)(t, *node, p, &outputs);
+            (atri_class_of(*node) == ATRI_AGGREGATE ? add_reduction : add_store)(t, *node, p, &outputs);
     } while (split_loop(t));
     t->fusion.nest = finish(t, outputs, &leader->graph->arena);
 }

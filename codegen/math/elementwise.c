@@ -61,7 +61,7 @@ static atri_reg integer_power(atri_emitter *e, atr_type type, atri_reg base, atr
 static atri_reg on_integers(atri_emitter *e, atri_op op, atr_type type, const atri_reg *x) {
     bool is_signed = atri_is(type, ATRI_SIGNED), is_pred = type == ATR_PRED;
     atri_reg no = atri_zero(e, ATR_PRED, 0);
-    switch (op) {
+    switch ((atri_integer_op)op) {
     case ATRI_ABS: return is_signed ? call2(e, "llvm.abs", x[0], no) : x[0];
     case ATRI_CLZ: return call2(e, "llvm.ctlz", x[0], no);
     case ATRI_NEG: return atri_neg(e, x[0]);
@@ -87,8 +87,12 @@ static atri_reg on_integers(atri_emitter *e, atri_op op, atr_type type, const at
     case ATRI_SUB: return atri_sub(e, x[0], x[1]);
     case ATRI_XOR: return atri_xor(e, x[0], x[1]);
     case ATRI_CLAMP: return on_integers(e, ATRI_MIN, type, (atri_reg[]){on_integers(e, ATRI_MAX, type, x), x[2]});
-    default: unexpected(op, type);
+    case ATRI_COMPARE:
+    case ATRI_SELECT:
+    case ATRI_CONVERT:
+    case ATRI_BITCAST: break; /* atri_emit_operation does these */
     }
+    unexpected(op, type);
 }
 
 /* ---- Floats ---- */
@@ -110,7 +114,7 @@ static atri_reg extremum(floats f, bool largest, atri_reg a, atri_reg b) {
 }
 
 static atri_reg on_floats(floats f, atri_op op, const atri_reg *x) {
-    switch (op) {
+    switch ((atri_float_op)op) {
     case ATRI_ABS: return magnitude(f, x[0]);
     case ATRI_CBRT: return atri_cbrt(f, x[0]);
     case ATRI_CEIL: return atri_ceil(f, x[0]);
@@ -143,8 +147,15 @@ static atri_reg on_floats(floats f, atri_op op, const atri_reg *x) {
     case ATRI_SUB: return sub(f, x[0], x[1]);
     case ATRI_CLAMP: return extremum(f, false, extremum(f, true, x[0], x[1]), x[2]);
     case ATRI_MULTIPLY_ADD: return mad(f, x[0], x[1], x[2]);
-    default: unexpected(op, f->type);
+    case ATRI_ERFC:
+    case ATRI_ERF_INV: /* lowering expands these */
+    case ATRI_COMPARE:
+    case ATRI_SELECT:
+    case ATRI_CONVERT:
+    case ATRI_BITCAST:
+    case ATRI_REDUCE_PRECISION: break; /* atri_emit_operation does these */
     }
+    unexpected(op, f->type);
 }
 
 /* ---- Ops that read a float as its bits, whatever its width ---- */

@@ -62,7 +62,7 @@ static pair exact_sum(floats f, atri_reg large, atri_reg small) {
 }
 
 static pair halves(floats f, atri_reg x) {
-    atri_reg spread = times(f, x, 0x1p27 + 1), head = sub(f, spread, sub(f, spread, x));
+    atri_reg scaled = times(f, x, 0x1p27 + 1), head = sub(f, scaled, sub(f, scaled, x));
     return (pair){head, sub(f, x, head)};
 }
 

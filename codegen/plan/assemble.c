@@ -134,7 +134,7 @@ static void fill(char *plan, atri_section section, const void *items, size_t siz
     if (section.count) memcpy(plan + section.offset, items, (size_t)section.count * size);
 }
 
-static const atri_plan *write_plan(assembler *a, const atri_function *function, const int *pairs, int64_t constants) {
+static const atri_plan *write_plan(assembler *a, const atri_function *function, const int *aliases, int64_t constants) {
     const atri_shape *arguments = atri_arguments_shape(function), *results = function->root->shape;
     atri_plan *h = &a->header;
     reserve(h, 1, sizeof *h);
@@ -153,7 +153,7 @@ static const atri_plan *write_plan(assembler *a, const atri_function *function, 
     atri_port *result_ports = (atri_port *)(void *)(plan + h->results.offset);
     atri_describe_ports((atri_port *)(void *)(plan + h->arguments.offset), arguments);
     atri_describe_ports(result_ports, results);
-    for (int i = 0; i < results->leaves; i++) result_ports[i].pair = pairs[i];
+    for (int i = 0; i < results->leaves; i++) result_ports[i].pair = aliases[i];
     fill(plan, h->steps, a->steps.at, sizeof(atri_step));
     fill(plan, h->calls, a->calls.at, sizeof(atri_call));
     fill(plan, h->places, a->places.at, sizeof(atri_place));
@@ -166,7 +166,7 @@ static const atri_plan *write_plan(assembler *a, const atri_function *function, 
     return (const atri_plan *)(const void *)plan;
 }
 
-atri_schedule atri_assemble(atri_planner *p, const atri_function *function, const int *pairs, atri_text *dump) {
+atri_schedule atri_assemble(atri_planner *p, const atri_function *function, const int *aliases, atri_text *dump) {
     assembler a = {.p = p, .text.arena = p->arena};
     a.header =
         (atri_plan){.version = ATRI_PLAN_VERSION, .features = p->target->needs, .workspace_bytes = atri_allocate(p)};
@@ -178,7 +178,7 @@ atri_schedule atri_assemble(atri_planner *p, const atri_function *function, cons
     }
     ATRI_EACH (action, p->actions) add_action(&a, action);
     a.header.kernels = a.schedule.kernels.count;
-    a.schedule.plan = write_plan(&a, function, pairs, constants);
+    a.schedule.plan = write_plan(&a, function, aliases, constants);
     if (!dump) return a.schedule;
     atri_printf(dump, "for %s: %d vectors of %d bytes, %" PRId64 " KiB of L2\n", p->target->cpu, p->target->registers,
                 p->target->vector_bytes, p->target->l2_bytes >> 10);

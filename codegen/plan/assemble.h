@@ -10,7 +10,7 @@ typedef struct atri_schedule {
 } atri_schedule;
 
 /* Places the buffers and writes the planned steps out. If `dump` is not NULL, they are also printed there. */
-atri_schedule atri_assemble(atri_planner *p, const atri_function *function, const int *pairs, atri_text *dump);
+atri_schedule atri_assemble(atri_planner *p, const atri_function *function, const int *aliases, atri_text *dump);
 
 /* Fills a port for each tensor of the shape, and returns the port after those. */
 atri_port *atri_describe_ports(atri_port *port, const atri_shape *shape);

@@ -1,8 +1,8 @@
-/* Giving each tensor a buffer, job by job, and turning control flow into jumps.
+/* Giving each tensor a buffer, group by group, and turning control flow into jumps.
  *
  * A tensor is written straight into the buffer where it is wanted at the end, if that is free, or else over an input
  * that dies here. What ends up elsewhere is copied last. That one rule serves a function's results, a loop's state and
- * the results that a user pairs with parameters. */
+ * the results that a user aliases to parameters (atr_pair). */
 #include "codegen/fusion/fusion.h"
 #include "codegen/plan/planner.h"
 #include "ir/walk.h"
@@ -16,12 +16,13 @@ typedef struct atri_tensor {
     bool owned; /* its buffer may be overwritten once it has none */
 } tensor;
 
-typedef struct task {
+/* What one fusion group runs: a loop nest, a kernel, a while or a conditional. */
+typedef struct thunk {
     atr_value node;
     atri_fusion fusion; /* if it is a loop */
     ATRI_LIST(tensor *) inputs, outputs;
     int updated; /* so many outputs start as the first inputs */
-} task;
+} thunk;
 
 /* A function's tensors from outside, with tuples flattened. A result may be NULL if it is not wanted. */
 typedef struct frame {
@@ -55,7 +56,7 @@ static tensor **new_tensors(atri_planner *p, const atri_shape *shape) {
     return tensors;
 }
 
-/* Some nodes are only other names for their operands' tensors. */
+/* Some nodes only alias their operands' tensors. */
 static tensor **name_tensors(atri_planner *p, const frame *f, atr_value node) {
     tensor **first = node->operands.count ? tensors_of(f, atri_operand(node, 0)) : NULL;
     if (node->op == ATRI_RESHAPE || node->op == ATRI_BARRIER) return first;
@@ -89,7 +90,7 @@ static void bind_parameters(atri_planner *p, frame *f, const atri_function *func
     }
 }
 
-static void add_inputs(atri_planner *p, const frame *f, task *t, atr_values nodes) {
+static void add_inputs(atri_planner *p, const frame *f, thunk *t, atr_values nodes) {
     ATRI_EACH (node, nodes) {
         for (int i = 0; i < (*node)->shape->leaves; i++) {
             tensor *input = tensors_of(f, *node)[i];
@@ -99,11 +100,12 @@ static void add_inputs(atri_planner *p, const frame *f, task *t, atr_values node
     }
 }
 
-static task make_task(atri_planner *p, const frame *f, const atri_units *units, const atri_job *job) {
-    task t = {.node = job->members.at[0]->node};
-    atr_values outputs = {1, &job->members.at[0]->node};
-    if (job->members.at[0]->is_loop) {
-        t.fusion = atri_fuse_job(units, job, p->contracts);
+static thunk make_thunk(atri_planner *p, const frame *f, const atri_stored_values *values,
+                        const atri_fusion_group *group) {
+    thunk t = {.node = group->members.at[0]->node};
+    atr_values outputs = {1, &group->members.at[0]->node};
+    if (group->members.at[0]->is_loop) {
+        t.fusion = atri_fuse_group(values, group, p->contracts);
         atri_arrange_loops(t.fusion.nest, p->target);
         t.updated = t.node->op == ATRI_DYNAMIC_UPDATE;
         add_inputs(p, f, &t, (atr_values){t.updated, t.node->operands.at});
@@ -131,7 +133,7 @@ static void hold_fresh(atri_planner *p, tensor *t) {
     hold(t, is_vacant(t->wanted) ? t->wanted : atri_new_buffer(p, t->shape));
 }
 
-static void start_updates(atri_planner *p, const task *t) {
+static void start_updates(atri_planner *p, const thunk *t) {
     for (int i = 0; i < t->updated; i++) {
         tensor *before = t->inputs.at[i], *after = t->outputs.at[i];
         if (before == after) continue;
@@ -144,7 +146,7 @@ static void start_updates(atri_planner *p, const task *t) {
     }
 }
 
-static atri_storage *output_buffer(atri_planner *p, const task *t, const atri_launch *launch, const tensor *output) {
+static atri_storage *output_buffer(atri_planner *p, const thunk *t, const atri_launch *launch, const tensor *output) {
     int number = launch->buffers.count;
     atri_storage *dying = NULL;
     if (is_vacant(output->wanted) && atri_is_unread(p, launch, number, output->wanted)) return output->wanted;
@@ -158,7 +160,7 @@ static atri_storage *output_buffer(atri_planner *p, const task *t, const atri_la
     return dying ? dying : atri_new_buffer(p, output->shape);
 }
 
-static const char *describe(atri_planner *p, const task *t) {
+static const char *describe(atri_planner *p, const thunk *t) {
     enum { MOST_NAMED = 12 };
     atri_text text = {.arena = p->arena};
     if (!t->fusion.nest) return t->node->attrs->kernel->ops;
@@ -174,7 +176,7 @@ static const char *describe(atri_planner *p, const task *t) {
     return text.chars;
 }
 
-static void plan_launch(atri_planner *p, const task *t) {
+static void plan_launch(atri_planner *p, const thunk *t) {
     atri_launch launch = {.nest = t->fusion.nest, .inputs = t->inputs.count - t->updated, .ops = describe(p, t)};
     if (!launch.nest) launch.kernel = *t->node->attrs->kernel;
     for (int i = t->updated; i < t->inputs.count; i++) ATRI_PUSH(p->arena, launch.buffers, t->inputs.at[i]->buffer);
@@ -194,8 +196,8 @@ static atri_storage **buffers_of(atri_planner *p, tensor **tensors, int count) {
     return buffers;
 }
 
-/* Plans a body whose results go to the task's outputs, which it treats as its own meanwhile. */
-static void plan_body(atri_planner *p, const task *t, const atri_function *body, frame f) {
+/* Plans a body whose results go to the thunk's outputs, which it treats as its own meanwhile. */
+static void plan_body(atri_planner *p, const thunk *t, const atri_function *body, frame f) {
     for (int i = 0; i < t->outputs.count; i++)
         if (f.results[i]) f.results[i]->holder = NULL;
     plan_function(p, body, f);
@@ -208,7 +210,7 @@ static void land(atri_planner *p, int jump) {
     p->actions.at[jump].step.target = target;
 }
 
-static void plan_while(atri_planner *p, const task *t) {
+static void plan_while(atri_planner *p, const thunk *t) {
     int count = t->outputs.count;
     atri_storage **state = buffers_of(p, t->outputs.at, count), **changed = buffers_of(p, t->outputs.at, count);
     bool *owned = ATRI_NEW(p->arena, bool, count);
@@ -228,7 +230,7 @@ static void plan_while(atri_planner *p, const task *t) {
     land(p, leave);
 }
 
-static void plan_conditional(atri_planner *p, const task *t) {
+static void plan_conditional(atri_planner *p, const thunk *t) {
     atri_bodies branches = t->node->bodies;
     atri_storage *selector = t->inputs.at[0]->buffer;
     bool on_pred = atri_type(atri_operand(t->node, 0)) == ATR_PRED;
@@ -266,36 +268,36 @@ static void deliver(atri_planner *p, tensor **results, atri_storage **places, in
         if (places[i]) copy(p, results[i]->buffer, places[i]);
 }
 
-static bool does_work(const atri_unit *unit) {
-    atri_op op = unit->node->op;
-    return unit->is_loop || op == ATRI_KERNEL || op == ATRI_WHILE || op == ATRI_CONDITIONAL;
+static bool does_work(const atri_stored_value *value) {
+    atri_op op = value->node->op;
+    return value->is_loop || op == ATRI_KERNEL || op == ATRI_WHILE || op == ATRI_CONDITIONAL;
 }
 
 static void plan_function(atri_planner *p, const atri_function *function, frame f) {
-    atri_units units = atri_find_units(p->arena, function);
+    atri_stored_values values = atri_choose_stored_values(p->arena, function);
     bind_parameters(p, &f, function);
-    ATRI_EACH (unit, units.list)
-        if ((*unit)->node->op != ATRI_PARAMETER)
-            atri_map_put(p->arena, &f.tensors, (*unit)->node, (const void *)name_tensors(p, &f, (*unit)->node));
+    ATRI_EACH (value, values.list)
+        if ((*value)->node->op != ATRI_PARAMETER)
+            atri_map_put(p->arena, &f.tensors, (*value)->node, (const void *)name_tensors(p, &f, (*value)->node));
 
-    ATRI_LIST(task) tasks = {0};
-    for (const atri_job *job = atri_order_units(p->arena, &units); job; job = job->next)
-        if (does_work(job->members.at[0])) ATRI_PUSH(p->arena, tasks, make_task(p, &f, &units, job));
+    ATRI_LIST(thunk) thunks = {0};
+    for (const atri_fusion_group *group = atri_group_and_order(p->arena, &values); group; group = group->next)
+        if (does_work(group->members.at[0])) ATRI_PUSH(p->arena, thunks, make_thunk(p, &f, &values, group));
 
     tensor **results = tensors_of(&f, function->root);
     for (int i = 0; i < function->root->shape->leaves; i++) {
         results[i]->uses++;
         if (!results[i]->wanted) results[i]->wanted = f.results[i];
     }
-    for (int i = tasks.count - 1; i >= 0; i--) {
-        for (int k = 0; k < tasks.at[i].updated; k++) {
-            tensor *before = tasks.at[i].inputs.at[k];
-            if (before->uses == 1) before->wanted = tasks.at[i].outputs.at[k]->wanted;
+    for (int i = thunks.count - 1; i >= 0; i--) {
+        for (int k = 0; k < thunks.at[i].updated; k++) {
+            tensor *before = thunks.at[i].inputs.at[k];
+            if (before->uses == 1) before->wanted = thunks.at[i].outputs.at[k]->wanted;
         }
     }
 
-    ATRI_EACH (t, tasks) {
-        ATRI_EACH (output, t->outputs) (*output)->uses++; /* no other output of the task may take its buffer */
+    ATRI_EACH (t, thunks) {
+        ATRI_EACH (output, t->outputs) (*output)->uses++; /* no other output of the thunk may take its buffer */
         start_updates(p, t);
         (t->node->op == ATRI_WHILE         ? plan_while
          : t->node->op == ATRI_CONDITIONAL ? plan_conditional
@@ -323,16 +325,16 @@ static atri_storage **ports(atri_planner *p, const atri_shape *shape, atri_space
     return buffers;
 }
 
-/* A paired argument moves to its result's buffer first. That costs nothing when the caller gives them one buffer. */
-void atri_plan_entry(atri_planner *p, const atri_function *function, const int *pairs) {
+/* An aliased argument moves to its result's buffer first. That costs nothing when the caller gives them one buffer. */
+void atri_plan_entry(atri_planner *p, const atri_function *function, const int *aliases) {
     const atri_shape *arguments = atri_arguments_shape(function);
     frame f = {ports(p, arguments, ATRI_ARGUMENT), ports(p, function->root->shape, ATRI_RESULT)};
     f.owned = ATRI_NEW(p->arena, bool, arguments->leaves);
     for (int i = 0; i < function->root->shape->leaves; i++) {
-        if (pairs[i] < 0) continue;
-        copy(p, f.parameters[pairs[i]], f.results[i]);
-        f.parameters[pairs[i]] = f.results[i];
-        f.owned[pairs[i]] = true;
+        if (aliases[i] < 0) continue;
+        copy(p, f.parameters[aliases[i]], f.results[i]);
+        f.parameters[aliases[i]] = f.results[i];
+        f.owned[aliases[i]] = true;
     }
     plan_function(p, function, f);
     atri_next_step(p);

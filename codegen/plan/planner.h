@@ -32,7 +32,7 @@ typedef struct atri_action {
     atri_step step; /* only its kind, target and count are known */
     ATRI_LIST(atri_launch) launches;
     atri_buffers buffers; /* of a step that runs no kernel */
-    int64_t units;        /* of a run: into how many slices all of its launches divide their work */
+    int64_t slices;       /* of a run: into how many slices all of its launches divide their work */
 } atri_action;
 
 typedef struct atri_planner {
@@ -58,7 +58,7 @@ int atri_add_step(atri_planner *p, atri_step_kind kind, atri_storage *first, atr
 int atri_next_step(atri_planner *p);
 /* Picks the step for a launch that has its inputs but no outputs yet. */
 void atri_begin_launch(atri_planner *p, const atri_launch *launch);
-/* Has the step left the buffer free for the launch to write as its buffer `number`? */
+/* May the launch overwrite the buffer, as its own buffer `number`? Not if another task of the step still reads it. */
 bool atri_is_unread(const atri_planner *p, const atri_launch *launch, int number, const atri_storage *buffer);
 void atri_end_launch(atri_planner *p, const atri_launch *launch);
 
@@ -66,8 +66,8 @@ void atri_end_launch(atri_planner *p, const atri_launch *launch);
 
 /* The function's parameters as one tuple. */
 const atri_shape *atri_arguments_shape(const atri_function *function);
-/* Plans the entry function. `pairs` has, for each result, the argument whose buffer it may share, or -1. */
-void atri_plan_entry(atri_planner *p, const atri_function *function, const int *pairs);
+/* Plans the entry function. `aliases` has, for each result, the argument whose buffer it may share, or -1. */
+void atri_plan_entry(atri_planner *p, const atri_function *function, const int *aliases);
 
 /* ---- allocate.c ---- */
 

@@ -1,8 +1,8 @@
 /* Gathering kernels into steps.
  *
  * Kernels that divide their work into the same slices, and hand each other nothing but those, share a step: one task
- * then calls them all on its slice, which stays in cache. That is how a bias and an activation follow a convolution,
- * and how a layer norm makes one pass over memory. */
+ * then calls them all on its slice, which stays in cache. That is epilogue fusion, by which a bias and an activation
+ * follow a convolution, and how a layer norm makes one pass over memory. */
 #include "codegen/plan/planner.h"
 #include "support/integer.h"
 
@@ -38,10 +38,10 @@ static void touch(atri_planner *p, atri_storage *buffer, bool writes, bool slice
 }
 
 static bool is_sliced(const atri_launch *launch, int number, const atri_storage *buffer) {
-    if (!launch->nest) return launch->kernel.bounds && number >= launch->inputs;
-    if (launch->nest->loops[0].folded && number >= launch->inputs &&
+    if (!launch->nest) return launch->kernel.partition && number >= launch->inputs;
+    if (launch->nest->loops[0].reduced && number >= launch->inputs &&
         launch->nest->terms[launch->nest->term_count - launch->nest->outputs + number - launch->inputs].kind ==
-            ATRI_TERM_FOLD)
+            ATRI_TERM_REDUCE)
         return false;
     return atri_keeps_to_slices(launch->nest, number, buffer->shape->elements);
 }
@@ -51,15 +51,15 @@ static void start_action(atri_planner *p, atri_step_kind kind) {
     ATRI_PUSH(p->arena, p->actions, (atri_action){.step.kind = kind});
 }
 
-/* Sends a launch's folds to partial results, and returns the launch that combines those. */
-static atri_launch split_folds(atri_planner *p, atri_launch *launch) {
+/* Sends a launch's reductions to partial results, and returns the launch that combines those. */
+static atri_launch split_reductions(atri_planner *p, atri_launch *launch) {
     const atri_nest *nest = launch->nest;
-    atri_launch combine = {.nest = atri_combining_nest(p->arena, nest), .ops = "the parts of the folds before"};
+    atri_launch combine = {.nest = atri_combining_nest(p->arena, nest), .ops = "the parts of the reductions before"};
     atri_buffers results = {0};
     for (int i = 0; i < nest->term_count; i++) {
         const atri_term *term = &nest->terms[i];
-        if (term->kind != ATRI_TERM_FOLD) continue;
-        atr_dims dims = ATR_DIMS(nest->parts, atri_fold_results(nest));
+        if (term->kind != ATRI_TERM_REDUCE) continue;
+        atr_dims dims = ATR_DIMS(nest->parts, atri_reduction_results(nest));
         atri_storage *parts = atri_new_buffer(p, atri_array(p->graph, term->type, dims));
         touch(p, parts, true, false);
         ATRI_PUSH(p->arena, results, launch->buffers.at[term->buffer]);
@@ -76,38 +76,38 @@ static int64_t largest_buffer(const atri_launch *launch) {
     return bytes;
 }
 
-/* Where the tasks of a step with several launches begin and end, in units. Returns how many tasks there are. */
-static int64_t find_bounds(atri_planner *p, const atri_action *action, int64_t **bounds) {
+/* Where the tasks of a step with several launches begin and end, in slices. Returns how many tasks there are. */
+static int64_t find_partition(atri_planner *p, const atri_action *action, int64_t **partition) {
     enum { WHOLE_VECTORS = 16 };
     const atri_launch *leader = &action->launches.at[0];
-    int64_t bytes = 1, units = action->units;
+    int64_t bytes = 1, slices = action->slices;
     ATRI_EACH (launch, action->launches) bytes = max64(bytes, largest_buffer(launch));
-    int64_t block = max64(p->target->l2_bytes / 8 / ceil_div(bytes, units), 1);
+    int64_t block = max64(p->target->l2_bytes / 8 / ceil_div(bytes, slices), 1);
     if (block >= WHOLE_VECTORS) block -= block % WHOLE_VECTORS;
-    int64_t tasks = leader->nest ? ceil_div(units, block) : leader->kernel.tasks;
-    *bounds = ATRI_NEW(p->arena, int64_t, tasks + 1);
+    int64_t tasks = leader->nest ? ceil_div(slices, block) : leader->kernel.tasks;
+    *partition = ATRI_NEW(p->arena, int64_t, tasks + 1);
     for (int64_t i = 0; i <= tasks; i++)
-        (*bounds)[i] =
-            leader->nest ? min64(i * block, units) : leader->kernel.bounds[i] / (leader->kernel.bounds[tasks] / units);
+        (*partition)[i] = leader->nest ? min64(i * block, slices)
+                                       : leader->kernel.partition[i] / (leader->kernel.partition[tasks] / slices);
     return tasks;
 }
 
 static void close_run(atri_planner *p) {
     atri_action *action = last_action(p);
-    int64_t *bounds = NULL, tasks = action->launches.count > 1 ? find_bounds(p, action, &bounds) : 0;
+    int64_t *partition = NULL, tasks = action->launches.count > 1 ? find_partition(p, action, &partition) : 0;
     ATRI_LIST(atri_launch) combines = {0};
     p->open = false;
     ATRI_EACH (launch, action->launches) {
         if (!launch->nest) continue;
-        if (bounds) {
-            launch->kernel = atri_cut_nest_at(p->arena, launch->nest, p->target, tasks, bounds);
+        if (partition) {
+            launch->kernel = atri_cut_nest_by_partition(p->arena, launch->nest, p->target, tasks, partition);
             const atri_shape *shape = atri_array(p->graph, ATR_S64, ATR_DIMS(tasks + 1));
-            ATRI_PUSH(p->arena, launch->buffers, atri_constant_buffer(p, shape, bounds));
+            ATRI_PUSH(p->arena, launch->buffers, atri_constant_buffer(p, shape, partition));
             touch(p, launch->buffers.at[launch->buffers.count - 1], false, false);
         } else {
             launch->kernel = atri_cut_nest(p->arena, launch->nest, p->target);
         }
-        if (launch->nest->parts > 1) ATRI_PUSH(p->arena, combines, split_folds(p, launch));
+        if (launch->nest->parts > 1) ATRI_PUSH(p->arena, combines, split_reductions(p, launch));
     }
     action->step.count = action->launches.at[0].kernel.tasks;
     ATRI_EACH (combine, combines) {
@@ -134,26 +134,26 @@ int atri_add_step(atri_planner *p, atri_step_kind kind, atri_storage *first, atr
 }
 
 /* Into how many equal slices a launch's work divides, or 0 if it cannot share a step. */
-static int64_t units_of(const atri_planner *p, const atri_launch *launch) {
+static int64_t slices_of(const atri_planner *p, const atri_launch *launch) {
     const atri_nest *nest = launch->nest;
     if (nest) {
         /* Across slices, each task has partial results of its own, which must be few beside its slice. */
-        bool splits = atri_folds_freely(nest) && atri_fold_results(nest) <= p->target->l2_bytes / 128;
-        return nest->loops[0].folded && !splits ? 0 : nest->loops[0].extent;
+        bool splits = atri_is_associative(nest) && atri_reduction_results(nest) <= p->target->l2_bytes / 128;
+        return nest->loops[0].reduced && !splits ? 0 : nest->loops[0].extent;
     }
-    if (!launch->kernel.bounds) return 0;
+    if (!launch->kernel.partition) return 0;
     int64_t size = 0;
-    for (int64_t i = 1; i <= launch->kernel.tasks; i++) size = gcd64(size, launch->kernel.bounds[i]);
-    return launch->kernel.bounds[launch->kernel.tasks] / size;
+    for (int64_t i = 1; i <= launch->kernel.tasks; i++) size = gcd64(size, launch->kernel.partition[i]);
+    return launch->kernel.partition[launch->kernel.tasks] / size;
 }
 
-/* The step's units once it takes the launch, or 0 if it should not. */
-static int64_t shared_units(const atri_planner *p, const atri_launch *launch) {
+/* The step's slices once it takes the launch, or 0 if it should not. */
+static int64_t shared_slices(const atri_planner *p, const atri_launch *launch) {
     enum { MOST_LAUNCHES = 16 };
-    if (!p->open || !p->chains || !launch->nest || !units_of(p, launch) || !last_action(p)->units) return 0;
+    if (!p->open || !p->chains || !launch->nest || !slices_of(p, launch) || !last_action(p)->slices) return 0;
     const atri_action *action = last_action(p);
     const atri_launch *leader = &action->launches.at[0];
-    int64_t units = gcd64(action->units, units_of(p, launch)),
+    int64_t slices = gcd64(action->slices, slices_of(p, launch)),
             bytes = max64(largest_buffer(launch), largest_buffer(leader));
     bool gains = false;
     for (int i = 0; i < launch->inputs; i++) {
@@ -164,14 +164,14 @@ static int64_t shared_units(const atri_planner *p, const atri_launch *launch) {
         gains |= handed;
     }
     if (!gains || action->launches.count >= MOST_LAUNCHES || bytes < p->target->l2_bytes / 2) return 0;
-    if (leader->nest) return units >= FEWEST_SLICES && bytes / units <= p->target->l2_bytes / 2 ? units : 0;
-    return units == action->units && bytes / leader->kernel.tasks <= 4 * p->target->l2_bytes ? units : 0;
+    if (leader->nest) return slices >= FEWEST_SLICES && bytes / slices <= p->target->l2_bytes / 2 ? slices : 0;
+    return slices == action->slices && bytes / leader->kernel.tasks <= 4 * p->target->l2_bytes ? slices : 0;
 }
 
 void atri_begin_launch(atri_planner *p, const atri_launch *launch) {
-    int64_t units = shared_units(p, launch);
-    if (!units) start_action(p, ATRI_STEP_RUN);
-    last_action(p)->units = units ? units : units_of(p, launch);
+    int64_t slices = shared_slices(p, launch);
+    if (!slices) start_action(p, ATRI_STEP_RUN);
+    last_action(p)->slices = slices ? slices : slices_of(p, launch);
     p->open = true;
 }
 

@@ -1,29 +1,30 @@
-/* Independent rows, cut into tasks, for the kernels that work through a row in order. */
-#ifndef ATRI_ROWS_H
-#define ATRI_ROWS_H
+/* A sort, a top-k or a scatter is a batch of independent, sequential problems. This shares those out among tasks. */
+#ifndef ATRI_BATCH_H
+#define ATRI_BATCH_H
 
 #include "codegen/llvm/emit.h"
 #include "support/integer.h"
 
-enum { ATRI_ROW_TASKS = 64, ATRI_ROW_TASK_CYCLES = 20000 }; /* the most tasks, and the least that is worth one */
+enum { ATRI_BATCH_TASKS = 64, ATRI_BATCH_TASK_CYCLES = 20000 }; /* the most tasks, and the least that is worth one */
 
-typedef struct atri_rows {
+typedef struct atri_batch {
     int64_t count, per_task;
-} atri_rows;
+} atri_batch;
 
-static inline atri_rows atri_cut_rows(int64_t count, double row_cycles) {
-    int64_t enough = (int64_t)(ATRI_ROW_TASK_CYCLES / row_cycles);
-    return (atri_rows){count, clamp64(enough, ceil_div(count, ATRI_ROW_TASKS), count)};
+static inline atri_batch atri_cut_batch(int64_t count, double item_cycles) {
+    int64_t enough = (int64_t)(ATRI_BATCH_TASK_CYCLES / item_cycles);
+    return (atri_batch){count, clamp64(enough, ceil_div(count, ATRI_BATCH_TASKS), count)};
 }
 
-static inline int64_t atri_row_tasks(atri_rows rows) { return ceil_div(rows.count, rows.per_task); }
+static inline int64_t atri_batch_tasks(atri_batch batch) { return ceil_div(batch.count, batch.per_task); }
 
-static inline atri_reg atri_first_row(atri_emitter *e, atri_rows rows, int64_t tasks_on) {
-    atri_reg row = atri_times(e, atri_plus(e, e->task, tasks_on), rows.per_task);
-    return atri_lesser(e, row, atri_index(e, rows.count));
+static inline atri_reg atri_first_in_batch(atri_emitter *e, atri_batch batch, int64_t tasks_on) {
+    atri_reg item = atri_times(e, atri_plus(e, e->task, tasks_on), batch.per_task);
+    return atri_lesser(e, item, atri_index(e, batch.count));
 }
 
-/* Loops over this task's rows. */
-#define ATRI_EACH_ROW(e, row, rows) ATRI_FOR (e, row, atri_first_row(e, rows, 0), atri_first_row(e, rows, 1), 1)
+/* Loops over this task's part of the batch. */
+#define ATRI_EACH_IN_BATCH(e, item, batch)                                                                             \
+    ATRI_FOR (e, item, atri_first_in_batch(e, batch, 0), atri_first_in_batch(e, batch, 1), 1)
 
 #endif

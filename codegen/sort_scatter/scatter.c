@@ -1,6 +1,6 @@
 /* Scatter. Updates to one element must be made in order, so tasks share out only the axes that no index moves along:
  *
- *     for each place on those axes, which is a row
+ *     for each place on those axes, which is one item of the batch
  *         for each index vector, in order
  *             if its window lies inside the result
  *                 for each place in the window, a vector at a time
@@ -26,9 +26,9 @@ typedef struct nest {
 
 typedef struct scatter_schedule {
     const atri_function *body;
-    nest free, batch, window;
+    nest free, indices, window;
     int64_t run, lanes; /* the window's contiguous elements, inside the rest of its axes */
-    atri_rows rows;
+    atri_batch batch;
     int64_t index_type, component_stride, components;
     struct {
         int64_t limit, stride;
@@ -101,12 +101,12 @@ static void emit_scatter(atri_emitter *e, const void *schedule) {
     c.results = c.updates + c.count;
     for (int k = 0; k < 2 * c.count; k++) c.updates[k] = atri_buffer(e, 1 + k, atri_type(s->body->parameters.at[k]));
     atri_reg zero = atri_index(e, 0);
-    ATRI_EACH_ROW (e, row, s->rows) {
+    ATRI_EACH_IN_BATCH (e, item, s->batch) {
         offsets at = {{zero, zero, zero}};
-        atri_reg rest = row;
+        atri_reg rest = item;
         for (int64_t i = s->free.count - 1; i >= 0; i--)
             at = moved(e, at, &s->free.at[i], atri_take_digit(e, &rest, s->free.at[i].size));
-        emit_loops(e, &c, &s->batch, 0, at, emit_window);
+        emit_loops(e, &c, &s->indices, 0, at, emit_window);
     }
 }
 
@@ -149,7 +149,7 @@ static geometry geometry_of(atr_value scatter) {
     return g;
 }
 
-static void plan_batch(scatter_schedule *s, const geometry *g) {
+static void plan_index_loops(scatter_schedule *s, const geometry *g) {
     const atri_indexing *indexing = g->indexing;
     atr_dims x_strides = atri_dims_strides(&g->x->shape->dims), strides = atri_dims_strides(&g->indices->shape->dims);
     s->index_type = atri_type(g->indices);
@@ -163,13 +163,14 @@ static void plan_batch(scatter_schedule *s, const geometry *g) {
     for (int i = 0; i < g->batch_axes.count; i++) {
         int along = i + (i >= indexing->index_vector_dim), pair = atri_dims_find(&indexing->index_batching, along);
         int64_t x_stride = pair < 0 ? 0 : x_strides.at[indexing->operand_batching.at[pair]];
-        add_axis(pair < 0 ? &s->batch : &s->free,
+        add_axis(pair < 0 ? &s->indices : &s->free,
                  (axis){atri_dim(g->indices, along),
                         {x_stride, g->update_strides.at[g->batch_axes.at[i]], strides.at[along]}});
     }
 }
 
-/* Window axes outside all that the indices move along become rows. Returns the least stride that an index moves by. */
+/* Window axes outside all that the indices move along become batch axes. Returns the least stride that an index moves
+ * by. */
 static int64_t plan_window(scatter_schedule *s, const geometry *g) {
     int64_t least = INT64_MAX, most = 1;
     for (int i = 0; i < s->components; i++) {
@@ -188,9 +189,9 @@ static int64_t plan_window(scatter_schedule *s, const geometry *g) {
     return least;
 }
 
-/* With few rows, as in an embedding's gradient, tasks take columns, each of them several cache lines wide. */
+/* With a small batch, as in an embedding's gradient, tasks take columns, each of them several cache lines wide. */
 static void cut_columns(scatter_schedule *s, int64_t element_bytes, double cycles) {
-    int64_t wanted = min64(ATRI_ROW_TASKS, (int64_t)(cycles / ATRI_ROW_TASK_CYCLES)) / places(&s->free);
+    int64_t wanted = min64(ATRI_BATCH_TASKS, (int64_t)(cycles / ATRI_BATCH_TASK_CYCLES)) / places(&s->free);
     int64_t pieces = clamp64(s->run * element_bytes / 256, 1, max64(wanted, 1));
     while (s->run % pieces) pieces--;
     s->run /= pieces;
@@ -217,21 +218,21 @@ atr_value atri_schedule_scatter(atr_value scatter, const atri_target *target) {
     arrange_updates(&g, operands + count + 1, count);
 
     scatter_schedule s = {.body = scatter->bodies.at[0]};
-    plan_batch(&s, &g);
+    plan_index_loops(&s, &g);
     int64_t least_move = plan_window(&s, &g), element_bytes = (int64_t)atr_type_size(atri_type(g.x));
     s.lanes = s.run > 1 ? target->vector_bytes / max64(element_bytes, 4) : 0;
     while (s.lanes >= 2 * s.run) s.lanes /= 2;
     double cycles = (double)g.update->shape->elements * (4.0 / (double)s.run + 4.0 * count / (double)max64(s.lanes, 1));
     if (s.run <= least_move && least_move > 1) cut_columns(&s, element_bytes, cycles);
-    s.rows = atri_cut_rows(places(&s.free), cycles / (double)places(&s.free));
+    s.batch = atri_cut_batch(places(&s.free), cycles / (double)places(&s.free));
 
     atri_kernel kernel = {
         .strategy = "scatter",
-        .why = atri_format(arena, "%" PRId64 " independent rows, in runs of %" PRId64, s.rows.count, s.run),
+        .why = atri_format(arena, "%" PRId64 " independent slices, in runs of %" PRId64, s.batch.count, s.run),
         .emit = emit_scatter,
         .schedule = &s,
         .schedule_size = sizeof s,
-        .tasks = atri_row_tasks(s.rows),
+        .tasks = atri_batch_tasks(s.batch),
         .cycles = cycles,
         .updated = count,
     };

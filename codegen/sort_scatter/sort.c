@@ -8,7 +8,7 @@
 
 typedef struct sort_schedule {
     const atri_function *less;
-    atri_rows rows;
+    atri_batch batch;
     int64_t length, passes;
 } sort_schedule;
 
@@ -58,7 +58,7 @@ static void emit_sort(atri_emitter *e, const void *schedule) {
     int count = operand_count(s);
     column *columns = ATRI_NEW(e->arena, column, count);
     atri_reg zero = atri_index(e, 0), one = atri_index(e, 1);
-    ATRI_EACH_ROW (e, row, s->rows)
+    ATRI_EACH_IN_BATCH (e, row, s->batch)
         ATRI_RANGE (e, pass, s->passes) {
             atri_reg to_result = atri_compare(e, atri_and(e, atri_plus(e, pass, s->passes), one), ATR_EQ, one);
             for (int k = 0; k < count; k++) {
@@ -81,15 +81,15 @@ static atr_value sort_rows(const atri_function *less, atr_values operands) {
     sort_schedule s = {.less = less, .length = atri_dim(x, atri_rank(x) - 1), .passes = 1};
     while (INT64_C(1) << s.passes < s.length) s.passes++;
     double row_cycles = (double)(s.length * s.passes) * (10 + 2 * operands.count);
-    s.rows = atri_cut_rows(x->shape->elements / s.length, row_cycles);
+    s.batch = atri_cut_batch(x->shape->elements / s.length, row_cycles);
     atri_kernel kernel = {
         .strategy = "merge-sort",
         .why = atri_format(&graph->arena, "%d passes over each row", (int)s.passes),
         .emit = emit_sort,
         .schedule = &s,
         .schedule_size = sizeof s,
-        .tasks = atri_row_tasks(s.rows),
-        .cycles = row_cycles * (double)s.rows.count,
+        .tasks = atri_batch_tasks(s.batch),
+        .cycles = row_cycles * (double)s.batch.count,
     };
     const atri_shape **shapes = ATRI_NEW(&graph->arena, const atri_shape *, 2 * operands.count);
     for (int k = 0; k < operands.count; k++) {

@@ -8,7 +8,7 @@
 typedef struct top_k_schedule {
     int64_t type, largest, k, length;
     int64_t lanes; /* how many elements are turned away at once */
-    atri_rows rows;
+    atri_batch batch;
 } top_k_schedule;
 
 typedef struct entry {
@@ -77,7 +77,7 @@ static void offer_rest(atri_emitter *e, const heap *h) {
     ATRI_FOR (e, first, k, length, s->lanes) {
         atri_reg end = atri_lesser(e, atri_plus(e, first, s->lanes), length);
         atri_reg vector = atri_load(e, atri_at(e, h->row, atri_plus(e, end, -s->lanes), 1), (int)s->lanes);
-        atri_reg worst = atri_spread(e, atri_load(e, h->values, 0), (int)s->lanes);
+        atri_reg worst = atri_splat_lanes(e, atri_load(e, h->values, 0), (int)s->lanes);
         ATRI_IF (e, atri_any(e, beats(e, h, vector, worst)))
             ATRI_FOR (e, i, first, end, 1) offer(e, h, row_entry(e, h, i));
     }
@@ -88,7 +88,7 @@ static void emit_top_k(atri_emitter *e, const void *schedule) {
     atri_ptr x = atri_buffer(e, 0, (atr_type)s->type), values = atri_buffer(e, 1, x.type);
     atri_ptr indices = atri_buffer(e, 2, ATR_S32);
     atri_reg root = atri_index(e, 0), last = atri_index(e, s->k - 1);
-    ATRI_EACH_ROW (e, row, s->rows) {
+    ATRI_EACH_IN_BATCH (e, row, s->batch) {
         heap h = {s, atri_at(e, x, row, s->length), atri_at(e, values, row, s->k), atri_at(e, indices, row, s->k)};
         ATRI_RANGE (e, filled, s->k) {
             atri_reg i = atri_sub(e, last, filled);
@@ -112,15 +112,15 @@ atr_value atri_schedule_top_k(atr_value top_k, const atri_target *target) {
     /* In a random order, about k * log(length / k) elements enter the heap once it is full. */
     double k = (double)s.k, length = (double)s.length;
     double row_cycles = length / 2 + 20 * k * (2 + log(length / k)) * log2(k + 1);
-    s.rows = atri_cut_rows(x->shape->elements / s.length, row_cycles);
+    s.batch = atri_cut_batch(x->shape->elements / s.length, row_cycles);
     atri_kernel kernel = {
         .strategy = "heap",
         .why = "one pass over each row",
         .emit = emit_top_k,
         .schedule = &s,
         .schedule_size = sizeof s,
-        .tasks = atri_row_tasks(s.rows),
-        .cycles = row_cycles * (double)s.rows.count,
+        .tasks = atri_batch_tasks(s.batch),
+        .cycles = row_cycles * (double)s.batch.count,
     };
     return atri_kernel_node(&kernel, top_k->operands, top_k->shape);
 }

@@ -1,4 +1,4 @@
-/* The builder: folds, tuples and control flow. */
+/* The builder: reductions, scatters, sorts, tuples and control flow. */
 #include "ir/build/request.h"
 #include "ir/walk.h"
 

@@ -1,4 +1,4 @@
-/* A tensor seen as a smaller one that is spread over more axes. */
+/* Matching broadcasts however a graph spells them, and the arithmetic on lists of axes that goes with that. */
 #include "ir/build/broadcast.h"
 
 #include "ir/walk.h"
@@ -17,19 +17,19 @@ static atr_dims long_dims(atr_value x) {
 
 atr_value atri_squeeze(atr_value x) { return atri_as_dims(x, long_dims(x)); }
 
-atri_spreading atri_spread_of(atr_value node) {
+atri_broadcast atri_match_broadcast(atr_value node) {
     atr_dims axes = atri_long_axes(&node->shape->dims);
-    if (node->op == ATRI_BROADCAST) return (atri_spreading){atri_operand(node, 0), node->attrs->axes};
-    if (axes.count == atri_rank(node)) return (atri_spreading){0};
-    if (!axes.count) return (atri_spreading){atri_squeeze(node)};
-    if (node->op != ATRI_RESHAPE) return (atri_spreading){0};
+    if (node->op == ATRI_BROADCAST) return (atri_broadcast){atri_operand(node, 0), node->attrs->axes};
+    if (axes.count == atri_rank(node)) return (atri_broadcast){0};
+    if (!axes.count) return (atri_broadcast){atri_squeeze(node)};
+    if (node->op != ATRI_RESHAPE) return (atri_broadcast){0};
     atr_dims before = long_dims(atri_operand(node, 0)), after = long_dims(node);
-    return (atri_spreading){atri_dims_equal(&before, &after) ? atri_squeeze(atri_operand(node, 0)) : NULL, axes};
+    return (atri_broadcast){atri_dims_equal(&before, &after) ? atri_squeeze(atri_operand(node, 0)) : NULL, axes};
 }
 
-atr_value atri_spread_over(atri_spreading spread, const atr_dims *dims, const atr_dims *axes) {
-    if (spread.axes.count == axes->count) return spread.source;
-    return atr_broadcast(spread.source, atri_dims_pick(dims, axes), atri_axes_places(&spread.axes, axes));
+atr_value atri_broadcast_onto(atri_broadcast broadcast, const atr_dims *dims, const atr_dims *axes) {
+    if (broadcast.axes.count == axes->count) return broadcast.source;
+    return atr_broadcast(broadcast.source, atri_dims_pick(dims, axes), atri_axes_places(&broadcast.axes, axes));
 }
 
 atr_dims atri_axes_union(const atr_dims *a, const atr_dims *b, int rank) {
@@ -60,14 +60,14 @@ atr_value atri_reshaped_op(atr_value node, const atr_value *operands, const atri
     return atri_make(node->graph, (atri_spec){node->op, {node->operands.count, operands}, node->bodies, attrs, shape});
 }
 
-atr_value atri_spread_body(const atri_function *body, const atr_value *arguments) {
+atr_value atri_map_body(const atri_function *body, const atr_value *arguments) {
     atr_graph *graph = body->root->graph;
     atr_dims dims = arguments[0]->shape->dims;
-    atri_map spread = {0};
+    atri_map mapped = {0};
     atri_nodes order = atri_postorder(&graph->arena, ATR_VALUES(body->root));
     ATRI_EACH (each, order) {
         atr_value node = *each, made, *operands = ATRI_NEW(&graph->arena, atr_value, node->operands.count);
-        for (int i = 0; i < node->operands.count; i++) operands[i] = atri_map_get(&spread, atri_operand(node, i));
+        for (int i = 0; i < node->operands.count; i++) operands[i] = atri_map_get(&mapped, atri_operand(node, i));
         if (atri_rank(node)) return NULL;
         switch (node->op) {
         case ATRI_PARAMETER: made = arguments[node->attrs->index]; break;
@@ -79,7 +79,7 @@ atr_value atri_spread_body(const atri_function *body, const atr_value *arguments
             if (atri_class_of(node) != ATRI_ELEMENTWISE && node->op != ATRI_STOP_GRADIENT) return NULL;
             made = atri_reshaped_op(node, operands, node->attrs, dims);
         }
-        atri_map_put(&graph->arena, &spread, node, made);
+        atri_map_put(&graph->arena, &mapped, node, made);
     }
-    return atri_map_get(&spread, body->root);
+    return atri_map_get(&mapped, body->root);
 }

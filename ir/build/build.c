@@ -63,7 +63,7 @@ atr_value atri_identity(atr_graph *graph, atri_op op, atr_type type) {
     }
 }
 
-atr_value atri_fold(atr_value x, atri_op op, atr_dims axes) {
+atr_value atri_reduce_with(atr_value x, atri_op op, atr_dims axes) {
     atr_graph *graph = x->graph;
     atr_type type = atri_type(x);
     atr_value init = op == ATRI_ADD ? atr_scalar(graph, type, 0) : atri_identity(graph, op, type);

@@ -29,7 +29,7 @@ bool atri_body_op(const atri_function *body, atri_op *op);
 /* The scalar constant that such an op leaves alone. For a float sum that is -0. */
 atr_value atri_identity(atr_graph *graph, atri_op op, atr_type type);
 /* Reduces with such an op. A float sum starts from +0, and the rest from their identity. */
-atr_value atri_fold(atr_value x, atri_op op, atr_dims axes);
+atr_value atri_reduce_with(atr_value x, atri_op op, atr_dims axes);
 
 /* Is every element of the node one constant, seen through broadcasts and reshapes? Then returns that element's bytes.
  */

@@ -11,13 +11,13 @@ typedef union wide {
     uint64_t bits;
 } wide;
 
-static bool is_real(const atri_task *task) { return atri_is(atri_type(task->node), ATRI_FLOAT); }
+static bool is_real(const atri_eval_call *call) { return atri_is(atri_type(call->node), ATRI_FLOAT); }
 
-static wide *widened(const atri_task *task, int operand, const atr_dims *order) {
-    atr_value x = atri_operand(task->node, operand);
-    atr_type type = atri_type(task->node) == ATR_PRED ? ATR_PRED : is_real(task) ? ATR_F64 : ATR_S64;
-    const char *elements = atri_eval_transposed(task, operand, order);
-    wide *values = ATRI_SCRATCH(task, wide, x->shape->elements);
+static wide *widened(const atri_eval_call *call, int operand, const atr_dims *order) {
+    atr_value x = atri_operand(call->node, operand);
+    atr_type type = atri_type(call->node) == ATR_PRED ? ATR_PRED : is_real(call) ? ATR_F64 : ATR_S64;
+    const char *elements = atri_eval_transposed(call, operand, order);
+    wide *values = ATRI_SCRATCH(call, wide, x->shape->elements);
     for (int64_t i = 0, size = atri_element_size(x); i < x->shape->elements; i++) {
         values[i].bits = 0;
         atri_convert_element(atri_type(x), elements + i * size, type, &values[i]);
@@ -25,20 +25,20 @@ static wide *widened(const atri_task *task, int operand, const atr_dims *order) 
     return values;
 }
 
-static wide *zeroed_sums(const atri_task *task) {
-    int64_t count = task->node->shape->elements;
-    return memset(ATRI_SCRATCH(task, wide, count), 0, (size_t)count * sizeof(wide));
+static wide *zeroed_sums(const atri_eval_call *call) {
+    int64_t count = call->node->shape->elements;
+    return memset(ATRI_SCRATCH(call, wide, count), 0, (size_t)count * sizeof(wide));
 }
 
 /* The sums have the result's axes in the given order. */
-static void store_sums(const atri_task *task, const wide *sums, const atr_dims *order) {
-    const atri_shape *shape = task->node->shape;
+static void store_sums(const atri_eval_call *call, const wide *sums, const atr_dims *order) {
+    const atri_shape *shape = call->node->shape;
     atr_dims dims = atri_dims_pick(&shape->dims, order), strides = atri_dims_strides(&shape->dims);
     strides = atri_dims_pick(&strides, order);
-    int64_t size = atri_element_size(task->node);
+    int64_t size = atri_element_size(call->node);
     ATRI_EACH_INDEX (index, &dims)
-        atri_convert_element(is_real(task) ? ATR_F64 : ATR_S64, sums++, shape->type,
-                             task->out[0] + atri_index_offset(index, &strides) * size);
+        atri_convert_element(is_real(call) ? ATR_F64 : ATR_S64, sums++, shape->type,
+                             call->out[0] + atri_index_offset(index, &strides) * size);
 }
 
 static inline void add_scaled(bool real, wide *restrict sums, wide scale, const wide *restrict row, int64_t count) {
@@ -50,9 +50,9 @@ static inline void add_scaled(bool real, wide *restrict sums, wide scale, const 
 
 static int64_t extent(atr_value x, const atr_dims *axes) { return atri_dims_across(&x->shape->dims, axes); }
 
-void atri_eval_dot(const atri_task *task) {
-    const atri_dot *dot = &task->node->attrs->dot;
-    atr_value lhs = atri_operand(task->node, 0), rhs = atri_operand(task->node, 1);
+void atri_eval_dot(const atri_eval_call *call) {
+    const atri_dot *dot = &call->node->attrs->dot;
+    atr_value lhs = atri_operand(call->node, 0), rhs = atri_operand(call->node, 1);
     atr_dims lhs_free = atri_dims_neither(&dot->lhs_batch, &dot->lhs_contracting, atri_rank(lhs));
     atr_dims rhs_free = atri_dims_neither(&dot->rhs_batch, &dot->rhs_contracting, atri_rank(rhs));
     atr_dims lhs_order = atri_dims_join(atri_dims_join(dot->lhs_batch, lhs_free), dot->lhs_contracting);
@@ -60,16 +60,16 @@ void atri_eval_dot(const atri_task *task) {
     int64_t batch = extent(lhs, &dot->lhs_batch), depth = extent(lhs, &dot->lhs_contracting);
     int64_t rows = extent(lhs, &lhs_free), columns = extent(rhs, &rhs_free);
 
-    const wide *a = widened(task, 0, &lhs_order), *b = widened(task, 1, &rhs_order);
-    wide *sums = zeroed_sums(task);
-    bool real = is_real(task);
+    const wide *a = widened(call, 0, &lhs_order), *b = widened(call, 1, &rhs_order);
+    wide *sums = zeroed_sums(call);
+    bool real = is_real(call);
     for (int64_t row = 0; row < batch * rows; row++) {
         const wide *matrix = b + row / rows * depth * columns;
         for (int64_t k = 0; k < depth; k++)
             add_scaled(real, sums + row * columns, a[row * depth + k], matrix + k * columns, columns);
     }
-    atr_dims order = atri_dims_range(0, atri_rank(task->node));
-    store_sums(task, sums, &order);
+    atr_dims order = atri_dims_range(0, atri_rank(call->node));
+    store_sums(call, sums, &order);
 }
 
 /* A convolution is the sum of the products x[n, source, i] * w[tap, i, o] into y[n, position, o]. Its gradients go
@@ -114,7 +114,7 @@ static atr_dims spatial_axes(const atri_layout *layout, int64_t count) {
 }
 
 /* Puts the tensors in the orders above, and returns the order of the unknown one. */
-static atr_dims arrange(const atri_task *task, const atri_labels *labels, layer *l, atr_value tensors[3]) {
+static atr_dims arrange(const atri_eval_call *call, const atri_labels *labels, layer *l, atr_value tensors[3]) {
     const atri_layout *layouts[] = {&labels->lhs, &labels->rhs, &labels->out};
     atr_dims orders[3];
     for (int r = X, operand = 0; r <= Y; r++) {
@@ -123,8 +123,8 @@ static atr_dims arrange(const atri_task *task, const atri_labels *labels, layer 
         orders[r] = r == W
                         ? atri_dims_join(spatial, ATR_DIMS(layout->feature, layout->batch))
                         : atri_dims_join(atri_dims_join(ATR_DIMS(layout->batch), spatial), ATR_DIMS(layout->feature));
-        tensors[r] = r == (int)l->unknown ? task->node : atri_operand(task->node, operand);
-        l->data[r] = r == (int)l->unknown ? zeroed_sums(task) : widened(task, operand++, &orders[r]);
+        tensors[r] = r == (int)l->unknown ? call->node : atri_operand(call->node, operand);
+        l->data[r] = r == (int)l->unknown ? zeroed_sums(call) : widened(call, operand++, &orders[r]);
     }
     return orders[l->unknown];
 }
@@ -161,12 +161,12 @@ static void convolve(const atri_convolution *c, bool depthwise, layer *l, const 
         }
 }
 
-void atri_eval_convolution(const atri_task *task) {
-    atr_value node = task->node, tensors[3];
+void atri_eval_convolution(const atri_eval_call *call) {
+    atr_value node = call->node, tensors[3];
     atri_convolution c = node->op == ATRI_CONVOLUTION ? node->attrs->convolution : atri_forward_convolution(node);
-    layer l = {.unknown = unknown_of(node->op), .real = is_real(task)};
-    atr_dims order = arrange(task, &c.labels, &l, tensors);
+    layer l = {.unknown = unknown_of(node->op), .real = is_real(call)};
+    atr_dims order = arrange(call, &c.labels, &l, tensors);
     if (atri_operand(node, 0)->shape->elements && atri_operand(node, 1)->shape->elements)
         convolve(&c, atri_is_depthwise(node->op), &l, tensors);
-    store_sums(task, l.data[l.unknown], &order);
+    store_sums(call, l.data[l.unknown], &order);
 }

@@ -21,7 +21,7 @@ static double maximum(double a, double b) { return isnan(a) || a > b || (a == b 
 static double minimum(double a, double b) { return -maximum(-a, -b); }
 
 static double on_floats(atri_op op, double a, double b, double c) {
-    switch (op) {
+    switch ((atri_float_op)op) {
     case ATRI_ABS: return fabs(a);
     case ATRI_CBRT: return cbrt(a);
     case ATRI_CEIL: return ceil(a);
@@ -55,8 +55,14 @@ static double on_floats(atri_op op, double a, double b, double c) {
     case ATRI_REM: return fmod(a, b);
     case ATRI_SUB: return a - b;
     case ATRI_CLAMP: return minimum(maximum(a, b), c);
-    default: atri_fail(ATR_INTERNAL, "internal error: %s of floats", atri_ops[op].name);
+    case ATRI_COMPARE:
+    case ATRI_SELECT:
+    case ATRI_CONVERT:
+    case ATRI_BITCAST:
+    case ATRI_REDUCE_PRECISION:
+    case ATRI_MULTIPLY_ADD: break; /* not arithmetic on numbers, or never in a graph */
     }
+    atri_fail(ATR_INTERNAL, "internal error: %s of floats", atri_ops[op].name);
 }
 
 /* Integers are 64 bits here, extended as their type asks, and wrap when they are stored. */
@@ -83,7 +89,7 @@ static uint64_t power(atr_type type, uint64_t base, uint64_t exponent) {
 
 static uint64_t on_integers(atri_op op, atr_type type, uint64_t a, uint64_t b, uint64_t c) {
     uint64_t width = (uint64_t)atri_type_bits(type), unused = 64 - width, pattern = a << unused >> unused;
-    switch (op) {
+    switch ((atri_integer_op)op) {
     case ATRI_ABS: return magnitude(type, a);
     case ATRI_CLZ: return pattern ? (uint64_t)__builtin_clzll(pattern) - unused : width;
     case ATRI_NEG: return -a;
@@ -105,8 +111,12 @@ static uint64_t on_integers(atri_op op, atr_type type, uint64_t a, uint64_t b, u
     case ATRI_SUB: return a - b;
     case ATRI_XOR: return a ^ b;
     case ATRI_CLAMP: return on_integers(ATRI_MIN, type, on_integers(ATRI_MAX, type, a, b, 0), c, 0);
-    default: atri_fail(ATR_INTERNAL, "internal error: %s of integers", atri_ops[op].name);
+    case ATRI_COMPARE:
+    case ATRI_SELECT:
+    case ATRI_CONVERT:
+    case ATRI_BITCAST: break; /* not arithmetic on numbers */
     }
+    atri_fail(ATR_INTERNAL, "internal error: %s of integers", atri_ops[op].name);
 }
 
 int64_t atri_order_key(atr_type type, const void *element) {
@@ -180,24 +190,24 @@ static void one_element(atr_value node, atr_type type, const char *const x[3], c
     }
 }
 
-void atri_eval_elementwise(const atri_task *task) {
-    atr_value node = task->node;
+void atri_eval_elementwise(const atri_eval_call *call) {
+    atr_value node = call->node;
     int last = node->operands.count - 1;
     const char *x[3];
     int64_t sizes[3], size = atri_element_size(node);
     for (int k = 0; k < 3; k++) {
-        x[k] = task->in[k < last ? k : last];
+        x[k] = call->in[k < last ? k : last];
         sizes[k] = atri_element_size(atri_operand(node, k < last ? k : last));
     }
     for (int64_t i = 0; i < node->shape->elements; i++) {
-        one_element(node, atri_type(atri_operand(node, last)), x, task->out[0] + i * size);
+        one_element(node, atri_type(atri_operand(node, last)), x, call->out[0] + i * size);
         for (int k = 0; k < 3; k++) x[k] += sizes[k];
     }
 }
 
-void atri_eval_iota(const atri_task *task) {
-    atr_value node = task->node;
-    char *out = task->out[0];
+void atri_eval_iota(const atri_eval_call *call) {
+    atr_value node = call->node;
+    char *out = call->out[0];
     ATRI_EACH_INDEX (index, &node->shape->dims) {
         atri_convert_element(ATR_S64, &index[node->attrs->index], atri_type(node), out);
         out += atri_element_size(node);

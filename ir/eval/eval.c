@@ -87,10 +87,10 @@ static void drop(atri_evaluator *ev, tensor **tensors, int count) {
     }
 }
 
-void *atri_eval_scratch(const atri_task *task, int64_t count, size_t size) {
-    tensor *t = allocate(task->evaluator, count, size);
-    t->next = task->evaluator->scratch;
-    task->evaluator->scratch = t;
+void *atri_eval_scratch(const atri_eval_call *call, int64_t count, size_t size) {
+    tensor *t = allocate(call->evaluator, count, size);
+    t->next = call->evaluator->scratch;
+    call->evaluator->scratch = t;
     return t->data;
 }
 
@@ -133,6 +133,40 @@ static routine *prepare(atri_evaluator *ev, const atri_function *function) {
     return r;
 }
 
+typedef void eval_rule(const atri_eval_call *call);
+
+static eval_rule *aggregate_rule(atri_aggregate_op op) {
+    switch (op) {
+    case ATRI_REDUCE: return atri_eval_reduce;
+    case ATRI_REDUCE_WINDOW: return atri_eval_reduce_window;
+    case ATRI_SELECT_SCATTER: return atri_eval_select_scatter;
+    case ATRI_SCATTER: return atri_eval_scatter;
+    case ATRI_SORT: return atri_eval_sort;
+    case ATRI_TOP_K: return atri_eval_top_k;
+    }
+    ATRI_UNREACHABLE();
+}
+
+/* For the ops that make new tensors. `run` itself does those that only pass tensors on. */
+static eval_rule *rule_for(atri_op op) {
+    switch (atri_ops[op].class) {
+    case ATRI_LEAF: ATRI_ASSERT(op == ATRI_IOTA); return atri_eval_iota;
+    case ATRI_ELEMENTWISE: return atri_eval_elementwise;
+    case ATRI_MOVEMENT: return atri_eval_movement;
+    case ATRI_AGGREGATE: return aggregate_rule((atri_aggregate_op)op);
+    case ATRI_FRONTEND: return atri_eval_convolution;
+    case ATRI_CONTRACTION:
+        switch ((atri_contraction_op)op) {
+        case ATRI_CONVOLUTION: return atri_eval_convolution;
+        case ATRI_DOT: return atri_eval_dot;
+        case ATRI_KERNEL: break;
+        }
+        break;
+    case ATRI_CONTROL: break;
+    }
+    ATRI_UNREACHABLE();
+}
+
 static void compute(atri_evaluator *ev, step *s) {
     atr_value node = s->node;
     for (int i = 0; i < node->operands.count; i++) s->in[i] = s->operands[i]->value[0]->data;
@@ -143,25 +177,8 @@ static void compute(atri_evaluator *ev, step *s) {
     if (!node->shape->bytes) return;
 
     const tensor *older = ev->scratch;
-    atri_task task = {ev, node, s->in, s->out};
-    switch (node->op) {
-    case ATRI_IOTA: atri_eval_iota(&task); break;
-    case ATRI_DOT: atri_eval_dot(&task); break;
-    case ATRI_REDUCE: atri_eval_reduce(&task); break;
-    case ATRI_REDUCE_WINDOW: atri_eval_reduce_window(&task); break;
-    case ATRI_SELECT_SCATTER: atri_eval_select_scatter(&task); break;
-    case ATRI_SCATTER: atri_eval_scatter(&task); break;
-    case ATRI_SORT: atri_eval_sort(&task); break;
-    case ATRI_TOP_K: atri_eval_top_k(&task); break;
-    default:
-        ATRI_ASSERT(node->op < ATRI_MULTIPLY_ADD);
-        if (atri_class_of(node) == ATRI_ELEMENTWISE)
-            atri_eval_elementwise(&task);
-        else if (atri_class_of(node) == ATRI_MOVEMENT)
-            atri_eval_movement(&task);
-        else
-            atri_eval_convolution(&task);
-    }
+    atri_eval_call call = {ev, node, s->in, s->out};
+    rule_for(node->op)(&call);
     while (ev->scratch != older) {
         tensor *t = ev->scratch;
         ev->scratch = t->next;
@@ -208,22 +225,30 @@ static void run_conditional(atri_evaluator *ev, const step *s) {
     run(ev, prepare(ev, s->node->bodies.at[branch]), s->operands[1 + branch]->value, s->value);
 }
 
+static void run_control(atri_evaluator *ev, const step *s) {
+    switch ((atri_control_op)s->node->op) {
+    case ATRI_TUPLE_ELEMENT: hold(s->value, s->operands[0]->value + s->first_leaf, leaves(s)); break;
+    case ATRI_BARRIER:
+    case ATRI_TUPLE: hold_operands(s->value, s); break;
+    case ATRI_CALL: run_call(ev, s); break;
+    case ATRI_WHILE: run_while(ev, s); break;
+    case ATRI_CONDITIONAL: run_conditional(ev, s); break;
+    }
+}
+
 static void run(atri_evaluator *ev, const routine *r, tensor *const *arguments, tensor **results) {
     for (step *s = r->at; s < r->at + r->count; s++) {
-        switch (s->node->op) {
-        case ATRI_PARAMETER: hold(s->value, arguments + s->first_leaf, leaves(s)); break;
-        case ATRI_CONSTANT: s->value[0] = borrow(ev, s->node->attrs->literal); break;
-        case ATRI_TUPLE_ELEMENT: hold(s->value, s->operands[0]->value + s->first_leaf, leaves(s)); break;
-        case ATRI_RESHAPE: /* these keep their operands' bytes */
-        case ATRI_BITCAST:
-        case ATRI_BARRIER:
-        case ATRI_STOP_GRADIENT:
-        case ATRI_TUPLE: hold_operands(s->value, s); break;
-        case ATRI_CALL: run_call(ev, s); break;
-        case ATRI_WHILE: run_while(ev, s); break;
-        case ATRI_CONDITIONAL: run_conditional(ev, s); break;
-        default: compute(ev, s);
-        }
+        atri_op op = s->node->op;
+        if (op == ATRI_PARAMETER)
+            hold(s->value, arguments + s->first_leaf, leaves(s));
+        else if (op == ATRI_CONSTANT)
+            s->value[0] = borrow(ev, s->node->attrs->literal);
+        else if (op == ATRI_RESHAPE || op == ATRI_BITCAST || op == ATRI_STOP_GRADIENT)
+            hold_operands(s->value, s); /* the same bytes */
+        else if (atri_class_of(s->node) == ATRI_CONTROL)
+            run_control(ev, s);
+        else
+            compute(ev, s);
         for (int i = 0; i < s->node->operands.count; i++)
             if (s->operands[i]->last_user == s) drop(ev, s->operands[i]->value, leaves(s->operands[i]));
     }
@@ -251,8 +276,8 @@ static void run_on_buffers(atri_evaluator *ev, const atri_function *function, co
     drop(ev, r->results, r->result_count);
 }
 
-void atri_eval_body(const atri_task *task, int body, const char *const *arguments, char *const *results) {
-    run_on_buffers(task->evaluator, task->node->bodies.at[body], arguments, results);
+void atri_eval_body(const atri_eval_call *call, int body, const char *const *arguments, char *const *results) {
+    run_on_buffers(call->evaluator, call->node->bodies.at[body], arguments, results);
 }
 
 typedef struct request {

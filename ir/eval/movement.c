@@ -39,11 +39,11 @@ static void copy(char *to, view target, const char *from, view source, atr_dims 
     }
 }
 
-char *atri_eval_transposed(const atri_task *task, int operand, const atr_dims *order) {
-    atr_value x = atri_operand(task->node, operand);
+char *atri_eval_transposed(const atri_eval_call *call, int operand, const atr_dims *order) {
+    atr_value x = atri_operand(call->node, operand);
     atr_dims dims = atri_dims_pick(&x->shape->dims, order), strides = whole(x).strides;
-    char *result = ATRI_SCRATCH(task, char, x->shape->bytes);
-    copy(result, dense(&dims), task->in[operand], (view){0, atri_dims_pick(&strides, order)}, dims,
+    char *result = ATRI_SCRATCH(call, char, x->shape->bytes);
+    copy(result, dense(&dims), call->in[operand], (view){0, atri_dims_pick(&strides, order)}, dims,
          atri_element_size(x));
     return result;
 }
@@ -54,19 +54,19 @@ static int64_t read_index(atr_type type, const char *indices, int64_t place) {
 }
 
 /* The box of operand 0 that the operands from `first` on place, moved to lie inside it. */
-static view dynamic_box(const atri_task *task, int first, const atr_dims *sizes) {
-    atr_value x = atri_operand(task->node, 0);
+static view dynamic_box(const atri_eval_call *call, int first, const atr_dims *sizes) {
+    atr_value x = atri_operand(call->node, 0);
     view box = whole(x);
     for (int i = 0; i < sizes->count; i++) {
-        int64_t start = read_index(atri_type(atri_operand(task->node, first + i)), task->in[first + i], 0);
+        int64_t start = read_index(atri_type(atri_operand(call->node, first + i)), call->in[first + i], 0);
         box.start += clamp64(start, 0, atri_dim(x, i) - sizes->at[i]) * box.strides.at[i];
     }
     return box;
 }
 
 /* The result of an op that only picks elements of its operand. */
-static view picked(const atri_task *task) {
-    atr_value node = task->node, x = atri_operand(node, 0);
+static view picked(const atri_eval_call *call) {
+    atr_value node = call->node, x = atri_operand(node, 0);
     const atr_dims *axes = &node->attrs->axes;
     view source = whole(x);
     atr_dims strides = source.strides;
@@ -88,16 +88,16 @@ static view picked(const atri_task *task) {
             source.strides.at[i] *= min64(node->attrs->slice.strides.at[i], atri_dim(x, i));
         }
         return source;
-    default: return dynamic_box(task, 1, &node->shape->dims);
+    default: return dynamic_box(call, 1, &node->shape->dims);
     }
 }
 
-static void pad(const atri_task *task) {
-    atr_value node = task->node, x = atri_operand(node, 0);
+static void pad(const atri_eval_call *call) {
+    atr_value node = call->node, x = atri_operand(node, 0);
     const atri_pad *padding = &node->attrs->pad;
     int64_t size = atri_element_size(node);
     view target = whole(node), source = whole(x);
-    copy(task->out[0], target, task->in[1], (view){0, atri_dims_fill(atri_rank(x), 0)}, node->shape->dims, size);
+    copy(call->out[0], target, call->in[1], (view){0, atri_dims_fill(atri_rank(x), 0)}, node->shape->dims, size);
     atr_dims kept = x->shape->dims;
     for (int i = 0; i < kept.count; i++) {
         int64_t low = padding->low.at[i], step = padding->interior.at[i] + 1, first = max64(0, ceil_div(-low, step));
@@ -107,24 +107,24 @@ static void pad(const atri_task *task) {
         target.start += (low + first * step) * target.strides.at[i];
         target.strides.at[i] *= min64(step, atri_dim(node, i));
     }
-    copy(task->out[0], target, task->in[0], source, kept, size);
+    copy(call->out[0], target, call->in[0], source, kept, size);
 }
 
-static void concatenate(const atri_task *task) {
-    atr_value node = task->node;
+static void concatenate(const atri_eval_call *call) {
+    atr_value node = call->node;
     int64_t axis = node->attrs->axes.at[0];
     view target = whole(node);
     for (int i = 0; i < node->operands.count; i++) {
         atr_value part = atri_operand(node, i);
-        copy(task->out[0], target, task->in[i], whole(part), part->shape->dims, atri_element_size(node));
+        copy(call->out[0], target, call->in[i], whole(part), part->shape->dims, atri_element_size(node));
         target.start += atri_dim(part, axis) * target.strides.at[axis];
     }
 }
 
-static void dynamic_update(const atri_task *task) {
-    atr_value update = atri_operand(task->node, 1);
-    memcpy(task->out[0], task->in[0], (size_t)task->node->shape->bytes);
-    copy(task->out[0], dynamic_box(task, 2, &update->shape->dims), task->in[1], whole(update), update->shape->dims,
+static void dynamic_update(const atri_eval_call *call) {
+    atr_value update = atri_operand(call->node, 1);
+    memcpy(call->out[0], call->in[0], (size_t)call->node->shape->bytes);
+    copy(call->out[0], dynamic_box(call, 2, &update->shape->dims), call->in[1], whole(update), update->shape->dims,
          atri_element_size(update));
 }
 
@@ -140,9 +140,9 @@ typedef struct windows {
     view in_x, in_slices;
 } windows;
 
-static windows find_windows(const atri_task *task, int indices, atr_value slices) {
-    const atri_indexing *indexing = &task->node->attrs->indexing;
-    windows w = {indexing, atri_operand(task->node, 0), atri_operand(task->node, indices), task->in[indices]};
+static windows find_windows(const atri_eval_call *call, int indices, atr_value slices) {
+    const atri_indexing *indexing = &call->node->attrs->indexing;
+    windows w = {indexing, atri_operand(call->node, 0), atri_operand(call->node, indices), call->in[indices]};
     atr_dims index_axes = atri_dims_others(&ATR_DIMS(indexing->index_vector_dim), atri_rank(w.indices));
     atr_dims batch_axes = atri_dims_others(&indexing->window, atri_rank(slices));
     atr_dims window_axes = atri_dims_neither(&indexing->collapsed, &indexing->operand_batching, atri_rank(w.x));
@@ -181,27 +181,27 @@ static bool seek_window(windows *w, const int64_t *batch) {
     return inside;
 }
 
-static void gather(const atri_task *task) {
-    windows w = find_windows(task, 1, task->node);
+static void gather(const atri_eval_call *call) {
+    windows w = find_windows(call, 1, call->node);
     if (!w.x->shape->elements) { /* a collapsed axis may be empty */
-        memset(task->out[0], 0, (size_t)task->node->shape->bytes);
+        memset(call->out[0], 0, (size_t)call->node->shape->bytes);
         return;
     }
     ATRI_EACH_INDEX (batch, &w.batch) {
         seek_window(&w, batch);
-        copy(task->out[0], w.in_slices, task->in[0], w.in_x, w.dims, atri_element_size(w.x));
+        copy(call->out[0], w.in_slices, call->in[0], w.in_x, w.dims, atri_element_size(w.x));
     }
 }
 
 /* Windows are applied in order. As in XLA, one that is partly outside is left out whole. */
-void atri_eval_scatter(const atri_task *task) {
-    atr_value node = task->node;
+void atri_eval_scatter(const atri_eval_call *call) {
+    atr_value node = call->node;
     int count = node->operands.count / 2;
-    const char **arguments = ATRI_SCRATCH(task, const char *, (int64_t)2 * count);
-    char **results = ATRI_SCRATCH(task, char *, count);
-    for (int k = 0; k < count; k++) memcpy(task->out[k], task->in[k], (size_t)atri_operand(node, k)->shape->bytes);
+    const char **arguments = ATRI_SCRATCH(call, const char *, (int64_t)2 * count);
+    char **results = ATRI_SCRATCH(call, char *, count);
+    for (int k = 0; k < count; k++) memcpy(call->out[k], call->in[k], (size_t)atri_operand(node, k)->shape->bytes);
     if (!atri_operand(node, count + 1)->shape->elements) return; /* it may still have billions of empty windows */
-    windows w = find_windows(task, count, atri_operand(node, count + 1));
+    windows w = find_windows(call, count, atri_operand(node, count + 1));
     ATRI_EACH_INDEX (batch, &w.batch) {
         if (!seek_window(&w, batch)) continue;
         ATRI_EACH_INDEX (index, &w.dims) {
@@ -209,21 +209,27 @@ void atri_eval_scatter(const atri_task *task) {
             int64_t update = w.in_slices.start + atri_index_offset(index, &w.in_slices.strides);
             for (int k = 0; k < count; k++) {
                 int64_t size = atri_element_size(atri_operand(node, k));
-                arguments[k] = results[k] = task->out[k] + place * size;
-                arguments[count + k] = task->in[count + 1 + k] + update * size;
+                arguments[k] = results[k] = call->out[k] + place * size;
+                arguments[count + k] = call->in[count + 1 + k] + update * size;
             }
-            atri_eval_body(task, 0, arguments, results);
+            atri_eval_body(call, 0, arguments, results);
         }
     }
 }
 
-void atri_eval_movement(const atri_task *task) {
-    atr_value node = task->node;
-    switch (node->op) {
-    case ATRI_PAD: pad(task); break;
-    case ATRI_CONCATENATE: concatenate(task); break;
-    case ATRI_DYNAMIC_UPDATE: dynamic_update(task); break;
-    case ATRI_GATHER: gather(task); break;
-    default: copy(task->out[0], whole(node), task->in[0], picked(task), node->shape->dims, atri_element_size(node));
+void atri_eval_movement(const atri_eval_call *call) {
+    atr_value node = call->node;
+    switch ((atri_movement_op)node->op) {
+    case ATRI_PAD: pad(call); break;
+    case ATRI_CONCATENATE: concatenate(call); break;
+    case ATRI_DYNAMIC_UPDATE: dynamic_update(call); break;
+    case ATRI_GATHER: gather(call); break;
+    case ATRI_RESHAPE: ATRI_UNREACHABLE(); /* it keeps its operand's bytes */
+    case ATRI_BROADCAST:
+    case ATRI_TRANSPOSE:
+    case ATRI_REVERSE:
+    case ATRI_SLICE:
+    case ATRI_DYNAMIC_SLICE:
+        copy(call->out[0], whole(node), call->in[0], picked(call), node->shape->dims, atri_element_size(node));
     }
 }

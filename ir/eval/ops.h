@@ -9,38 +9,38 @@
 typedef struct atri_evaluator atri_evaluator;
 
 /* One op to compute, on the tensors of its operands and of its result. No result overlaps an operand. */
-typedef struct atri_task {
+typedef struct atri_eval_call {
     atri_evaluator *evaluator;
     atr_value node;
     const char *const *in;
     char *const *out;
-} atri_task;
+} atri_eval_call;
 
-void atri_eval_elementwise(const atri_task *task);
-void atri_eval_iota(const atri_task *task);
-void atri_eval_movement(const atri_task *task);
-void atri_eval_scatter(const atri_task *task);
-void atri_eval_dot(const atri_task *task);
-void atri_eval_convolution(const atri_task *task); /* and the six frontend ops */
-void atri_eval_reduce(const atri_task *task);
-void atri_eval_reduce_window(const atri_task *task);
-void atri_eval_select_scatter(const atri_task *task);
-void atri_eval_sort(const atri_task *task);
-void atri_eval_top_k(const atri_task *task);
+void atri_eval_elementwise(const atri_eval_call *call);
+void atri_eval_iota(const atri_eval_call *call);
+void atri_eval_movement(const atri_eval_call *call);
+void atri_eval_scatter(const atri_eval_call *call);
+void atri_eval_dot(const atri_eval_call *call);
+void atri_eval_convolution(const atri_eval_call *call); /* and the six frontend ops */
+void atri_eval_reduce(const atri_eval_call *call);
+void atri_eval_reduce_window(const atri_eval_call *call);
+void atri_eval_select_scatter(const atri_eval_call *call);
+void atri_eval_sort(const atri_eval_call *call);
+void atri_eval_top_k(const atri_eval_call *call);
 
-/* Memory that lasts until the task is done. It is not zeroed. */
-void *atri_eval_scratch(const atri_task *task, int64_t count, size_t size);
-#define ATRI_SCRATCH(task, type, count) ((type *)atri_eval_scratch(task, count, sizeof(type)))
+/* Memory that lasts until the call is done. It is not zeroed. */
+void *atri_eval_scratch(const atri_eval_call *call, int64_t count, size_t size);
+#define ATRI_SCRATCH(call, type, count) ((type *)atri_eval_scratch(call, count, sizeof(type)))
 
 /* Calls one of the node's bodies. A result may be at an argument's address. */
-void atri_eval_body(const atri_task *task, int body, const char *const *arguments, char *const *results);
+void atri_eval_body(const atri_eval_call *call, int body, const char *const *arguments, char *const *results);
 
 void atri_convert_element(atr_type from, const void *element, atr_type to, void *result);
 /* A number that orders elements as signed integers do, and floats totally. */
 int64_t atri_order_key(atr_type type, const void *element);
 
 /* A copy of an operand, in scratch, with its axes in the given order. */
-char *atri_eval_transposed(const atri_task *task, int operand, const atr_dims *order);
+char *atri_eval_transposed(const atri_eval_call *call, int operand, const atr_dims *order);
 
 /* Steps an index through `dims` in row-major order. After the last it returns false, with the index back at zero. */
 static inline bool atri_next_index(int64_t *index, const atr_dims *dims) {

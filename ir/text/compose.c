@@ -35,7 +35,7 @@ static atr_value each(atr_value x, atri_composed_attrs given, atr_value features
 }
 
 static atr_value feature_sum(atr_value x, atri_composed_attrs given) {
-    return atri_fold(x, ATRI_ADD, atri_dims_others(&ATR_DIMS(given.axis), atri_rank(x)));
+    return atri_reduce_with(x, ATRI_ADD, atri_dims_others(&ATR_DIMS(given.axis), atri_rank(x)));
 }
 
 static atr_value feature_mean(atr_value x, atri_composed_attrs given) {
@@ -53,8 +53,8 @@ static atr_value standardize(atr_value x, atri_composed_attrs given, atr_value m
 
 /* x, scale, offset, mean, variance */
 static atr_value norm_inference(const atr_value *operands, atri_composed_attrs given) {
-    atr_value x = operands[0], unit = standardize(x, given, operands[3], operands[4]);
-    return atr_add(atr_mul(unit, each(x, given, operands[1])), each(x, given, operands[2]));
+    atr_value x = operands[0], normalized = standardize(x, given, operands[3], operands[4]);
+    return atr_add(atr_mul(normalized, each(x, given, operands[1])), each(x, given, operands[2]));
 }
 
 /* x, scale, offset */
@@ -70,9 +70,9 @@ static atr_value norm_gradient(const atr_value *operands, atri_composed_attrs gi
     atr_value x = operands[0], dy = operands[4];
     ATRI_REQUIRE(dy->shape == x->shape, "expected a gradient of the shape %s, given %s",
                  atri_shape_text(x->graph, x->shape), atri_shape_text(x->graph, dy->shape));
-    atr_value unit = standardize(x, given, operands[2], operands[3]), product = atr_mul(dy, unit);
+    atr_value normalized = standardize(x, given, operands[2], operands[3]), product = atr_mul(dy, normalized);
     atr_value by_mean = each(x, given, feature_mean(dy, given));
-    atr_value by_variance = atr_mul(unit, each(x, given, feature_mean(product, given)));
+    atr_value by_variance = atr_mul(normalized, each(x, given, feature_mean(product, given)));
     atr_value gain = atr_mul(each(x, given, operands[1]), inverse_deviation(x, given, operands[3]));
     atr_value dx = atr_mul(atr_sub(dy, atr_add(by_mean, by_variance)), gain);
     return atr_tuple(x->graph, ATR_VALUES(dx, feature_sum(product, given), feature_sum(dy, given)));

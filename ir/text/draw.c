@@ -45,7 +45,7 @@ static const char *colour(atr_value node) {
     case ATRI_MOVEMENT: return "#dcf0d8";
     case ATRI_CONTRACTION:
     case ATRI_FRONTEND: return "#cfe2fb";
-    case ATRI_FOLD: return "#e8dcf5";
+    case ATRI_AGGREGATE: return "#e8dcf5";
     case ATRI_CONTROL: break;
     }
     return "#e4e4e4";
@@ -53,7 +53,7 @@ static const char *colour(atr_value node) {
 
 /* A body that is one op is named in its caller instead of drawn. */
 static bool is_plain(atr_value node, const atri_function *body, atri_op *op) {
-    return atri_class_of(node) == ATRI_FOLD && atri_body_op(body, op);
+    return atri_class_of(node) == ATRI_AGGREGATE && atri_body_op(body, op);
 }
 
 static const char *describe(atri_arena *arena, atr_value node) {

@@ -43,7 +43,7 @@ atr_value atri_filled(atr_value scalar, atr_dims dims) {
     return dims.count ? atr_broadcast(scalar, dims, ATR_NO_DIMS) : scalar;
 }
 
-static atr_value spread_like(atr_value operand, atr_value like) {
+static atr_value broadcast_like(atr_value operand, atr_value like) {
     return atri_rank(operand) || atri_type(operand) == ATR_TUPLE ? operand : atri_filled(operand, like->shape->dims);
 }
 
@@ -73,8 +73,8 @@ atr_value atri_make_written(atri_scanner *s, atri_spec spec) {
         (atr_value *)atri_copy(s->scratch, (const void *)spec.operands.at, (size_t)count * sizeof(atr_value));
     spec.operands.at = operands;
     if ((spec.op == ATRI_SELECT || spec.op == ATRI_CLAMP) && count == 3) {
-        operands[0] = spread_like(operands[0], operands[1]);
-        if (spec.op == ATRI_CLAMP) operands[2] = spread_like(operands[2], operands[1]);
+        operands[0] = broadcast_like(operands[0], operands[1]);
+        if (spec.op == ATRI_CLAMP) operands[2] = broadcast_like(operands[2], operands[1]);
     } else if (atri_ops[spec.op].class == ATRI_CONTRACTION && count == 2) {
         bool mixed = atri_type(operands[0]) != atri_type(operands[1]);
         for (int i = 0; mixed && i < count; i++) operands[i] = promote(operands[i], spec.shape->type);

@@ -31,7 +31,7 @@ const atri_function *atri_resolve(atri_scanner *s, atri_symbols *symbols, atri_s
 void atri_check_depth(atri_scanner *s, int depth, const char *what);
 
 /* atri_make, after spelling out what text may leave implicit: the broadcast of scalars for select and clamp, and the
- * conversion of mixed operands for a contraction, or of narrow ones for a fold with a wider body. */
+ * conversion of mixed operands for a contraction, or of narrow ones for a reduction with a wider body. */
 atr_value atri_make_written(atri_scanner *s, atri_spec spec);
 /* Repeats a scalar. */
 atr_value atri_filled(atr_value scalar, atr_dims dims);

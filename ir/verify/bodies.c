@@ -1,4 +1,4 @@
-/* Shape rules of folds and control flow. */
+/* Shape rules of reductions, scatters, sorts and control flow. */
 #include "ir/verify/verify.h"
 
 static const atri_shape *scalar(const atri_check *c, atr_type type) { return atri_array(c->graph, type, ATR_NO_DIMS); }

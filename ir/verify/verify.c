@@ -74,41 +74,54 @@ static const atri_shape *infer_kernel(const atri_check *c) {
     return c->declared;
 }
 
-static atri_shape_rule *const rules[ATRI_OP_COUNT] = {
-    [ATRI_BROADCAST] = atri_infer_broadcast,
-    [ATRI_RESHAPE] = atri_infer_reshape,
-    [ATRI_TRANSPOSE] = atri_infer_transpose,
-    [ATRI_REVERSE] = atri_infer_reverse,
-    [ATRI_SLICE] = atri_infer_slice,
-    [ATRI_PAD] = atri_infer_pad,
-    [ATRI_CONCATENATE] = atri_infer_concatenate,
-    [ATRI_DYNAMIC_SLICE] = atri_infer_dynamic_slice,
-    [ATRI_DYNAMIC_UPDATE] = atri_infer_dynamic_update,
-    [ATRI_GATHER] = atri_infer_gather,
-    [ATRI_CONVOLUTION] = atri_infer_convolution,
-    [ATRI_DOT] = atri_infer_dot,
-    [ATRI_REDUCE] = atri_infer_reduce,
-    [ATRI_REDUCE_WINDOW] = atri_infer_reduce_window,
-    [ATRI_SELECT_SCATTER] = atri_infer_select_scatter,
-    [ATRI_SCATTER] = atri_infer_scatter,
-    [ATRI_SORT] = atri_infer_sort,
-    [ATRI_TOP_K] = atri_infer_top_k,
-    [ATRI_TUPLE] = atri_infer_tuple,
-    [ATRI_TUPLE_ELEMENT] = atri_infer_tuple_element,
-    [ATRI_CALL] = atri_infer_call,
-    [ATRI_WHILE] = atri_infer_while,
-    [ATRI_CONDITIONAL] = atri_infer_conditional,
-    [ATRI_BARRIER] = infer_same,
-    [ATRI_STOP_GRADIENT] = infer_same,
-    [ATRI_KERNEL] = infer_kernel,
-};
-
 static atri_shape_rule *rule_for(atri_op op) {
-    if (rules[op]) return rules[op];
-    if (atri_ops[op].class == ATRI_LEAF) return infer_leaf;
-    if (atri_ops[op].class == ATRI_FRONTEND) return atri_infer_frontend_conv;
-    ATRI_ASSERT(atri_ops[op].class == ATRI_ELEMENTWISE);
-    return infer_elementwise;
+    switch (atri_ops[op].class) {
+    case ATRI_LEAF: return infer_leaf;
+    case ATRI_ELEMENTWISE: return infer_elementwise;
+    case ATRI_FRONTEND: return op == ATRI_STOP_GRADIENT ? infer_same : atri_infer_frontend_conv;
+    case ATRI_MOVEMENT:
+        switch ((atri_movement_op)op) {
+        case ATRI_BROADCAST: return atri_infer_broadcast;
+        case ATRI_RESHAPE: return atri_infer_reshape;
+        case ATRI_TRANSPOSE: return atri_infer_transpose;
+        case ATRI_REVERSE: return atri_infer_reverse;
+        case ATRI_SLICE: return atri_infer_slice;
+        case ATRI_PAD: return atri_infer_pad;
+        case ATRI_CONCATENATE: return atri_infer_concatenate;
+        case ATRI_DYNAMIC_SLICE: return atri_infer_dynamic_slice;
+        case ATRI_DYNAMIC_UPDATE: return atri_infer_dynamic_update;
+        case ATRI_GATHER: return atri_infer_gather;
+        }
+        break;
+    case ATRI_CONTRACTION:
+        switch ((atri_contraction_op)op) {
+        case ATRI_CONVOLUTION: return atri_infer_convolution;
+        case ATRI_DOT: return atri_infer_dot;
+        case ATRI_KERNEL: return infer_kernel;
+        }
+        break;
+    case ATRI_AGGREGATE:
+        switch ((atri_aggregate_op)op) {
+        case ATRI_REDUCE: return atri_infer_reduce;
+        case ATRI_REDUCE_WINDOW: return atri_infer_reduce_window;
+        case ATRI_SELECT_SCATTER: return atri_infer_select_scatter;
+        case ATRI_SCATTER: return atri_infer_scatter;
+        case ATRI_SORT: return atri_infer_sort;
+        case ATRI_TOP_K: return atri_infer_top_k;
+        }
+        break;
+    case ATRI_CONTROL:
+        switch ((atri_control_op)op) {
+        case ATRI_TUPLE: return atri_infer_tuple;
+        case ATRI_TUPLE_ELEMENT: return atri_infer_tuple_element;
+        case ATRI_CALL: return atri_infer_call;
+        case ATRI_WHILE: return atri_infer_while;
+        case ATRI_CONDITIONAL: return atri_infer_conditional;
+        case ATRI_BARRIER: return infer_same;
+        }
+        break;
+    }
+    ATRI_UNREACHABLE();
 }
 
 /* What the op table says: how many operands and bodies, and which element types. */

@@ -8,35 +8,6 @@ static atr_value one_plus(atr_value x) { return atr_add(atri_splat(x, 1), x); }
 static atr_value one_minus(atr_value x) { return atr_sub(atri_splat(x, 1), x); }
 static atr_value is_zero(atr_value x) { return atr_compare(x, ATR_EQ, atri_splat(x, 0)); }
 
-/* For y = op(x). NULL stands for zero. */
-static atr_value unary(atr_value y, atr_value x, atr_value g) {
-    switch (y->op) {
-    case ATRI_ABS: return atr_select(atr_compare(x, ATR_GE, atri_splat(x, 0)), g, atr_neg(g));
-    case ATRI_CBRT: return atr_div(g, times(3, atr_square(y)));
-    case ATRI_COS: return atr_neg(atr_mul(g, atr_sin(x)));
-    case ATRI_ERF: return atr_mul(g, times(M_2_SQRTPI, atr_exp(atr_neg(atr_square(x)))));
-    case ATRI_ERFC: return atr_mul(g, times(-M_2_SQRTPI, atr_exp(atr_neg(atr_square(x)))));
-    case ATRI_ERF_INV: return atr_mul(g, times(1 / M_2_SQRTPI, atr_exp(atr_square(y))));
-    case ATRI_EXP: return atr_mul(g, y);
-    case ATRI_EXPM1: return atr_mul(g, one_plus(y));
-    case ATRI_LOG: return atr_div(g, x);
-    case ATRI_LOG1P: return atr_div(g, one_plus(x));
-    case ATRI_LOGISTIC: return atr_mul(g, atr_mul(y, one_minus(y)));
-    case ATRI_NEG: return atr_neg(g);
-    case ATRI_RSQRT: return atr_mul(g, times(-0.5, atr_div(y, x)));
-    case ATRI_SIN: return atr_mul(g, atr_cos(x));
-    case ATRI_SQRT: return atr_div(times(0.5, g), y);
-    case ATRI_TAN: return atr_mul(g, one_plus(atr_square(y)));
-    case ATRI_TANH: return atr_mul(g, atr_mul(one_plus(y), one_minus(y)));
-    case ATRI_CONVERT: return atri_is(atri_type(x), ATRI_FLOAT) ? atr_convert(g, atri_type(x)) : NULL;
-    case ATRI_REDUCE_PRECISION: return atri_remake(y->graph, y, &g, NULL);
-    case ATRI_BITCAST:
-        if (x->shape != y->shape) atri_no_rule(y, "a float is made from bits that depend on a chosen value");
-        return g;
-    default: return NULL; /* flat between its steps */
-    }
-}
-
 /* What `a` gets of max(a, b) or min(a, b): all where it wins, and half in a tie. */
 static atr_value share(atr_value y, atr_value a, atr_value b, atr_value g) {
     atr_value weight = atr_select(atr_compare(a, ATR_EQ, b), atri_splat(g, 0.5), atri_splat(g, 1));
@@ -65,8 +36,43 @@ static bool through_logistic(const atri_grad_step *s, atr_value a, atr_value sum
     return true;
 }
 
-static void binary(const atri_grad_step *s, atr_value y, atr_value a, atr_value b, atr_value g) {
-    switch (y->op) {
+static atr_value less(atr_value a, atr_value b) { return atr_compare(a, ATR_LT, b); }
+
+static void clamp(const atri_grad_step *s, atr_value low, atr_value x, atr_value high) {
+    ATRI_SEND(s, 0, atri_masked(atr_and(less(x, low), less(low, high)), s->g));
+    ATRI_SEND(s, 1, atri_masked(atr_and(less(low, x), less(x, high)), s->g));
+    ATRI_SEND(s, 2, atri_masked(less(high, atr_max(low, x)), s->g));
+}
+
+/* For y = op(a), or op(a, b). */
+void atri_grad_elementwise(const atri_grad_step *s) {
+    atr_value y = s->node, g = s->g, a = atri_operand(y, 0), b = atri_operand(y, y->operands.count > 1);
+    switch ((atri_elementwise_op)y->op) {
+    case ATRI_ABS: ATRI_SEND(s, 0, atr_select(atr_compare(a, ATR_GE, atri_splat(a, 0)), g, atr_neg(g))); break;
+    case ATRI_CBRT: ATRI_SEND(s, 0, atr_div(g, times(3, atr_square(y)))); break;
+    case ATRI_COS: ATRI_SEND(s, 0, atr_neg(atr_mul(g, atr_sin(a)))); break;
+    case ATRI_ERF: ATRI_SEND(s, 0, atr_mul(g, times(M_2_SQRTPI, atr_exp(atr_neg(atr_square(a)))))); break;
+    case ATRI_ERFC: ATRI_SEND(s, 0, atr_mul(g, times(-M_2_SQRTPI, atr_exp(atr_neg(atr_square(a)))))); break;
+    case ATRI_ERF_INV: ATRI_SEND(s, 0, atr_mul(g, times(1 / M_2_SQRTPI, atr_exp(atr_square(y))))); break;
+    case ATRI_EXP: ATRI_SEND(s, 0, atr_mul(g, y)); break;
+    case ATRI_EXPM1: ATRI_SEND(s, 0, atr_mul(g, one_plus(y))); break;
+    case ATRI_LOG: ATRI_SEND(s, 0, atr_div(g, a)); break;
+    case ATRI_LOG1P: ATRI_SEND(s, 0, atr_div(g, one_plus(a))); break;
+    case ATRI_LOGISTIC: ATRI_SEND(s, 0, atr_mul(g, atr_mul(y, one_minus(y)))); break;
+    case ATRI_NEG: ATRI_SEND(s, 0, atr_neg(g)); break;
+    case ATRI_RSQRT: ATRI_SEND(s, 0, atr_mul(g, times(-0.5, atr_div(y, a)))); break;
+    case ATRI_SIN: ATRI_SEND(s, 0, atr_mul(g, atr_cos(a))); break;
+    case ATRI_SQRT: ATRI_SEND(s, 0, atr_div(times(0.5, g), y)); break;
+    case ATRI_TAN: ATRI_SEND(s, 0, atr_mul(g, one_plus(atr_square(y)))); break;
+    case ATRI_TANH: ATRI_SEND(s, 0, atr_mul(g, atr_mul(one_plus(y), one_minus(y)))); break;
+    case ATRI_CONVERT:
+        if (atri_is(atri_type(a), ATRI_FLOAT)) ATRI_SEND(s, 0, atr_convert(g, atri_type(a)));
+        break;
+    case ATRI_REDUCE_PRECISION: ATRI_SEND(s, 0, atri_remake(y->graph, y, &g, NULL)); break;
+    case ATRI_BITCAST:
+        if (a->shape != y->shape) atri_no_rule(y, "a float is made from bits that depend on a chosen value");
+        ATRI_SEND(s, 0, g);
+        break;
     case ATRI_ADD:
     case ATRI_SUB:
         ATRI_SEND(s, 0, g);
@@ -103,30 +109,27 @@ static void binary(const atri_grad_step *s, atr_value y, atr_value a, atr_value 
         ATRI_SEND(s, 0, g);
         ATRI_SEND(s, 1, atr_mul(g, atr_round_even(atr_div(atr_sub(y, a), b))));
         break;
-    default: atri_no_rule(y, "it has no derivative");
-    }
-}
-
-static atr_value less(atr_value a, atr_value b) { return atr_compare(a, ATR_LT, b); }
-
-static void clamp(const atri_grad_step *s, atr_value low, atr_value x, atr_value high) {
-    ATRI_SEND(s, 0, atri_masked(atr_and(less(x, low), less(low, high)), s->g));
-    ATRI_SEND(s, 1, atri_masked(atr_and(less(low, x), less(x, high)), s->g));
-    ATRI_SEND(s, 2, atri_masked(less(high, atr_max(low, x)), s->g));
-}
-
-void atri_grad_elementwise(const atri_grad_step *s) {
-    atr_value y = s->node, g = s->g;
-    const atr_value *x = y->operands.at;
-    if (y->op == ATRI_SELECT) {
-        ATRI_SEND(s, 1, atri_masked(x[0], g));
-        ATRI_SEND(s, 2, atr_select(x[0], atri_splat(g, 0), g));
-    } else if (y->op == ATRI_CLAMP) {
-        clamp(s, x[0], x[1], x[2]);
-    } else if (y->operands.count == 2) {
-        binary(s, y, x[0], x[1], g);
-    } else {
-        atr_value dx = unary(y, x[0], g);
-        if (dx) ATRI_SEND(s, 0, dx);
+    case ATRI_SELECT:
+        ATRI_SEND(s, 1, atri_masked(a, g));
+        ATRI_SEND(s, 2, atr_select(a, atri_splat(g, 0), g));
+        break;
+    case ATRI_CLAMP: clamp(s, a, b, atri_operand(y, 2)); break;
+    case ATRI_CEIL:
+    case ATRI_FLOOR:
+    case ATRI_ROUND:
+    case ATRI_ROUND_EVEN:
+    case ATRI_SIGN:
+    case ATRI_IS_FINITE:
+    case ATRI_CLZ:
+    case ATRI_NOT:
+    case ATRI_POPCOUNT: break; /* piecewise constant */
+    case ATRI_AND:
+    case ATRI_OR:
+    case ATRI_XOR:
+    case ATRI_SHIFT_LEFT:
+    case ATRI_SHIFT_ARITHMETIC:
+    case ATRI_SHIFT_LOGICAL:
+    case ATRI_COMPARE:
+    case ATRI_MULTIPLY_ADD: atri_no_rule(y, "it has no derivative");
     }
 }

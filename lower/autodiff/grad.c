@@ -93,27 +93,36 @@ static atri_nodes sweep_forward(atri_tape *tape, atr_values ys, atr_values wrt) 
     return order;
 }
 
+/* NULL for the ops that send nothing back, or that share their operands' slots. */
 static atri_grad_rule *rule_for(atr_value node) {
-    switch (node->op) {
-    case ATRI_STOP_GRADIENT: return NULL;
-    case ATRI_REDUCE: return atri_grad_reduce;
-    case ATRI_REDUCE_WINDOW: return atri_grad_reduce_window;
-    case ATRI_SELECT_SCATTER: return atri_grad_select_scatter;
-    case ATRI_SCATTER: return atri_grad_scatter;
-    case ATRI_SORT:
-    case ATRI_TOP_K: return atri_grad_sort;
-    case ATRI_CALL: return atri_grad_call;
-    case ATRI_CONDITIONAL: return atri_grad_conditional;
-    case ATRI_WHILE: return atri_grad_while;
-    default: break;
-    }
     switch (atri_class_of(node)) {
+    case ATRI_LEAF: return NULL;
     case ATRI_ELEMENTWISE: return atri_grad_elementwise;
     case ATRI_MOVEMENT: return atri_grad_movement;
-    case ATRI_CONTRACTION:
-    case ATRI_FRONTEND: return atri_grad_contraction;
-    default: return NULL;
+    case ATRI_CONTRACTION: return atri_grad_contraction;
+    case ATRI_FRONTEND: return node->op == ATRI_STOP_GRADIENT ? NULL : atri_grad_contraction;
+    case ATRI_AGGREGATE:
+        switch ((atri_aggregate_op)node->op) {
+        case ATRI_REDUCE: return atri_grad_reduce;
+        case ATRI_REDUCE_WINDOW: return atri_grad_reduce_window;
+        case ATRI_SELECT_SCATTER: return atri_grad_select_scatter;
+        case ATRI_SCATTER: return atri_grad_scatter;
+        case ATRI_SORT:
+        case ATRI_TOP_K: return atri_grad_sort;
+        }
+        break;
+    case ATRI_CONTROL:
+        switch ((atri_control_op)node->op) {
+        case ATRI_CALL: return atri_grad_call;
+        case ATRI_CONDITIONAL: return atri_grad_conditional;
+        case ATRI_WHILE: return atri_grad_while;
+        case ATRI_TUPLE:
+        case ATRI_TUPLE_ELEMENT:
+        case ATRI_BARRIER: return NULL;
+        }
+        break;
     }
+    ATRI_UNREACHABLE();
 }
 
 static void sweep_node(atri_tape *tape, atr_value node) {

@@ -11,7 +11,7 @@ static atr_value unbroadcast(atr_value g, atr_value x, const atr_dims *axes) {
         if (atri_dim(x, i) != 1) atri_dims_push(&kept, axes->at[i]);
     atr_dims summed = atri_dims_others(&kept, atri_rank(g)), sorted = atri_dims_others(&summed, atri_rank(g));
     g = atri_dims_across(&g->shape->dims, &summed) == 1 ? atri_as_dims(g, atri_dims_pick(&g->shape->dims, &sorted))
-                                                        : atri_fold(g, ATRI_ADD, summed);
+                                                        : atri_reduce_with(g, ATRI_ADD, summed);
     ATRI_EACH (axis, kept) atri_dims_push(&order, atri_dims_find(&sorted, *axis));
     return atri_as_dims(atri_in_order(g, order), x->shape->dims);
 }
@@ -45,7 +45,7 @@ static atr_value unpad(atr_value g, atr_value x, const atri_pad *pad) {
 static atr_value sum_of_padding(atr_value g, atr_value x, const atri_pad *pad) {
     atr_value inside = atri_full(g->graph, ATR_PRED, x->shape->dims, 0);
     atr_value mask = atr_pad(inside, atr_scalar(g->graph, ATR_PRED, 1), pad->low, pad->high, pad->interior);
-    return atri_fold(atri_masked(mask, g), ATRI_ADD, atri_dims_range(0, atri_rank(g)));
+    return atri_reduce_with(atri_masked(mask, g), ATRI_ADD, atri_dims_range(0, atri_rank(g)));
 }
 
 static void split(const atri_grad_step *s, int64_t axis) {
@@ -95,7 +95,7 @@ static atr_value ungather(atr_value g, atr_value x, atr_value indices, const atr
 void atri_grad_movement(const atri_grad_step *s) {
     atr_value y = s->node, x = atri_operand(y, 0), g = s->g;
     const atri_attrs *attrs = y->attrs;
-    switch (y->op) {
+    switch ((atri_movement_op)y->op) {
     case ATRI_BROADCAST: ATRI_SEND(s, 0, unbroadcast(g, x, &attrs->axes)); break;
     case ATRI_RESHAPE: ATRI_SEND(s, 0, atri_as_dims(g, x->shape->dims)); break;
     case ATRI_TRANSPOSE: ATRI_SEND(s, 0, atr_transpose(g, atri_dims_inverse(&attrs->axes))); break;
@@ -114,6 +114,5 @@ void atri_grad_movement(const atri_grad_step *s) {
         ATRI_SEND(s, 1, atr_dynamic_slice(g, operands_from(y, 2), atri_operand(y, 1)->shape->dims));
         break;
     case ATRI_GATHER: ATRI_SEND(s, 0, ungather(g, x, atri_operand(y, 1), &attrs->indexing)); break;
-    default: ATRI_ASSERT(false);
     }
 }

@@ -1,4 +1,4 @@
-/* The gradients of reduce and reduce-window. Sums, maxima and minima have rules of their own. Any other fold is
+/* The gradients of reduce and reduce-window. Sums, maxima and minima have rules of their own. Any other reduction is
  * spelt out as elementwise ops on slices, and those are differentiated. So a product needs no division, and is right
  * at zeros. */
 #include "lower/autodiff/grad.h"
@@ -8,30 +8,30 @@
 
 /* ---- Any body ---- */
 
-/* Runs the fold's scalar body on whole tensors. `arguments` has the accumulators, then the next elements, and the
+/* Runs the reduction's scalar body on whole tensors. `arguments` has the accumulators, then the next elements, and the
  * results replace the accumulators. */
-static void combine(atr_value fold, const atri_function *body, atr_value *arguments) {
-    atr_value results = atri_spread_body(body, arguments);
-    if (!results) atri_no_rule(fold, "its body holds more than elementwise ops on scalars");
+static void combine(atr_value reduction, const atri_function *body, atr_value *arguments) {
+    atr_value results = atri_map_body(body, arguments);
+    if (!results) atri_no_rule(reduction, "its body holds more than elementwise ops on scalars");
     for (int k = 0; k < results->operands.count; k++) arguments[k] = atri_operand(results, k);
 }
 
-/* A fold being spelt out, as a function of its operands. */
+/* A reduction being spelt out, as a function of its operands. */
 typedef struct spelling {
-    atr_value fold;
+    atr_value reduction;
     const atri_function *body;
     int count;
     atri_nodes parameters;
     atr_value *arguments; /* of combine; the accumulators start as the inits */
 } spelling;
 
-static spelling start_spelling(atr_value fold) {
-    spelling p = {fold, atri_flatten(fold->bodies.at[0], NULL), fold->operands.count / 2};
-    ATRI_EACH (x, fold->operands) atri_next_parameter(fold->graph, &p.parameters, (*x)->shape);
-    p.arguments = ATRI_NEW(&fold->graph->arena, atr_value, fold->operands.count);
+static spelling start_spelling(atr_value reduction) {
+    spelling p = {reduction, atri_flatten(reduction->bodies.at[0], NULL), reduction->operands.count / 2};
+    ATRI_EACH (x, reduction->operands) atri_next_parameter(reduction->graph, &p.parameters, (*x)->shape);
+    p.arguments = ATRI_NEW(&reduction->graph->arena, atr_value, reduction->operands.count);
     for (int k = 0; k < p.count; k++)
         p.arguments[k] =
-            atr_broadcast(p.parameters.at[p.count + k], atri_leaf_shape(fold->shape, 0)->dims, ATR_NO_DIMS);
+            atr_broadcast(p.parameters.at[p.count + k], atri_leaf_shape(reduction->shape, 0)->dims, ATR_NO_DIMS);
     return p;
 }
 
@@ -99,16 +99,16 @@ static void window_any(const atri_grad_step *s) {
 
 /* ---- Sums, maxima and minima ---- */
 
-static bool has_own_rule(atr_value fold, atri_op *op) {
-    return atri_body_op(fold->bodies.at[0], op) && *op != ATRI_MUL;
+static bool has_own_rule(atr_value reduction, atri_op *op) {
+    return atri_body_op(reduction->bodies.at[0], op) && *op != ATRI_MUL;
 }
 
-static bool starts_from_identity(atr_value fold, atri_op op) {
-    const void *init = atri_splat_literal(atri_operand(fold, 1));
-    return init && init == atri_identity(fold->graph, op, atri_type(fold))->attrs->literal;
+static bool starts_from_identity(atr_value reduction, atri_op op) {
+    const void *init = atri_splat_literal(atri_operand(reduction, 1));
+    return init && init == atri_identity(reduction->graph, op, atri_type(reduction))->attrs->literal;
 }
 
-static atr_value total(atr_value x) { return atri_fold(x, ATRI_ADD, atri_dims_range(0, atri_rank(x))); }
+static atr_value total(atr_value x) { return atri_reduce_with(x, ATRI_ADD, atri_dims_range(0, atri_rank(x))); }
 
 void atri_grad_reduce(const atri_grad_step *s) {
     atri_op op;
@@ -127,7 +127,7 @@ void atri_grad_reduce(const atri_grad_step *s) {
     atr_value wins = atr_compare(x, ATR_EQ, atr_broadcast(y, dims, kept));
     atr_value init_wins = atr_compare(atri_operand(y, 1), ATR_EQ, y);
     atr_type wide = atri_type(y) == ATR_F64 ? ATR_F64 : ATR_F32;
-    atr_value winners = atri_fold(atr_convert(wins, wide), ATRI_ADD, y->attrs->axes);
+    atr_value winners = atri_reduce_with(atr_convert(wins, wide), ATRI_ADD, y->attrs->axes);
     if (!starts_from_identity(y, op)) winners = atr_add(winners, atr_convert(init_wins, wide));
     atr_value each = atr_convert(atr_div(atr_convert(g, wide), winners), atri_type(y));
     ATRI_SEND(s, 0, atri_masked(wins, atr_broadcast(each, dims, kept)));
@@ -135,16 +135,16 @@ void atri_grad_reduce(const atri_grad_step *s) {
 }
 
 /* As for a convolution's input gradient, with a filter of ones. */
-static atr_value spread_sums(atr_value y, atr_value x, atr_value g) {
+static atr_value transposed_window_sum(atr_value y, atr_value x, atr_value g) {
     atri_window back = y->attrs->window;
     atr_dims low = {0}, high = {0}, interior = {0};
     for (int i = 0; i < back.count; i++) {
         atri_window_axis forward = back.at[i];
         int64_t span = (forward.size - 1) * forward.rhs_dilation + 1;
         int64_t extent = (atri_dim(x, i) - 1) * forward.lhs_dilation + 1,
-                spread = (atri_dim(y, i) - 1) * forward.stride + 1;
+                dilated = (atri_dim(y, i) - 1) * forward.stride + 1;
         atri_dims_push(&low, span - 1 - forward.low);
-        atri_dims_push(&high, extent + forward.low - spread);
+        atri_dims_push(&high, extent + forward.low - dilated);
         atri_dims_push(&interior, forward.stride - 1);
         back.at[i] = (atri_window_axis){forward.size, forward.lhs_dilation, .lhs_dilation = 1, forward.rhs_dilation};
     }
@@ -171,5 +171,5 @@ void atri_grad_reduce_window(const atri_grad_step *s) {
     if (!has_own_rule(y, &op) || s->inputs.at[1]->active || (dilated && op != ATRI_ADD))
         window_any(s);
     else if (x->shape->elements && y->shape->elements)
-        ATRI_SEND(s, 0, op == ATRI_ADD ? spread_sums(y, x, s->g) : route_to_winners(y, op, x, s->g));
+        ATRI_SEND(s, 0, op == ATRI_ADD ? transposed_window_sum(y, x, s->g) : route_to_winners(y, op, x, s->g));
 }

@@ -18,7 +18,7 @@ typedef struct router {
 /* The base of a select-and-scatter is one scalar. */
 static atr_value for_base(const router *r, atr_value g) {
     bool scalar = atri_rank(atri_operand(r->node, r->base)) < atri_rank(g);
-    return scalar ? atri_fold(g, ATRI_ADD, atri_dims_range(0, atri_rank(g))) : g;
+    return scalar ? atri_reduce_with(g, ATRI_ADD, atri_dims_range(0, atri_rank(g))) : g;
 }
 
 static void combined(const atri_grad_step *s, const router *r, const atri_function *body) {
@@ -50,7 +50,8 @@ static atr_value scatter_pull(atr_value node, atr_value t) {
         atri_dims_push(&n->slice_sizes, dropped ? 1 : atri_dim(updates, n->window.at[next++]));
     }
     atr_value inside = atr_compare(indices, ATR_EQ, atri_clamp_indices(indices, n, &t->shape->dims));
-    if (n->index_vector_dim < atri_rank(indices)) inside = atri_fold(inside, ATRI_AND, ATR_DIMS(n->index_vector_dim));
+    if (n->index_vector_dim < atri_rank(indices))
+        inside = atri_reduce_with(inside, ATRI_AND, ATR_DIMS(n->index_vector_dim));
     inside = atr_broadcast(inside, updates->shape->dims, atri_dims_others(&n->window, atri_rank(updates)));
     return atri_masked(inside, atri_make(t->graph, (atri_spec){ATRI_GATHER, ATR_VALUES(t, indices), .attrs = &attrs}));
 }

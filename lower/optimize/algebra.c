@@ -114,7 +114,8 @@ atr_value atri_simplify_algebra(atr_value node, atri_simplifier *simplifier) {
     case ATRI_SUB: return simplify_subtract(a, b);
     case ATRI_MUL: return simplify_multiply(a, b);
     case ATRI_DIV:
-        return simplify_divide(a, b, simplifier->exact || atri_map_get(&simplifier->sharp, simplifier->original));
+        return simplify_divide(
+            a, b, simplifier->exact || atri_map_get(&simplifier->rounding_sensitive, simplifier->original));
     case ATRI_POW: return simplify_power(a, b, simplifier->exact);
     case ATRI_NEG: return simplify_negate(a);
     case ATRI_NOT: return a->op == ATRI_NOT ? atri_operand(a, 0) : NULL;

@@ -1,4 +1,4 @@
-/* A convolution or a dot takes over the op after it, if nothing else reads its result. */
+/* Folds a transpose, a slice or a constant scale into the convolution or dot before it, if nothing else reads that. */
 #include "ir/build/broadcast.h"
 #include "ir/build/convolve.h"
 #include "ir/scalar.h"
@@ -90,35 +90,35 @@ static atr_value scale_filter(atr_value x, atr_value scale) {
 
 /* ---- The pass ---- */
 
-typedef struct absorber {
+typedef struct fold_context {
     atri_uses uses;
     atr_value original;
     bool exact;
-} absorber;
+} fold_context;
 
 /* An inference batch norm takes a mean away before it scales, and a bias may come before that. */
-static atr_value absorb_scale(const absorber *a, atr_value x, atr_value original, atr_value scale, int offsets) {
+static atr_value fold_scale(const fold_context *a, atr_value x, atr_value original, atr_value scale, int offsets) {
     if (atri_users(&a->uses, original).count != 1) return NULL;
     if ((x->op != ATRI_ADD && x->op != ATRI_SUB) || x->op != original->op) return scale_filter(x, scale);
     if (!offsets || atri_operand(x, 1)->op != ATRI_BROADCAST) return NULL;
-    atr_value scaled = absorb_scale(a, atri_operand(x, 0), atri_operand(original, 0), scale, offsets - 1);
+    atr_value scaled = fold_scale(a, atri_operand(x, 0), atri_operand(original, 0), scale, offsets - 1);
     return scaled ? atri_remake(x->graph, x, (atr_value[]){scaled, atr_mul(atri_operand(x, 1), scale)}, NULL) : NULL;
 }
 
-static atr_value absorb(atr_value node, void *context) {
-    const absorber *a = context;
+static atr_value fold_user(atr_value node, void *context) {
+    const fold_context *a = context;
     if (!node->operands.count) return NULL;
     atr_value x = atri_operand(node, 0), original = atri_operand(a->original, 0);
     if (node->op == ATRI_MUL && atri_may_regroup(node, a->exact))
-        return absorb_scale(a, x, original, atri_operand(node, 1), 2);
+        return fold_scale(a, x, original, atri_operand(node, 1), 2);
     if (atri_class_of(x) != ATRI_CONTRACTION || atri_users(&a->uses, original).count != 1) return NULL;
     if (node->op == ATRI_SLICE && x->op == ATRI_CONVOLUTION) return slice_convolution(x, node);
     if (node->op != ATRI_TRANSPOSE) return NULL;
     return x->op == ATRI_DOT ? transpose_dot(x, &node->attrs->axes) : transpose_convolution(x, &node->attrs->axes);
 }
 
-const atri_function *atri_absorb_users(const atri_function *function, bool exact) {
+const atri_function *atri_fold_users(const atri_function *function, bool exact) {
     atr_graph *graph = function->root->graph;
-    absorber a = {atri_find_uses(&graph->arena, function), .exact = exact};
-    return atri_rewrite(graph, function, (atri_pass){absorb, &a, .control_only = true, .original = &a.original});
+    fold_context a = {atri_find_uses(&graph->arena, function), .exact = exact};
+    return atri_rewrite(graph, function, (atri_pass){fold_user, &a, .control_only = true, .original = &a.original});
 }

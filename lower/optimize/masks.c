@@ -189,7 +189,7 @@ static atr_value sum_expansion(atr_value node) {
     expansion e = expansion_of(atri_operand(node, 0));
     ATRI_EACH (axis, node->attrs->axes) {
         atr_value row = row_along(e, *axis);
-        if (row) return atri_fold(row, ATRI_ADD, node->attrs->axes);
+        if (row) return atri_reduce_with(row, ATRI_ADD, node->attrs->axes);
     }
     return NULL;
 }

@@ -21,25 +21,25 @@ static atr_value simplify_node(atr_value node, void *simplifier) {
 }
 
 /* floor(49 / 49) is 1, but floor(49 * (1 / 49)) can be 0. */
-static bool has_steps(atr_value node) {
+static bool is_discontinuous(atr_value node) {
     if (node->op == ATRI_CONVERT) return !atri_is(atri_type(node), ATRI_FLOAT);
     return node->op == ATRI_FLOOR || node->op == ATRI_CEIL || node->op == ATRI_ROUND || node->op == ATRI_ROUND_EVEN ||
            node->op == ATRI_COMPARE;
 }
 
-static atri_map find_sharp_nodes(atri_arena *arena, const atri_function *function) {
+static atri_map find_rounding_sensitive(atri_arena *arena, const atri_function *function) {
     atri_nodes nodes = atri_find_uses(arena, function).order;
-    atri_map sharp = {0};
+    atri_map rounding_sensitive = {0};
     ATRI_EACH (node, nodes)
-        for (int i = 0; has_steps(*node) && i < (*node)->operands.count; i++)
-            atri_map_put(arena, &sharp, atri_operand(*node, i), *node);
-    return sharp;
+        for (int i = 0; is_discontinuous(*node) && i < (*node)->operands.count; i++)
+            atri_map_put(arena, &rounding_sensitive, atri_operand(*node, i), *node);
+    return rounding_sensitive;
 }
 
 const atri_function *atri_simplify(const atri_function *function, bool exact, bool layouts_chosen) {
     atr_graph *graph = function->root->graph;
     atri_simplifier simplifier = {exact, layouts_chosen, .folding_budget = 1 << 20, .arena = &graph->arena};
-    simplifier.sharp = find_sharp_nodes(&graph->arena, function);
+    simplifier.rounding_sensitive = find_rounding_sensitive(&graph->arena, function);
     atri_pass pass = {simplify_node, &simplifier, .repeat = true, .original = &simplifier.original};
     return atri_rewrite(graph, function, pass);
 }
@@ -48,7 +48,7 @@ const atri_function *atri_optimize(const atri_function *function, bool exact) {
     function = atri_inline_calls(function);
     function = atri_recognise_masks(function);
     function = atri_simplify(function, exact, false);
-    function = atri_absorb_users(function, exact);
+    function = atri_fold_users(function, exact);
     if (!exact) function = atri_share_partial_sums(function);
     function = atri_choose_layouts(function);
     return atri_simplify(function, exact, true);

@@ -36,7 +36,7 @@ static atr_value sum_in_two_steps(atr_value node, void *context) {
     atr_dims left = atri_dims_others(first, atri_rank(x)), second = {0};
     for (int i = 0; i < left.count; i++)
         if (atri_dims_has(all, left.at[i])) atri_dims_push(&second, i);
-    return atri_fold(atri_fold(x, ATRI_ADD, *first), ATRI_ADD, second);
+    return atri_reduce_with(atri_reduce_with(x, ATRI_ADD, *first), ATRI_ADD, second);
 }
 
 const atri_function *atri_share_partial_sums(const atri_function *function) {

@@ -12,21 +12,21 @@ static atr_value reduce_like(atr_value node, atr_value x, atr_dims axes) {
     return atr_reshape(atri_make(node->graph, spec), node->shape->dims);
 }
 
-static atr_value drop_unit_axes(atr_value node, atri_op op) {
+static atr_value drop_degenerate_axes(atr_value node, atri_op op) {
     atr_value x = atri_operand(node, 0);
     if (x->shape->elements == node->shape->elements) {
         atr_value init = atr_broadcast(atri_operand(node, 1), node->shape->dims, ATR_NO_DIMS);
         return atri_make(node->graph, (atri_spec){op, ATR_VALUES(atr_reshape(x, node->shape->dims), init)});
     }
     atr_dims long_axes = atri_long_axes(&x->shape->dims), axes = {0};
-    atri_spreading spread = x->op == ATRI_RESHAPE ? atri_spread_of(x) : (atri_spreading){0};
-    if (spread.source) {
+    atri_broadcast broadcast = x->op == ATRI_RESHAPE ? atri_match_broadcast(x) : (atri_broadcast){0};
+    if (broadcast.source) {
         for (int i = 0; i < long_axes.count; i++)
             if (atri_dims_has(&node->attrs->axes, long_axes.at[i])) atri_dims_push(&axes, i);
-        return reduce_like(node, spread.source, axes);
+        return reduce_like(node, broadcast.source, axes);
     }
-    atr_dims unit_axes = atri_dims_others(&long_axes, atri_rank(x));
-    axes = atri_axes_union(&node->attrs->axes, &unit_axes, atri_rank(x));
+    atr_dims degenerate = atri_dims_others(&long_axes, atri_rank(x));
+    axes = atri_axes_union(&node->attrs->axes, &degenerate, atri_rank(x));
     return atri_dims_equal(&axes, &node->attrs->axes) ? NULL : reduce_like(node, x, axes);
 }
 
@@ -38,7 +38,7 @@ static atr_value invariant(atr_value x, atr_value sum) {
     ATRI_EACH (axis, x->attrs->axes)
         if (atri_dims_has(&sum->attrs->axes, *axis)) return NULL;
     atr_dims kept = atri_dims_others(&sum->attrs->axes, atri_rank(x));
-    return atri_spread_over(atri_spread_of(x), &x->shape->dims, &kept);
+    return atri_broadcast_onto(atri_match_broadcast(x), &x->shape->dims, &kept);
 }
 
 typedef struct factored {
@@ -102,6 +102,6 @@ static atr_value factor_sum(atr_value sum) {
 atr_value atri_simplify_reductions(atr_value node, atri_simplifier *simplifier) {
     atri_op op;
     if (node->op != ATRI_REDUCE || !atri_body_op(node->bodies.at[0], &op)) return NULL;
-    atr_value simpler = drop_unit_axes(node, op);
+    atr_value simpler = drop_degenerate_axes(node, op);
     return simpler || simplifier->exact || !atri_is_loose_sum(node) ? simpler : factor_sum(node);
 }

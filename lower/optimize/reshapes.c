@@ -82,10 +82,10 @@ static atr_value sum_before(atr_value node, atr_value reshape) {
     atr_dims summed = pieces_in(&p.after, &node->attrs->axes), kept = atri_dims_others(&summed, p.sizes.count);
     atr_dims axes = axes_with(&p, &kept, x), left = pieces_in(&p.before, &axes);
     if (!p.sizes.count || !is_small(x, &axes)) return NULL;
-    atr_value partial = atri_fold(x, ATRI_ADD, atri_dims_others(&axes, atri_rank(x)));
+    atr_value partial = atri_reduce_with(x, ATRI_ADD, atri_dims_others(&axes, atri_rank(x)));
     partial = atr_reshape(partial, atri_dims_pick(&p.sizes, &left));
     atr_dims places = atri_axes_places(&kept, &left);
-    return atr_reshape(atri_fold(partial, ATRI_ADD, atri_dims_others(&places, left.count)), node->shape->dims);
+    return atr_reshape(atri_reduce_with(partial, ATRI_ADD, atri_dims_others(&places, left.count)), node->shape->dims);
 }
 
 atr_value atri_sink_reshapes(atr_value node, atri_simplifier *simplifier) {

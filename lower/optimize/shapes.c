@@ -62,17 +62,17 @@ atr_value atri_simplify_reverse(atr_value node) {
 /* op(broadcast(a), broadcast(b)) is broadcast(op(a, b)), on the axes that either varies along. */
 static atr_value hoist_elementwise(atr_value node) {
     const atr_dims *dims = &node->shape->dims;
-    atri_spreading spreads[3];
+    atri_broadcast broadcasts[3];
     atr_value operands[3];
     atr_dims axes = {0};
     for (int i = 0; i < node->operands.count; i++) {
         if (atri_rank(atri_operand(node, i)) != dims->count) return NULL; /* a bitcast between widths */
-        spreads[i] = atri_spread_of(atri_operand(node, i));
-        if (!spreads[i].source) return NULL;
-        axes = atri_axes_union(&axes, &spreads[i].axes, dims->count);
+        broadcasts[i] = atri_match_broadcast(atri_operand(node, i));
+        if (!broadcasts[i].source) return NULL;
+        axes = atri_axes_union(&axes, &broadcasts[i].axes, dims->count);
     }
     if (axes.count == dims->count) return NULL;
-    for (int i = 0; i < node->operands.count; i++) operands[i] = atri_spread_over(spreads[i], dims, &axes);
+    for (int i = 0; i < node->operands.count; i++) operands[i] = atri_broadcast_onto(broadcasts[i], dims, &axes);
     return atr_broadcast(atri_reshaped_op(node, operands, node->attrs, atri_dims_pick(dims, &axes)), *dims, axes);
 }
 

@@ -15,15 +15,15 @@ static atr_graph *body_of(atri_op op, item like, const atri_attrs *attrs) {
 }
 
 /* The operands of a reduce or a reduce-window, whose body does not care for the order of the elements. */
-typedef struct fold {
+typedef struct reduction {
     int count;
     atr_value xs[2], inits[2];
     atr_graph *body;
     double bound;
-} fold;
+} reduction;
 
 /* The largest value, and the least of the indices that it has. */
-static fold argmax(generator *g, item x) {
+static reduction argmax(generator *g, item x) {
     item index = value_of(g, ATR_S32, dims_of(x));
     atr_graph *body = new_graph();
     atr_value a = scalar_parameter(body, x), i = scalar_parameter(body, index);
@@ -31,10 +31,10 @@ static fold argmax(generator *g, item x) {
     atr_value first = atr_or(atr_compare(a, ATR_GT, b), atr_and(atr_compare(a, ATR_EQ, b), atr_compare(i, ATR_LT, j)));
     atr_return(body, ATR_VALUES(atr_select(first, a, b), atr_select(first, i, j)));
     atr_value lowest = atri_identity(g->graph, ATRI_MAX, atri_type(x.node));
-    return (fold){2, {x.node, index.node}, {lowest, atr_scalar(g->graph, ATR_S32, 0)}, body, INFINITY};
+    return (reduction){2, {x.node, index.node}, {lowest, atr_scalar(g->graph, ATR_S32, 0)}, body, INFINITY};
 }
 
-static fold any_fold(generator *g, item x, int64_t terms) {
+static reduction any_reduction(generator *g, item x, int64_t terms) {
     if (one_in(g, 7)) return argmax(g, x);
     atri_op op = ONE_OF(g, atri_op, ATRI_ADD, ATRI_ADD, ATRI_ADD, ATRI_MAX, ATRI_MAX, ATRI_MIN, ATRI_MUL);
     if (!is_float(x) && one_in(g, 3)) op = ONE_OF(g, atri_op, ATRI_AND, ATRI_OR, ATRI_XOR);
@@ -51,7 +51,7 @@ static fold any_fold(generator *g, item x, int64_t terms) {
     } else if (op != ATRI_XOR && one_in(g, 3)) {
         init = value_of(g, type, ATR_NO_DIMS).node;
     }
-    return (fold){1, {x.node}, {init}, body_of(op, x, NULL), bound};
+    return (reduction){1, {x.node}, {init}, body_of(op, x, NULL), bound};
 }
 
 static void keep_all(generator *g, atr_value y, double bound) {
@@ -61,14 +61,14 @@ static void keep_all(generator *g, atr_value y, double bound) {
 }
 
 void make_reduce(generator *g, item x) {
-    atr_dims dims = dims_of(x), axes = some_axes(g, dims.count), folded = atri_dims_pick(&dims, &axes);
-    fold f = any_fold(g, x, atri_dims_product(&folded));
+    atr_dims dims = dims_of(x), axes = some_axes(g, dims.count), reduced = atri_dims_pick(&dims, &axes);
+    reduction f = any_reduction(g, x, atri_dims_product(&reduced));
     atr_value y = atr_reduce((atr_values){f.count, f.xs}, (atr_values){f.count, f.inits}, shuffled(g, axes), f.body);
     keep_all(g, y, f.bound);
     if (f.count > 1 || !one_in(g, 3)) return;
     /* As in a softmax or a norm, the result meets what it was made from. */
-    item spread = {atr_broadcast(y, dims, atri_dims_others(&axes, dims.count)), f.bound};
-    if (atri_type(y) != ATR_PRED) keep(g, atr_sub(within(x, 100).node, within(spread, 100).node), 200);
+    item repeated = {atr_broadcast(y, dims, atri_dims_others(&axes, dims.count)), f.bound};
+    if (atri_type(y) != ATR_PRED) keep(g, atr_sub(within(x, 100).node, within(repeated, 100).node), 200);
 }
 
 /* x, or its square, with values that are the same along `axes` as terms and factors. */
@@ -93,9 +93,9 @@ void make_norm(generator *g, item x) {
     atr_dims dims = dims_of(x), axes = some_axes(g, dims.count);
     for (int64_t sums = between(g, 2, 4); sums; sums--) {
         if (one_in(g, 3)) axes = one_in(g, 2) ? some_axes(g, dims.count) : atri_dims_range(0, dims.count - 1);
-        atr_dims folded = atri_dims_pick(&dims, &axes);
+        atr_dims reduced = atri_dims_pick(&dims, &axes);
         item terms = polynomial(g, x, &axes);
-        double bound = terms.bound * (double)atri_dims_product(&folded);
+        double bound = terms.bound * (double)atri_dims_product(&reduced);
         if (bound > exact_limit(ATR_F32)) return;
         item sum = {atr_sum(terms.node, axes), bound};
         keep(g, sum.node, bound);
@@ -133,7 +133,7 @@ void make_window(generator *g, item x) {
         int64_t size = atri_dim(x.node, i);
         window.dims[i] = 1;
         if (3 * taps > min64(most_taps, 27) || one_in(g, 3)) continue;
-        if (!backward && size > 0 && size * taps <= most_taps && one_in(g, 6)) { /* a running fold, as in cumsum */
+        if (!backward && size > 0 && size * taps <= most_taps && one_in(g, 6)) { /* a scan, as in cumsum */
             window.dims[i] = size;
             (one_in(g, 2) ? window.low : window.high)[i] = size - 1;
         } else {
@@ -146,7 +146,7 @@ void make_window(generator *g, item x) {
         select_and_scatter(g, x, &window, taps);
         return;
     }
-    fold f = any_fold(g, x, taps);
+    reduction f = any_reduction(g, x, taps);
     keep_all(g, atr_reduce_window((atr_values){f.count, f.xs}, (atr_values){f.count, f.inits}, &window, f.body),
              f.bound);
 }

@@ -38,12 +38,13 @@ static int shuffles(const schedule *s) { return s->mode == ATRI_LANES_OUT && s->
 static atri_reg load_x(const writer *w, const tile *t, atri_ptr at, int in) {
     const schedule *s = w->s;
     int lanes = s->c.lanes, count = t->items * (int)s->x_item, picks[ATRI_MAX_LANES];
-    if (!s->x_item) return atri_spread(w->e, atri_load_as(w->e, at, s->c.sum_type, 0, 1), lanes);
+    if (!s->x_item) return atri_splat_lanes(w->e, atri_load_as(w->e, at, s->c.sum_type, 0, 1), lanes);
     if (s->mode == ATRI_LANES_OUT && t->items == 2 && s->x_item == 1 &&
         s->y_item > 1) { /* a blend is quicker than a shuffle across halves */
         for (int i = 0; i < lanes; i++) picks[i] = i < s->y_item ? i : lanes + i;
-        atri_reg first = atri_spread(w->e, atri_load_as(w->e, at, s->c.sum_type, 0, 1), lanes);
-        atri_reg second = atri_spread(w->e, atri_load_as(w->e, atri_offset(w->e, at, 1), s->c.sum_type, 0, 1), lanes);
+        atri_reg first = atri_splat_lanes(w->e, atri_load_as(w->e, at, s->c.sum_type, 0, 1), lanes);
+        atri_reg second =
+            atri_splat_lanes(w->e, atri_load_as(w->e, atri_offset(w->e, at, 1), s->c.sum_type, 0, 1), lanes);
         return atri_shuffle(w->e, first, second, lanes, picks);
     }
     atri_reg x = atri_load_as(w->e, at, s->c.sum_type, lanes, count);
@@ -54,18 +55,18 @@ static atri_reg load_x(const writer *w, const tile *t, atri_ptr at, int in) {
 
 static atri_reg load_w(const writer *w, atri_ptr at) {
     bool broadcast = w->s->mode == ATRI_LANES_PIXELS && !w->s->c.for_filter;
-    return atri_spread(w->e, atri_pin(atri_load(w->e, at, broadcast ? 0 : w->s->c.lanes)), w->s->c.lanes);
+    return atri_splat_lanes(w->e, atri_pin(atri_load(w->e, at, broadcast ? 0 : w->s->c.lanes)), w->s->c.lanes);
 }
 
-/* An output, by its place in the tile, and a tap that meet a real input. */
-typedef struct meeting {
+/* One multiply-add of a tile: x[input] * w[tap] goes to y[output]. `phase` is the input modulo the dilation. */
+typedef struct product {
     int64_t phase, input, output, tap;
-} meeting;
+} product;
 
-typedef ATRI_LIST(meeting) meetings;
+typedef ATRI_LIST(product) products;
 
 static int by_input(const void *a, const void *b) {
-    const meeting *x = a, *y = b;
+    const product *x = a, *y = b;
     int64_t difference = x->phase != y->phase   ? x->phase - y->phase
                          : x->input != y->input ? x->input - y->input
                                                 : x->tap - y->tap;
@@ -73,22 +74,22 @@ static int by_input(const void *a, const void *b) {
 }
 
 /* In the order of their inputs. Inputs that are a dilation apart share outputs, so they come together. */
-static meetings find_meetings(const writer *w, const tile *t, int64_t first_tap) {
+static products find_products(const writer *w, const tile *t, int64_t first_tap) {
     const atri_axis *axis = &w->s->row.axis;
-    meetings list = {0};
+    products list = {0};
     for (int64_t tap = first_tap; tap < min64(first_tap + w->s->chunk, axis->taps); tap++) {
         for (int64_t output = 0; output < t->outputs; output++) {
             int64_t place = (t->first + output) * axis->stride + tap * axis->dilation - axis->low,
-                    input = place / axis->spread;
-            if (place < 0 || place % axis->spread || input >= axis->inputs) continue;
-            ATRI_PUSH(w->e->arena, list, (meeting){input % axis->dilation, input - t->origin, output, tap});
+                    input = place / axis->lhs_dilation;
+            if (place < 0 || place % axis->lhs_dilation || input >= axis->inputs) continue;
+            ATRI_PUSH(w->e->arena, list, (product){input % axis->dilation, input - t->origin, output, tap});
         }
     }
-    if (list.count) qsort(list.at, (size_t)list.count, sizeof(meeting), by_input);
+    if (list.count) qsort(list.at, (size_t)list.count, sizeof(product), by_input);
     return list;
 }
 
-static bool starts_input(meetings list, const meeting *m) { return m == list.at || m[-1].input != m->input; }
+static bool starts_input(products list, const product *m) { return m == list.at || m[-1].input != m->input; }
 
 static atri_reg listed(const writer *w, atri_reg entry, int field) {
     return atri_load(w->e, atri_offset(w->e, atri_at(w->e, atri_scratch(w->e, 0, ATR_S64), entry, 2), field), 0);
@@ -102,7 +103,7 @@ static atri_ptr w_of(const writer *w, const tile *t, atri_reg entry, int in) {
     return atri_offset(w->e, atri_at(w->e, t->w, listed(w, entry, 1), 1), (int64_t)in * w->s->c.lanes);
 }
 
-static void slide_for_y(const writer *w, const tile *t, meetings list, atri_reg entry, int in) {
+static void slide_for_y(const writer *w, const tile *t, products list, atri_reg entry, int in) {
     atri_emitter *e = w->e;
     atri_ptr x = x_of(w, t, entry), filter = w_of(w, t, entry, in);
     atri_reg weights[ATRI_SLIDING_TAPS] = {0}, value = NULL;
@@ -115,7 +116,7 @@ static void slide_for_y(const writer *w, const tile *t, meetings list, atri_reg 
 
 /* Here the taps are the sums, and a row has too few of them to hide an FMA's latency. So it takes several entries at
  * once, or keeps two sums for each tap. */
-static void slide_for_w(const writer *w, const tile *t, meetings list, atri_reg first_entry, int in) {
+static void slide_for_w(const writer *w, const tile *t, products list, atri_reg first_entry, int in) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     atri_reg ys[ATRI_SLIDING_WIDTH] = {0}, sums[ATRI_SLIDING_TOGETHER][ATRI_SLIDING_TAPS][2] = {0};
@@ -127,7 +128,7 @@ static void slide_for_w(const writer *w, const tile *t, meetings list, atri_reg 
     ATRI_EACH (first, list) {
         for (int k = 0; k < s->together && starts_input(list, first); k++) {
             atri_reg value = load_x(w, t, atri_offset(e, x[k], first->input * s->row.x), in);
-            for (const meeting *m = first; m < list.at + list.count && m->input == first->input; m++) {
+            for (const product *m = first; m < list.at + list.count && m->input == first->input; m++) {
                 atri_reg *y = &ys[m->output], *both = sums[k][m->tap], *sum = &both[m->output % s->chains];
                 if (!*y)
                     *y = atri_load_as(e, atri_offset(e, t->y, m->output * s->row.y), s->c.sum_type, s->c.lanes,
@@ -144,8 +145,8 @@ static void slide_for_w(const writer *w, const tile *t, meetings list, atri_reg 
     }
 }
 
-/* A tile's blocks together cover `size` elements, but each in pieces that the hardware does not see as a stream. So
- * each block fetches its share of what lies a tile further on. */
+/* A tile covers `size` contiguous elements, but each block of lanes reads them with a stride, which the hardware
+ * prefetcher misses. So each block prefetches an equal, contiguous share of the next tile. */
 static void prefetch(const writer *w, atri_ptr start, int64_t size, atri_reg block) {
     enum { LINE = 64, NEAREST = 2048, MOST_LINES = 32 };
     int64_t element = (int64_t)atr_type_size(start.type),
@@ -160,10 +161,10 @@ static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
     const schedule *s = w->s;
     const atri_contraction *c = &s->c;
     const atri_axis *axis = &s->row.axis;
-    if (s->new_entries) prefetch(w, t.y, t.outputs * s->row.y, block);
-    for (int i = 0; i < s->new_entries; i++) {
+    if (s->prefetched_entries) prefetch(w, t.y, t.outputs * s->row.y, block);
+    for (int i = 0; i < s->prefetched_entries; i++) {
         atri_reg entry = atri_greater(e, atri_plus(e, atri_get(e, w->entries), -1 - i), atri_index(e, 0));
-        prefetch(w, x_of(w, &t, entry), t.outputs * axis->stride / axis->spread * s->row.x, block);
+        prefetch(w, x_of(w, &t, entry), t.outputs * axis->stride / axis->lhs_dilation * s->row.x, block);
     }
     t.items = items;
     t.x = atri_at(e, t.x, block, s->block_items * s->x_item);
@@ -173,7 +174,7 @@ static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
         t.sums[i] = atri_variable(e, atri_zero(e, c->sum_type, c->lanes));
     ATRI_FOR (e, entry, atri_index(e, 0), atri_get(e, w->entries), s->together) {
         for (int64_t tap = 0; tap < axis->taps; tap += s->chunk) {
-            meetings list = find_meetings(w, &t, tap);
+            products list = find_products(w, &t, tap);
             for (int in = 0; in < shuffles(s); in++)
                 (c->for_filter ? slide_for_w : slide_for_y)(w, &t, list, entry, in);
         }
@@ -205,8 +206,8 @@ static void list_taps(writer *w, int number, atri_reg x, atri_reg filter) {
     filter = atri_step_by(e, filter, w->places[number], a->w_output);
     ATRI_RANGE (e, tap, a->axis.taps) {
         atri_reg input = atri_step_by(e, corner, tap, a->axis.dilation), real = atri_bits(e, ATR_PRED, 0, 1);
-        if (atri_is_padded(&a->axis)) real = atri_within(e, input, (a->axis.inputs - 1) * a->axis.spread + 1);
-        atri_reg hole = atri_take_digit(e, &input, a->axis.spread);
+        if (atri_is_padded(&a->axis)) real = atri_within(e, input, (a->axis.inputs - 1) * a->axis.lhs_dilation + 1);
+        atri_reg hole = atri_take_digit(e, &input, a->axis.lhs_dilation);
         ATRI_IF (e, atri_and(e, real, atri_compare(e, hole, ATR_EQ, atri_index(e, 0))))
             list_taps(w, number + 1, atri_step_by(e, x, input, a->x), atri_step_by(e, filter, tap, a->w));
     }
@@ -223,9 +224,9 @@ static void emit_row(writer *w, tile row, atri_reg first_tile, atri_reg end_tile
                   1) {
             tile t = {.first = run * s->width, .w = row.w, .y = atri_at(e, row.y, i, s->width * s->row.y)};
             t.outputs = (int)min64(s->width, axis->outputs - t.first);
-            t.origin = floor_div(t.first * axis->stride - axis->low, axis->spread);
-            atri_reg input =
-                atri_step_by(e, atri_index(e, t.origin), atri_plus(e, i, -run), s->width * axis->stride / axis->spread);
+            t.origin = floor_div(t.first * axis->stride - axis->low, axis->lhs_dilation);
+            atri_reg input = atri_step_by(e, atri_index(e, t.origin), atri_plus(e, i, -run),
+                                          s->width * axis->stride / axis->lhs_dilation);
             t.x = atri_at(e, row.x, input, s->row.x);
             ATRI_RANGE (e, block, whole) emit_tile(w, t, block, (int)s->block_items);
             if (s->items % s->block_items) emit_tile(w, t, atri_index(e, whole), (int)(s->items % s->block_items));

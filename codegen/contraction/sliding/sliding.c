@@ -1,7 +1,18 @@
 /* The sliding strategy, for depthwise, grouped and thin layers: those with too few features for a matrix product.
- * It chooses what goes in the lanes, and describes all else to the kernel as a list of axes. */
+ * It is a direct convolution that keeps a stretch of one output row in registers, and loads each input under it once.
+ *
+ *     for output row, in the whole batch
+ *         entries = the (x offset, w offset) of each tap on the other axes that is not in padding
+ *         for tile of neighbouring outputs, for block of lanes
+ *             for entry, for input under the tile, for tap along the row:
+ *                 for y:  y[input - tap] += x[input] * w[tap]
+ *                 for w:  part[task][tap] += x[input] * y[input - tap]
+ *
+ * This file chooses what goes in a vector's lanes, the tile and the tasks, and packs the filter. emit.c has the kernel.
+ */
 #include "codegen/contraction/sliding/sliding.h"
 
+#include "codegen/long_sums.h"
 #include "ir/build/build.h"
 #include "support/integer.h"
 #include "support/text.h"
@@ -11,24 +22,25 @@
 
 typedef atri_sliding_schedule schedule;
 
-/* How many of a tile's (output, tap) pairs are before the row's start, or past its end. It only ever changes one way.
- */
-static int64_t edges(const schedule *s, int64_t tile) {
+/* A signature of how a tile meets the padding: tiles with the same one can share their code. It counts the products
+ * that read before the row's start, those that read before its end, and the tile's outputs. None of the three grows
+ * along the row, so atri_end_of_run can bisect. */
+static int64_t padding_signature(const schedule *s, int64_t tile) {
     const atri_axis *a = &s->row.axis;
     int64_t count = 0;
     for (int64_t tap = 0; tap < a->taps; tap++) {
         int64_t place = tile * s->width * a->stride + tap * a->dilation - a->low;
         count += clamp64(ceil_div(-place, a->stride), 0, s->width) +
-                 clamp64(ceil_div((a->inputs - 1) * a->spread + 1 - place, a->stride), 0, s->width);
+                 clamp64(ceil_div((a->inputs - 1) * a->lhs_dilation + 1 - place, a->stride), 0, s->width);
     }
     return count + min64(a->outputs - tile * s->width, s->width);
 }
 
 int64_t atri_end_of_run(const schedule *s, int64_t first) {
-    int64_t low = first, high = ceil_div(s->row.axis.outputs, s->width), ours = edges(s, first);
+    int64_t low = first, high = ceil_div(s->row.axis.outputs, s->width), ours = padding_signature(s, first);
     while (high - low > 1) {
         int64_t middle = low + (high - low) / 2;
-        *(edges(s, middle) == ours ? &low : &high) = middle;
+        *(padding_signature(s, middle) == ours ? &low : &high) = middle;
     }
     return high;
 }
@@ -62,8 +74,8 @@ static void add_sum(schedule *s, int64_t count, int64_t x, int64_t w) {
     if (count > 1) s->axes[s->axis_count++] = (atri_sliding_axis){{count, count, 1, 1, 1, 0, 1}, x, 0, w, 0};
 }
 
-/* Adds the axes of `c` below `end`, the last of them as the row. `tap` is w's stride on that one. Returns the taps'
- * size. */
+/* Adds the spatial axes of `c` below `end`. The last of them becomes the row, on which w has the stride `tap`. Returns
+ * how many elements of w all their taps take. */
 static int64_t add_window(schedule *s, const atri_contraction *c, int end, int64_t tap) {
     atr_dims x = atri_x_strides(c), y = atri_y_strides(c);
     for (int i = end - 1; i >= 0; i--) {
@@ -120,7 +132,8 @@ static bool lanes_over_in(schedule *s) {
     return true;
 }
 
-/* The contraction on one plane. Its last axis is padded for real. If that is its only axis, it is cut into rows. */
+/* The contraction for one feature of x and one of y, with the last axis' padding written into x. With only one axis,
+ * its outputs are rounded up to whole vectors. */
 static atri_contraction plane_of(const atri_contraction *c) {
     atri_contraction plane = *c;
     plane.groups = plane.in = plane.out = plane.pixel = 1;
@@ -133,24 +146,24 @@ static atri_contraction plane_of(const atri_contraction *c) {
     return plane;
 }
 
-/* x and y are planes, [batch, groups, feature, pixels], and w is as it comes. */
+/* x and y are transposed to channels-first, [batch, groups, feature, pixels], and w is not packed. */
 static bool lanes_over_pixels(schedule *s) {
     const atri_contraction *c = &s->c;
     const atri_axis *last = &c->axes[c->rank - 1];
     if (last->stride > 1 || last->low < 0 || !atri_can_pad_last_axis(c)) return false;
     if (c->for_filter && c->rank == 1 && last->outputs % c->lanes) return false; /* it would multiply x by more zeros */
     atri_contraction plane = plane_of(c);
-    int64_t x = atri_inputs(&plane), y = atri_pixels(&plane) / c->batch, unit = c->for_filter ? c->lanes : 1;
-    int64_t in = c->groups * c->out * unit, tap = c->in * in;
+    int64_t x = atri_inputs(&plane), y = atri_pixels(&plane) / c->batch, weight = c->for_filter ? c->lanes : 1;
+    int64_t in = c->groups * c->out * weight, tap = c->in * in;
     add_loop(s, c->batch, c->groups * c->in * x, c->groups * c->out * y, 0);
-    add_loop(s, c->groups, c->in * x, c->out * y, c->out * unit);
+    add_loop(s, c->groups, c->in * x, c->out * y, c->out * weight);
     s->items = c->rank > 1 ? last->outputs : c->lanes;
     if (c->rank > 1) {
-        add_loop(s, c->out, 0, y, unit);
+        add_loop(s, c->out, 0, y, weight);
         add_window(s, &plane, c->rank - 1, tap * last->taps);
     } else {
         int64_t rows = plane.axes[0].outputs / c->lanes;
-        add_loop(s, c->out, 0, y, unit);
+        add_loop(s, c->out, 0, y, weight);
         s->row = (atri_sliding_axis){{rows, 1, rows, 1, 1, 0, 1}, c->lanes, c->lanes};
     }
     add_sum(s, c->in, x, in);
@@ -167,9 +180,10 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
     bool shuffled = s->mode == ATRI_LANES_OUT && s->x_item && s->x_item * s->y_item > 1;
     double repeats = shuffled ? (double)s->x_item : 1, width = (double)s->width, taps = (double)a->taps;
     double chunks = (double)ceil_div(a->taps, s->chunk), together = (double)s->together,
-           fmas = together * width * taps / (double)a->spread;
+           fmas = together * width * taps / (double)a->lhs_dilation;
     double reach = (width - 1) * (double)a->stride + (double)((s->chunk - 1) * a->dilation) + 1;
-    double inputs = fmin(fmas, together * chunks * reach / (double)a->spread), chain = 4 * taps / (double)a->spread;
+    double inputs = fmin(fmas, together * chunks * reach / (double)a->lhs_dilation),
+           chain = 4 * taps / (double)a->lhs_dilation;
     double moves = inputs * (s->mode == ATRI_LANES_PIXELS ? 1.5 : 1) + taps;
     if (p->c.for_filter) {
         moves += chunks * width + (2.5 * together - 1) * taps;
@@ -187,16 +201,16 @@ static double row_cycles(const atri_problem *p, const schedule *s) {
     double code, trip = trip_cycles(p, s, &code), runs = 0;
     for (int64_t run = 0; run < tiles(s); run = atri_end_of_run(s, run))
         if (++runs * code > MOST_CODE) return INFINITY;
-    double trips = (double)ceil_div(entry_count(s), s->together) * atri_density(&s->c) * (double)a->spread;
+    double trips = (double)ceil_div(entry_count(s), s->together) * atri_density(&s->c) * (double)a->lhs_dilation;
     double ends = (p->c.for_filter ? 0 : (double)s->width * (s->mode == ATRI_LANES_IN ? 4 : 1.2)) + 6;
     double count = (double)a->outputs / (double)s->width + (a->outputs % s->width ? 0.3 : 0);
     return count * (double)blocks(s) * (trips * trip + ends) * (1 + 1e-5 * runs * code) + 30 +
            4 * (double)entry_count(s);
 }
 
-/* Prefetching pays when a tile covers whole pixels of tensors that are beyond L2. But where pixels are long and in a
- * fast last cache, the hardware follows each by itself. */
-static int64_t new_entries(const atri_problem *p, const schedule *s) {
+/* How many rows of x a tile prefetches: those that the output row above did not bring into cache. None if the tensors
+ * fit in L2, or if pixels are long and in a fast last-level cache, where the hardware prefetcher keeps up. */
+static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
     enum { LONG_PIXEL = 2048, LAST_CACHE_IN_L2S = 32, FAST = 5 };
     const atri_contraction *c = &s->c;
     int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
@@ -214,7 +228,7 @@ static int64_t new_entries(const atri_problem *p, const schedule *s) {
 static int64_t widest_for_l1(const atri_problem *p, const schedule *s) {
     enum { NARROWEST = 4 };
     int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
-    if (!s->new_entries || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
+    if (!s->prefetched_entries || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
     int64_t width = p->target->l1_bytes / 2 / pixel / entry_count(s) / s->row.axis.stride;
     return width >= NARROWEST ? min64(width, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;
 }
@@ -243,11 +257,10 @@ static double choose_tile(const atri_problem *p, schedule *best) {
 }
 
 static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
-    enum { LONGEST_SUM = 1 << 14 };
     int64_t rows = atri_sliding_rows(s), all = rows * tiles(s), best_rows = rows, best_tiles = tiles(s);
-    int64_t fewest = p->c.for_filter
-                         ? ceil_div(atri_pixels(&p->c) / (s->mode == ATRI_LANES_PIXELS ? p->c.lanes : 1), LONGEST_SUM)
-                         : 1;
+    int64_t fewest = p->c.for_filter ? ceil_div(atri_pixels(&p->c) / (s->mode == ATRI_LANES_PIXELS ? p->c.lanes : 1),
+                                                ATRI_LONGEST_PIXEL_SUM)
+                                     : 1;
     double least = INFINITY;
     for (int64_t tasks = clamp64(fewest, 1, all); tasks < 2 * all; tasks *= 2) {
         s->task_rows = ceil_div(rows, tasks);
@@ -264,7 +277,8 @@ static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
     return least;
 }
 
-static double plan(const atri_problem *p, schedule *best) {
+static double plan(const atri_problem *p, void *result) {
+    schedule *best = result;
     enum { MOST_ENTRIES = 4096 };
     static bool (*const modes[])(schedule *) = {lanes_over_out, lanes_over_in, lanes_over_pixels};
     const atri_contraction *c = &p->c;
@@ -272,7 +286,7 @@ static double plan(const atri_problem *p, schedule *best) {
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
         schedule s = {.c = *c, .mode = mode};
         if (!modes[mode](&s) || s.row.axis.taps > ATRI_SLIDING_TAPS || entry_count(&s) > MOST_ENTRIES) continue;
-        s.new_entries = new_entries(p, &s);
+        s.prefetched_entries = prefetched_entries(p, &s);
         double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
         if (!s.width) continue; /* no tile fits */
         /* A filter that does not stay in L1 comes in again for each tile. */
@@ -284,8 +298,6 @@ static double plan(const atri_problem *p, schedule *best) {
     }
     return least;
 }
-
-static double cost(const atri_problem *p) { return plan(p, &(schedule){0}); }
 
 /* Splits the last axis of [outer, items] into blocks of so many, and pads each to a vector. */
 static atr_value into_blocks(atr_value w, int64_t outer, int64_t size, int64_t lanes) {
@@ -334,18 +346,16 @@ static atr_value build_on_planes(const atri_problem *p, const schedule *s, atri_
         atr_dims dims = ATR_DIMS(kernel.tasks, s->w_size / c->lanes, c->lanes);
         atr_value parts = atri_contraction_node(p, kernel, ATR_VALUES(x, swap_features(p->other, c->batch, features)),
                                                 c->sum_type, dims);
-        return atri_fold(parts, ATRI_ADD, ATR_DIMS(0, 2));
+        return atri_reduce_with(parts, ATRI_ADD, ATR_DIMS(0, 2));
     }
     atr_dims dims = ATR_DIMS(c->batch * features, padded);
     atr_value y = atri_contraction_node(p, kernel, ATR_VALUES(x, w), c->result_type, dims);
     return swap_features(atri_pad_axis(y, dims, 1, 0, pixels - padded), c->batch, pixels);
 }
 
-static atr_value build(const atri_problem *p) {
+static atr_value build(const atri_problem *p, atri_kernel kernel) {
     static const char *const modes[] = {"out features", "in features", "pixels"};
-    schedule s = {0};
-    atri_kernel kernel = {.emit = atri_emit_sliding, .schedule = &s, .schedule_size = sizeof s, .cycles = plan(p, &s)};
-    ATRI_ASSERT(isfinite(kernel.cycles) && s.task_rows && s.task_tiles && s.width && s.block_items);
+    const schedule s = *(const schedule *)kernel.schedule;
     const atri_contraction *c = &s.c;
     atri_arena *arena = &p->x->graph->arena;
     kernel.tasks = task_count(&s);
@@ -362,9 +372,9 @@ static atr_value build(const atri_problem *p) {
                                                 ATR_DIMS(kernel.tasks, s.w_size)));
     int64_t row = s.row.axis.outputs * s.row.y, size = atri_pixels(c) * c->groups * c->out;
     if (s.task_tiles == tiles(&s) && atri_sliding_rows(&s) * row == size)
-        kernel.bounds = atri_even_bounds(arena, kernel.tasks, s.task_rows * row, size);
+        kernel.partition = atri_even_partition(arena, kernel.tasks, s.task_rows * row, size);
     return atri_contraction_node(p, kernel, ATR_VALUES(p->x, w), c->result_type,
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));
 }
 
-const atri_strategy atri_sliding = {"sliding", true, cost, build};
+const atri_strategy atri_sliding = {"sliding", .exact = true, sizeof(schedule), plan, build, atri_emit_sliding};

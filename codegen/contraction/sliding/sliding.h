@@ -1,4 +1,4 @@
-/* The schedule of the sliding strategy: what sliding.c chooses and sliding_emit.c emits. */
+/* The schedule of the sliding strategy: what sliding.c chooses and emit.c emits. */
 #ifndef ATRI_SLIDING_H
 #define ATRI_SLIDING_H
 
@@ -31,18 +31,19 @@ typedef struct atri_sliding_schedule {
     int64_t axis_count;
     atri_sliding_axis axes[ATRI_SLIDING_LOOPS]; /* outermost first */
     atri_sliding_axis row;                      /* the one that tiles slide along */
-    /* A block is one vector's worth of items: groups, features or pixels. */
+    /* The lanes run over `items`, which are groups, features or pixels. A block is as many as fill one vector. */
     int64_t items, block_items;
     int64_t x_item, y_item; /* elements that an item has; 0 in x where all lanes share one */
     int64_t y_step;         /* between a block's results */
     int64_t w_block, w_size;
     int64_t width, chunk; /* a tile's outputs, and the taps that are in registers at once */
     int64_t task_rows, task_tiles;
-    int64_t together, chains; /* for w: entries that a tile takes at once, and sums that it keeps for each tap */
-    int64_t new_entries;      /* the last entries, which the row before did not read; 0 if nothing is prefetched */
+    int64_t together, chains;   /* for w: entries that a tile takes at once, and sums that it keeps for each tap */
+    int64_t prefetched_entries; /* how many of a row's last entries are prefetched */
 } atri_sliding_schedule;
 
-/* A row's tiles come in runs that meet the padding alike. Returns the tile after the run that starts at `first`. */
+/* A row's tiles come in runs that meet the padding alike, and so share their code. Returns the tile after the run that
+ * starts at `first`. */
 int64_t atri_end_of_run(const atri_sliding_schedule *s, int64_t first);
 int64_t atri_sliding_rows(const atri_sliding_schedule *s);
 /* Scratch starts with the list of entries. For w, the task's sums and a spare copy of them follow. */

@@ -1,6 +1,7 @@
 /* Choosing Winograd's tiles and blocks, by estimating each candidate's cycles. */
 #include "codegen/contraction/winograd/winograd.h"
 
+#include "codegen/long_sums.h"
 #include "support/integer.h"
 
 #include <math.h>
@@ -124,7 +125,7 @@ static double cycles_of(const search *q, const schedule *s) {
     cycles +=
         (atri_with_traffic(q->p, 0) + atri_with_traffic(q->p, cycles) - cycles) / 2; /* transforms hide little of it */
     return atri_in_tasks(cycles, (double)atri_winograd_tasks(s)) + after +
-           (c->for_filter || atri_winograd_writes_ranges(s) ? 0 : atri_cost_of_no_bounds(q->p));
+           (c->for_filter || atri_winograd_writes_ranges(s) ? 0 : atri_cost_of_unfused_epilogue(q->p));
 }
 
 static void consider(search *q, const schedule *s) {
@@ -134,9 +135,8 @@ static void consider(search *q, const schedule *s) {
 }
 
 static void try_tiles_for_w(search *q, schedule s) {
-    enum { LONGEST_SUM = 1 << 15 };
-    for (int64_t parts = ceil_div(s.tiles, LONGEST_SUM); parts <= ceil_div(s.tiles, 16) && parts <= 64 + s.tiles / 1024;
-         parts *= 2) {
+    for (int64_t parts = ceil_div(s.tiles, ATRI_LONGEST_TILE_SUM);
+         parts <= ceil_div(s.tiles, 16) && parts <= 64 + s.tiles / 1024; parts *= 2) {
         s.task_tiles = ceil_div(s.tiles, parts);
         for (int64_t most = 16; most <= 64; most *= 2) {
             s.block_tiles = round_up(ceil_div(s.task_tiles, ceil_div(s.task_tiles, most)), 4);
@@ -204,7 +204,8 @@ static void find_choices(const atri_axis *axis, int rank, axis_choices *choices)
     bool found[CANDIDATES] = {0};
     atri_filtering f, best[CANDIDATES];
     for (int outputs = 1; outputs <= ATRI_MAX_POINTS; outputs++) {
-        if (!atri_filtering_for(axis, outputs, &f) || f.order > most_order || (!f.order && outputs > axis->spread))
+        if (!atri_filtering_for(axis, outputs, &f) || f.order > most_order ||
+            (!f.order && outputs > axis->lhs_dilation))
             continue;
         int size = f.order <= 4 ? 0 : f.order <= 6 ? 1 : 2;
         if (!found[size] || products(&f) < products(&best[size])) best[size] = f;
@@ -239,7 +240,7 @@ static void try_filterings(search *q, const atri_filtering *const *axes) {
     try_blocks(q, s);
 }
 
-double atri_plan_winograd(const atri_problem *p, schedule *best) {
+double atri_plan_winograd(const atri_problem *p, void *result) {
     enum { MOST_CHANNELS = 1024 }; /* that no block divides */
     const atri_contraction *c = &p->c;
     if (!c->rank || c->rank > ATRI_MAX_TRANSFORM_RANK || !atri_is(c->sum_type, ATRI_FLOAT)) return INFINITY;
@@ -257,6 +258,6 @@ double atri_plan_winograd(const atri_problem *p, schedule *best) {
             axes[i] = &choices[i].at[rest % choices[i].count];
         try_filterings(&q, axes);
     }
-    *best = q.best;
+    *(schedule *)result = q.best;
     return q.least;
 }

@@ -1,7 +1,7 @@
 /* The matrices of Toom-Cook's algorithm: a correlation of r taps gives m outputs from m + r - 1 products.
  *
- * A stride splits an axis into one such correlation for each phase of the taps, and a spread into one for each phase
- * of the outputs. Their points are simply listed one after the other. A dilation interleaves tiles. */
+ * A stride splits an axis into one such correlation for each phase of the taps, and an lhs dilation into one for each
+ * phase of the outputs. Their points are simply listed one after the other. A dilation interleaves tiles. */
 #include "codegen/contraction/winograd/toom.h"
 
 #include "support/integer.h"
@@ -72,20 +72,23 @@ static bool add_correlation(atri_filtering *f, series inputs, series taps, serie
 }
 
 bool atri_filtering_for(const atri_axis *axis, int outputs, atri_filtering *f) {
-    int64_t stride = axis->stride, spread = axis->spread, taps = axis->taps;
-    if ((stride > 1) + (spread > 1) + (axis->dilation > 1) > 1 || outputs % spread || taps > ATRI_MAX_POINTS)
+    int64_t stride = axis->stride, lhs_dilation = axis->lhs_dilation, taps = axis->taps;
+    if ((stride > 1) + (lhs_dilation > 1) + (axis->dilation > 1) > 1 || outputs % lhs_dilation ||
+        taps > ATRI_MAX_POINTS)
         return false;
-    *f = (atri_filtering){.spacing = axis->dilation, .advance = outputs * stride / spread};
-    f->first_input = ceil_div(-axis->low, spread);
+    *f = (atri_filtering){.spacing = axis->dilation, .advance = outputs * stride / lhs_dilation};
+    f->first_input = ceil_div(-axis->low, lhs_dilation);
     f->tiles = ceil_div(ceil_div(axis->outputs, f->spacing), outputs) * min64(f->spacing, axis->outputs);
-    for (int64_t phase = 0; spread == 1 && phase < min64(stride, taps); phase++) {
+    for (int64_t phase = 0; lhs_dilation == 1 && phase < min64(stride, taps); phase++) {
         series some_taps = {phase, stride, ceil_div(taps - phase, stride)};
         if (!add_correlation(f, (series){phase, stride}, some_taps, (series){0, 1, outputs})) return false;
     }
-    for (int64_t phase = 0; spread > 1 && phase < spread; phase++) {
-        int64_t tap = floor_mod(axis->low - phase, spread), input = (phase + tap - axis->low) / spread - f->first_input;
-        series some_taps = {tap, spread, ceil_div(taps - tap, spread)};
-        if (!add_correlation(f, (series){input, 1}, some_taps, (series){phase, spread, outputs / spread})) return false;
+    for (int64_t phase = 0; lhs_dilation > 1 && phase < lhs_dilation; phase++) {
+        int64_t tap = floor_mod(axis->low - phase, lhs_dilation),
+                input = (phase + tap - axis->low) / lhs_dilation - f->first_input;
+        series some_taps = {tap, lhs_dilation, ceil_div(taps - tap, lhs_dilation)};
+        if (!add_correlation(f, (series){input, 1}, some_taps, (series){phase, lhs_dilation, outputs / lhs_dilation}))
+            return false;
     }
     f->w.rows = f->y.rows = f->x.rows;
     f->w.columns = (int)taps;

@@ -16,9 +16,9 @@ typedef struct atri_matrix {
 typedef struct atri_filtering {
     atri_matrix x, w, y; /* each has one row for each point */
     int64_t tiles;
-    int64_t spacing;     /* of a tile's inputs and outputs; so many tiles interleave */
+    int64_t spacing;     /* between a tile's elements: a dilation of d interleaves d tiles */
     int64_t first_input; /* of the first tile */
-    int64_t advance;     /* in inputs, from one tile to the next, in units of `spacing` */
+    int64_t advance;     /* a tile's first input is advance * spacing past the one before's */
     int order;           /* the most points that one correlation has, which decides the rounding error */
 } atri_filtering;
 

@@ -141,7 +141,8 @@ void atri_emit_transform(atri_emitter *e, const atri_transform *t, const atri_gr
     for (int i = t->rank - 1; i >= 0; i--) {
         between[0].axes[i].stride = size;
         size *= max64(t->matrices[i].rows, t->matrices[i].columns);
-        if (size * (int64_t)atr_type_size(t->temporary.type) % 1024 == 0) size += t->lanes; /* spread over L1's sets */
+        if (size * (int64_t)atr_type_size(t->temporary.type) % 1024 == 0)
+            size += t->lanes; /* avoids aliasing in L1's sets */
     }
     between[1] = between[0];
     between[1].base = atri_offset(e, t->temporary, size);

@@ -1,10 +1,21 @@
-/* Winograd's strategy. It transforms tiles of both operands, and is left with one small matrix product for each point:
+/* Winograd's strategy. It transforms tiles of both operands, and is left with one small matrix product for each point
+ * of a transformed tile. Capitals are transformed tensors.
  *
- *     for y:  Y[point][tiles, out] = X[point][tiles, in] * W[point][in, out]
- *     for w:  W[point][in, out]    = transposed X[point][tiles, in] * Y[point][tiles, out]
+ *     for y:  for block of tiles, for block of out
+ *                 for block of in
+ *                     X = transform(x), W = transform(w)
+ *                     for point: Y[point][tiles, out] += X[point][tiles, in] * W[point][in, out]
+ *                 y = inverse transform(Y)
  *
- * A task transforms what it needs into its scratch, a block at a time, so the transformed tensors never reach memory.
- * The exception is a filter that is small or constant, which is transformed once beforehand. */
+ *     for w:  for block of in and of out, for range of tiles
+ *                 for block of tiles in the range
+ *                     X = transform(x), Y = transform(y)
+ *                     for point: W[point][in, out] += transposed X[point][tiles, in] * Y[point][tiles, out]
+ *                 part[range] = inverse transform(W)
+ *
+ * A task keeps its transformed blocks in scratch, so they never reach memory. The exception is a filter that is small
+ * or constant, which is transformed once beforehand. toom.c makes the matrices, transform.c applies them, and plan.c
+ * chooses the tiles and blocks. */
 #include "codegen/contraction/winograd/winograd.h"
 
 #include "ir/build/build.h"
@@ -12,11 +23,10 @@
 #include "support/text.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 typedef atri_winograd_schedule schedule;
 
-enum { TILES_AHEAD = 1, ROWS_AHEAD = 3 }; /* how far transforms prefetch, in images and in the filter */
+enum { TILES_AHEAD = 1, FEATURES_AHEAD = 3 }; /* how far transforms prefetch, in images and in the filter */
 
 typedef struct writer {
     atri_emitter *e;
@@ -55,7 +65,7 @@ static atri_grid tap_grid(const writer *w, atri_ptr base, atri_reg in, atri_reg 
     const atri_contraction *c = &w->s->c;
     int64_t row = c->groups * c->out, stride = c->in * row;
     atri_grid grid = {atri_at(w->e, atri_at(w->e, base, in, row), atri_step_by(w->e, out, w->group, c->out), 1)};
-    grid.ahead = ROWS_AHEAD * row;
+    grid.ahead = FEATURES_AHEAD * row;
     for (int i = c->rank - 1; i >= 0; i--) {
         grid.axes[i].stride = stride;
         stride *= c->axes[i].taps;
@@ -167,11 +177,11 @@ static void multiply_points(atri_emitter *e, const void *context) {
             .b_step = for_filter ? at->y_row : width,
             .c = for_filter ? w : y,
             .c_row = at->y_row,
-            .upcoming = {{atri_offset(e, w, at->w_point), w_row, w_row},
-                         {atri_offset(e, x, at->x_point), x_row, x_row}},
+            .prefetched = {{atri_offset(e, w, at->w_point), w_row, w_row},
+                           {atri_offset(e, x, at->x_point), x_row, x_row}},
         };
         if (at->points * at->w_point * (int64_t)atr_type_size(w.type) < e->target->l2_bytes / 2)
-            p.upcoming[0].columns = 0;
+            p.prefetched[0].columns = 0;
         atri_emit_product(e, &p);
     }
 }
@@ -246,7 +256,7 @@ static void emit(atri_emitter *e, const void *data) {
     }
 }
 
-enum { FILTER_TASK_ROWS = 16 };
+enum { FILTER_TASK_FEATURES = 16 };
 
 static void emit_filter(atri_emitter *e, const void *data) {
     const schedule *s = data;
@@ -254,12 +264,12 @@ static void emit_filter(atri_emitter *e, const void *data) {
     start(w, e, s);
     w->group = e->task;
     atri_reg first =
-        atri_times(e, atri_take_digit(e, &w->group, ceil_div(s->block_in, FILTER_TASK_ROWS)), FILTER_TASK_ROWS);
+        atri_times(e, atri_take_digit(e, &w->group, ceil_div(s->block_in, FILTER_TASK_FEATURES)), FILTER_TASK_FEATURES);
     block b = {.in = atri_times(e, atri_take_digit(e, &w->group, s->c.in / s->block_in), s->block_in)};
     b.out = atri_times(e, atri_take_digit(e, &w->group, s->c.out / s->block_out), s->block_out);
     b.w = transformed_filter(w, 1, &b);
     transform_w(w, atri_buffer(e, 0, s->c.given_type), &b, first,
-                atri_block_end(e, first, FILTER_TASK_ROWS, s->block_in));
+                atri_block_end(e, first, FILTER_TASK_FEATURES, s->block_in));
 }
 
 /* The same as that kernel, in ops that fold at compile time. */
@@ -297,28 +307,24 @@ static atr_value transform_filter(const atri_problem *p, schedule s) {
                           .schedule_size = sizeof s,
                           .scratch_bytes = at.size,
                           .cycles = atri_traffic(p, (double)size, s.c.sum_type)};
-    kernel.tasks = blocks * ceil_div(s.block_in, FILTER_TASK_ROWS);
+    kernel.tasks = blocks * ceil_div(s.block_in, FILTER_TASK_FEATURES);
     return atri_kernel_node(&kernel, ATR_VALUES(p->other), atri_array(p->x->graph, s.c.sum_type, ATR_DIMS(size)));
 }
 
 /* Where each task has whole lines of tiles, it writes one range of y. */
-static const int64_t *bounds_of(atri_arena *arena, const schedule *s, int64_t tasks) {
+static const int64_t *partition_of(atri_arena *arena, const schedule *s, int64_t tasks) {
     if (!atri_winograd_writes_ranges(s)) return NULL;
     const atri_axis *axis = &s->c.axes[0];
-    int64_t *bounds = ATRI_NEW(arena, int64_t, tasks + 1), lines = ceil_div(axis->outputs, s->outputs[0]);
+    int64_t *partition = ATRI_NEW(arena, int64_t, tasks + 1), lines = ceil_div(axis->outputs, s->outputs[0]);
     for (int64_t i = 0; i <= tasks; i++) {
         int64_t line = min64(i * s->task_tiles, s->tiles) / s->line_tiles;
-        bounds[i] = (line / lines * axis->outputs + line % lines * s->outputs[0]) * atri_y_strides(&s->c).at[0];
+        partition[i] = (line / lines * axis->outputs + line % lines * s->outputs[0]) * atri_y_strides(&s->c).at[0];
     }
-    return bounds;
+    return partition;
 }
 
-static double cost(const atri_problem *p) { return atri_plan_winograd(p, &(schedule){0}); }
-
-static atr_value build(const atri_problem *p) {
-    schedule s = {0};
-    atri_kernel kernel = {.emit = emit, .schedule = &s, .schedule_size = sizeof s, .cycles = atri_plan_winograd(p, &s)};
-    ATRI_ASSERT(isfinite(kernel.cycles) && s.task_tiles);
+static atr_value build(const atri_problem *p, atri_kernel kernel) {
+    const schedule s = *(const schedule *)kernel.schedule;
     const atri_contraction *c = &s.c;
     atri_text why = {.arena = &p->x->graph->arena};
     for (int i = 0; i < c->rank; i++)
@@ -335,10 +341,10 @@ static atr_value build(const atri_problem *p) {
         atr_dims dims = ATR_DIMS(ceil_div(s.tiles, s.task_tiles), atri_taps(c) * c->in * c->groups * c->out);
         return atri_sum_parts(atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims));
     }
-    kernel.bounds = bounds_of(why.arena, &s, kernel.tasks);
+    kernel.partition = partition_of(why.arena, &s, kernel.tasks);
     atr_value w = s.shares_filter ? transform_filter(p, s) : p->other;
     return atri_contraction_node(p, kernel, ATR_VALUES(p->x, w), c->result_type,
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));
 }
 
-const atri_strategy atri_winograd = {"winograd", false, cost, build};
+const atri_strategy atri_winograd = {"winograd", .exact = false, sizeof(schedule), atri_plan_winograd, build, emit};

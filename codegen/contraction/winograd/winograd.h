@@ -1,4 +1,4 @@
-/* The schedule of Winograd's strategy: what winograd_plan.c chooses and winograd.c emits. */
+/* The schedule of Winograd's strategy: what plan.c chooses and winograd.c emits. */
 #ifndef ATRI_WINOGRAD_H
 #define ATRI_WINOGRAD_H
 
@@ -9,12 +9,13 @@ typedef struct atri_winograd_schedule {
     atri_contraction c;
     atri_tile_shape tile;
     int64_t outputs[ATRI_MAX_TRANSFORM_RANK], points[ATRI_MAX_TRANSFORM_RANK]; /* of a tile */
-    int64_t tiles, line_tiles;                /* in all, and with one place on the first axis */
+    int64_t tiles, line_tiles;                /* in all, and in one row of tiles of an image */
     int64_t block_tiles, block_in, block_out; /* the last two divide `in` and `out` */
     int64_t task_tiles, task_out;
-    int64_t shares_filter; /* the filter comes transformed */
+    int64_t shares_filter; /* a kernel before this one transforms the filter, for all tasks */
 } atri_winograd_schedule;
 
+/* The strides of the transformed blocks, and where they lie in a task's scratch. */
 typedef struct atri_winograd_layout {
     int64_t points;
     int64_t x_row, y_row;                           /* in elements; a result W has the rows of Y */
@@ -24,7 +25,8 @@ typedef struct atri_winograd_layout {
 
 atri_winograd_layout atri_winograd_layout_of(const atri_winograd_schedule *s);
 int64_t atri_winograd_tasks(const atri_winograd_schedule *s);
+/* Does each task write one contiguous range of y? Then an epilogue can follow it. */
 bool atri_winograd_writes_ranges(const atri_winograd_schedule *s);
-double atri_plan_winograd(const atri_problem *p, atri_winograd_schedule *best);
+double atri_plan_winograd(const atri_problem *p, void *result);
 
 #endif
