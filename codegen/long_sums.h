@@ -10,8 +10,9 @@ enum {
     /* The terms that one accumulator takes, in a reduce and in each part of a long sum for y. */
     ATRI_LONGEST_CHAIN = 1024,
     /* A sum for y is left whole up to this length, which covers nearly all layers: its parts would cost registers. */
-    ATRI_LONGEST_FILTER_SUM = 4 * ATRI_LONGEST_CHAIN,
-    /* For w, each part is a whole copy of the filter, so parts are longer. `sliding` takes so many pixels in one. */
+    ATRI_LONGEST_SUM_FOR_Y = 4 * ATRI_LONGEST_CHAIN,
+    /* For w, each part is a whole copy of the filter, so parts are longer. This many pixels go into one of `sliding`'s.
+     */
     ATRI_LONGEST_PIXEL_SUM = 16 * ATRI_LONGEST_CHAIN,
     /* `im2col` and `winograd` first sum a block of some 32 to 64 pixels or tiles in registers. Their chain is made of
      * those blocks. */

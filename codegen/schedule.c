@@ -40,7 +40,7 @@ static atr_value choose_kernel(atr_value node, void *context) {
     const chooser *c = context;
     if (node->op == ATRI_CONVOLUTION || node->op == ATRI_DOT)
         return atri_schedule_contraction(node, c->target, c->options);
-    if (node->op == ATRI_CONCATENATE && node->operands.count > ATRI_FUSED_PARTS) return concatenate_by_updates(node);
+    if (node->op == ATRI_CONCATENATE && node->operands.count > ATRI_FUSED_OPERANDS) return concatenate_by_updates(node);
     if (atri_class_of(node) != ATRI_AGGREGATE) return NULL;
     switch ((atri_aggregate_op)node->op) {
     case ATRI_SORT: return atri_schedule_sort(node);
@@ -64,7 +64,7 @@ atri_schedule atri_schedule_function(const atri_function *function, const atri_t
     for (int i = 0; i < function->root->shape->leaves; i++) aliases[i] = -1;
     for (int i = 0; i < options->pair_count; i++) aliases[options->pairs[i].result] = options->pairs[i].parameter;
     atri_planner planner = {.arena = &graph->arena, .graph = graph, .target = target, .chains = !options->no_optimize};
-    planner.contracts = target->has_fma && !options->exact && !options->no_optimize;
+    planner.fuses_fma = target->has_fma && !options->exact && !options->no_optimize;
     atri_plan_entry(&planner, function, aliases);
     return atri_assemble(&planner, function, aliases, dump);
 }

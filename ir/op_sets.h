@@ -9,9 +9,11 @@
 #include "ir/attrs.h"
 
 #define OP(name, hlo, stablehlo, arity, class, types, fields) ATRI_SUBSET(name, ATRI_##class, ATRI_##types),
-#define ATRI_OF_CLASS(wanted, name, class, other) wanted##_OP_##name = (class) == (wanted) ? ATRI_##name : (other)
+#define ATRI_IF_MEMBER(member, op, other) ((other) + (member) * ((op) - (other)))
+#define ATRI_OF_CLASS(wanted, name, class, other)                                                                      \
+    wanted##_OP_##name = ATRI_IF_MEMBER((class) == (wanted), ATRI_##name, other)
 #define ATRI_ON_TYPES(wanted, name, class, types)                                                                      \
-    wanted##_OP_##name = (class) == ATRI_ELEMENTWISE && ((types) & (wanted)) ? ATRI_##name : ATRI_ABS
+    wanted##_OP_##name = ATRI_IF_MEMBER((class) == ATRI_ELEMENTWISE && ((types) & (wanted)), ATRI_##name, ATRI_ABS)
 
 #define ATRI_SUBSET(name, class, types) ATRI_OF_CLASS(ATRI_LEAF, name, class, ATRI_PARAMETER)
 typedef enum atri_leaf_op {

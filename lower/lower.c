@@ -7,7 +7,7 @@
  *          a b          expand        a b . . . .
  *          c d        ---------->     . . c d . .
  *          e f        <----------     . . . . e f
- *                       contract
+ *                    take_diagonal
  *
  * The optimizer finds those masks again (masks.c), so no time is spent on the zeros. */
 #include "lower/lower.h"
@@ -44,7 +44,7 @@ static atr_value expand(atr_value w) {
     return mask(atr_broadcast(row, dense, all_but_in));
 }
 
-static atr_value contract(atr_value dense, const atri_shape *w) {
+static atr_value take_diagonal(atr_value dense, const atri_shape *w) {
     atr_value row = atri_reduce_with(mask(dense), ATRI_ADD, ATR_DIMS(atri_rank(dense) - 2));
     return atr_reshape(row, w->dims);
 }
@@ -63,7 +63,7 @@ static atr_value lower_conv(atr_value node) {
     case ATRI_DEPTHWISE: return atri_convolve(first, expand(second), &forward, atri_type(node));
     case ATRI_DEPTHWISE_INPUT: return atri_convolution_lhs_gradient(&forward, node->shape, expand(first), second);
     case ATRI_DEPTHWISE_FILTER:
-        return contract(atri_convolution_rhs_gradient(&forward, first, dense_shape(node), second), node->shape);
+        return take_diagonal(atri_convolution_rhs_gradient(&forward, first, dense_shape(node), second), node->shape);
     case ATRI_STOP_GRADIENT: break;
     }
     ATRI_UNREACHABLE();

@@ -162,14 +162,14 @@ static void choose_types(atri_contraction *c, const product *p, atr_type result,
     c->lanes = target->vector_bytes / (int)atr_type_size(c->sum_type);
 }
 
-static double moving_cost(const mapping *r, const roles *tensor, const atr_dims *order) {
+static double moving_cost(const mapping *m, const roles *tensor, const atr_dims *order) {
     if (atri_keeps_order(&tensor->dims, order)) return 0;
-    return atri_traffic(&r->problem, 2.5 * (double)atri_dims_product(&tensor->dims), r->problem.c.given_type);
+    return atri_traffic(&m->problem, 2.5 * (double)atri_dims_product(&tensor->dims), m->problem.c.given_type);
 }
 
 static mapping map_onto(const product *p, bool for_filter, atr_type result, const atri_target *target) {
-    mapping r = {.product = p, .problem.target = target};
-    atri_contraction *c = &r.problem.c;
+    mapping m = {.product = p, .problem.target = target};
+    atri_contraction *c = &m.problem.c;
     const roles *lhs = &p->lhs, *rhs = &p->rhs, *out = &p->out;
     c->rank = out->spatial.count;
     c->for_filter = for_filter;
@@ -180,24 +180,24 @@ static mapping map_onto(const product *p, bool for_filter, atr_type result, cons
     choose_types(c, p, result, target);
     for (int i = 0; i < c->rank; i++) {
         atri_axis a = p->axes[i];
-        if (for_filter && a.lhs_dilation > 1 && a.inputs > 1) r.cost = INFINITY;
+        if (for_filter && a.lhs_dilation > 1 && a.inputs > 1) m.cost = INFINITY;
         c->axes[i] = for_filter ? (atri_axis){a.inputs, a.outputs, a.taps, a.dilation, a.stride, a.low, 1} : a;
     }
     simplify(c);
     if (for_filter) {
-        r.lhs_order = in_order(lhs->second, lhs->spatial, lhs->groups, lhs->first);
-        r.rhs_order = in_order(rhs->second, rhs->spatial, rhs->groups, rhs->first);
-        r.out_order = in_order(out->spatial, out->first, out->groups, out->second);
+        m.lhs_order = in_order(lhs->second, lhs->spatial, lhs->groups, lhs->first);
+        m.rhs_order = in_order(rhs->second, rhs->spatial, rhs->groups, rhs->first);
+        m.out_order = in_order(out->spatial, out->first, out->groups, out->second);
     } else {
-        r.lhs_order = in_order(lhs->first, lhs->spatial, lhs->groups, lhs->second);
-        r.rhs_order = in_order(rhs->spatial, rhs->second, rhs->groups, rhs->first);
-        r.out_order = in_order(out->first, out->spatial, out->groups, out->second);
-        r.problem.constant_filter = atri_is_constant(p->operands[1]);
+        m.lhs_order = in_order(lhs->first, lhs->spatial, lhs->groups, lhs->second);
+        m.rhs_order = in_order(rhs->spatial, rhs->second, rhs->groups, rhs->first);
+        m.out_order = in_order(out->first, out->spatial, out->groups, out->second);
+        m.problem.constant_filter = atri_is_constant(p->operands[1]);
     }
-    r.cost += moving_cost(&r, lhs, &r.lhs_order) + moving_cost(&r, out, &r.out_order);
+    m.cost += moving_cost(&m, lhs, &m.lhs_order) + moving_cost(&m, out, &m.out_order);
     /* A filter is packed anyway. */
-    r.cost += moving_cost(&r, rhs, &r.rhs_order) * (for_filter ? 1 : 0.25);
-    return r;
+    m.cost += moving_cost(&m, rhs, &m.rhs_order) * (for_filter ? 1 : 0.25);
+    return m;
 }
 
 /* A strategy's plan for one mapping. */
@@ -218,13 +218,13 @@ static candidate plan_candidate(atri_arena *arena, const atri_strategy *strategy
 }
 
 static atr_value build(const candidate *chosen, atr_value node) {
-    mapping *r = chosen->mapping;
-    const product *p = r->product;
-    atr_type given = r->problem.c.given_type;
-    r->problem.x = atri_as_type(atri_reorder(p->operands[0], p->lhs.dims, r->lhs_order), given);
-    r->problem.other = atri_as_type(atri_reorder(p->operands[1], p->rhs.dims, r->rhs_order), given);
-    atr_value result = chosen->worker->build(&r->problem, chosen->kernel);
-    result = atri_reorder(result, atri_dims_pick(&p->out.dims, &r->out_order), atri_dims_inverse(&r->out_order));
+    mapping *m = chosen->mapping;
+    const product *p = m->product;
+    atr_type given = m->problem.c.given_type;
+    m->problem.x = atri_as_type(atri_reorder(p->operands[0], p->lhs.dims, m->lhs_order), given);
+    m->problem.other = atri_as_type(atri_reorder(p->operands[1], p->rhs.dims, m->rhs_order), given);
+    atr_value result = chosen->worker->build(&m->problem, chosen->kernel);
+    result = atri_reorder(result, atri_dims_pick(&p->out.dims, &m->out_order), atri_dims_inverse(&m->out_order));
     atr_dims mirrored = {0};
     ATRI_EACH (axis, p->out.spatial)
         if (p->swapped && p->out.dims.at[*axis] > 1) atri_dims_push(&mirrored, *axis);

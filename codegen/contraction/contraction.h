@@ -60,8 +60,8 @@ atr_value atri_prepared(atr_value prepared, atr_value from);
  * planning, it only changes `c`. */
 bool atri_can_pad_last_axis(const atri_contraction *c);
 atr_value atri_pad_last_axis(atri_contraction *c, atr_value x);
-/* Where `in` is so short that a loop over it would be all overhead, pads as above and makes the last axis' taps, which
- * lie side by side in x, part of `in`. */
+/* The last axis' taps lie side by side in x, so they can become part of `in`, for a longer inner loop. That is free if
+ * the axis has no padding. If it has, x is padded as above, which pays only where `in` is very short. */
 bool atri_wants_merged_taps(const atri_contraction *c);
 atr_value atri_merge_taps(atri_contraction *c, atr_value x);
 

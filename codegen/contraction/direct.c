@@ -63,7 +63,8 @@ static bool has_padding(const atri_contraction *c) {
     return false;
 }
 
-/* Scratch holds the table, then zeros for x's padding, then a row of y for the rows that are past the end. */
+/* Scratch holds the tile's pointers into y, then the table, then zeros for x's padding, then a spare pixel of y for the
+ * tile's rows that are past the end. */
 static int64_t zeros_offset(const schedule *s) { return (atri_taps(&s->c) + 1) * ENTRY * 8; }
 
 static int64_t spare_offset(const schedule *s) {
@@ -76,8 +77,8 @@ typedef struct writer {
     atri_ptr x, w, y;
     atri_ptr outputs, table;
     atri_var entries;
-    atri_reg place;                                             /* of the panel in its block */
-    atri_reg places[ATRI_MAX_SPATIAL], phase[ATRI_MAX_SPATIAL]; /* each row's output within its phase */
+    atri_reg panel_in_block;
+    atri_reg places[ATRI_MAX_SPATIAL], phase[ATRI_MAX_SPATIAL]; /* each pixel's coordinates within its phase */
 } writer;
 
 /* Loops over the taps of the axes from `axis` on, and adds a table entry for each one that some pixel needs. `offsets`
@@ -166,11 +167,11 @@ static void multiply(writer *w, const atri_tile *tile, atri_reg group, atri_ptr 
         atri_ptr b =
             atri_at(e, atri_at(e, panel, atri_load(e, atri_offset(e, entry, TILE_PIXELS), 0), 1), first_in, width);
         atri_prefetch_stream ahead = {0};
-        if (w->s->prefetches_x) { /* the first panels each fetch one row of the next tile */
+        if (w->s->prefetches_x) { /* the block's panels share out the prefetching of the next tile's pixels */
             int64_t pixel = w->s->c.pixel * (w->s->c.rank ? w->s->c.axes[w->s->c.rank - 1].stride : 1),
                     share = ceil_div(tile->rows, w->s->block_panels);
             ahead.start = atri_at(e, atri_offset(e, rows[0], tile->rows * pixel),
-                                  atri_lesser(e, w->place, atri_index(e, tile->rows)), share * pixel);
+                                  atri_lesser(e, w->panel_in_block, atri_index(e, tile->rows)), share * pixel);
             ahead.step = atri_index(e, share * atri_type_bytes(w->x.type));
         }
         atri_tile_product(e, tile, rows, 1, b, width, depth, ahead);
@@ -185,8 +186,8 @@ static void emit_tile(writer *w, atri_reg group, atri_reg panel, int columns) {
              rows[TILE_PIXELS];
     atri_reg zero = atri_index(e, 0), entries = s->c.rank ? atri_get(e, w->entries) : atri_index(e, 1);
     atri_tile tile = atri_zero_tile(e, s->tile, s->tile.rows, columns);
-    w->place = atri_binary(e, ATRI_MODULO_UNSIGNED, panel, atri_index(e, s->block_panels));
-    if (atri_taps(&s->c) * in <= ATRI_LONGEST_FILTER_SUM) {
+    w->panel_in_block = atri_binary(e, ATRI_MODULO_UNSIGNED, panel, atri_index(e, s->block_panels));
+    if (atri_taps(&s->c) * in <= ATRI_LONGEST_SUM_FOR_Y) {
         multiply(w, &tile, group, filter, zero, entries, zero, atri_index(e, in));
     } else {
         atri_ptr totals = atri_stack(e, s->tile.type, s->tile.rows * width);
@@ -224,7 +225,7 @@ static void emit_block(writer *w, atri_reg block) {
         emit_tile(w, group, atri_index(e, whole), (int)(s->c.out % width));
 }
 
-/* Groups whose filters fit in L2 together share a table. */
+/* How many blocks reuse one table: as many as have their filters in a quarter of L2. */
 static int64_t blocks_at_once(const schedule *s, const atri_target *target) {
     int64_t bytes =
         s->block_panels * atri_tile_width(s->tile) * atri_taps(&s->c) * s->c.in * (int64_t)atr_type_size(s->c.sum_type);

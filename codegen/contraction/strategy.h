@@ -37,9 +37,9 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
 
 /* ---- What the strategies' cost models and builders share ---- */
 
-/* Adds to `cycles` of work the overhead of cutting it into so many equal tasks: dispatch, and load imbalance. */
+/* Adds to `cycles` of work the overhead of cutting it into `tasks` equal tasks: dispatch, and load imbalance. */
 double atri_in_tasks(double cycles, double tasks);
-/* The cost of moving so many elements to or from memory. */
+/* The cost of moving `elements` elements to or from memory. */
 double atri_traffic(const atri_problem *problem, double elements, atr_type type);
 /* A roofline: combines `cycles` of arithmetic with the time to read both operands and write the result once. */
 double atri_with_traffic(const atri_problem *problem, double cycles);

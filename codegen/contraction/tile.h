@@ -29,7 +29,7 @@ typedef struct atri_tile {
 } atri_tile;
 
 atri_tile atri_zero_tile(atri_emitter *e, atri_tile_shape shape, int rows, int columns);
-/* Memory to fetch during a product: `step` bytes further for each step along the depth, once an unrolled round. */
+/* Memory to prefetch during a product. The unrolled loop fetches `start` + k * `step` bytes when it is at depth k. */
 typedef struct atri_prefetch_stream {
     atri_ptr start;
     atri_reg step;
@@ -46,7 +46,7 @@ void atri_tile_store(atri_emitter *e, const atri_tile *tile, const atri_ptr *c);
 /* C = A B, or C += A B, on matrices with fixed strides. */
 typedef struct atri_product {
     atri_tile_shape tile;
-    /* These are whole tiles, but that they may end with the static remainders. */
+    /* Each is a multiple of the tile's size, or that plus `last_rows` or `last_columns`, which are known statically. */
     atri_reg rows, columns;
     int last_rows, last_columns;
     atri_reg depth;

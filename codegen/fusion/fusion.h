@@ -4,7 +4,7 @@
 
 #include "codegen/loops/nest.h"
 
-enum { ATRI_FUSED_PARTS = 4 }; /* the most that a fused concatenation has, since a loop computes them all */
+enum { ATRI_FUSED_OPERANDS = 4 }; /* the most that a fused concatenation has, since a loop computes them all */
 
 /* A node that is materialized in memory, or one that only aliases such nodes, as a reshape or a tuple does. */
 typedef struct atri_stored_value {
@@ -20,7 +20,7 @@ typedef struct atri_stored_value {
 
 typedef struct atri_input {
     atri_stored_value *value;
-    bool direct; /* it is read only at the element that is being computed */
+    bool same_element; /* it is read only at the element that is being computed */
 } atri_input;
 
 typedef struct atri_stored_values {
@@ -35,7 +35,7 @@ atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_funct
 /* The values that one loop nest computes, or a single value that is no loop. */
 typedef struct atri_fusion_group {
     ATRI_LIST(atri_stored_value *) members;
-    int weight, rank;
+    int weight, position;
     struct atri_fusion_group *previous, *next;
 } atri_fusion_group;
 
@@ -43,7 +43,7 @@ typedef struct atri_fusion_group {
 atri_fusion_group *atri_group_and_order(atri_arena *arena, const atri_stored_values *values);
 
 /* The nest for a group of loops. */
-atri_fusion atri_fuse_group(const atri_stored_values *values, const atri_fusion_group *group, bool contracts);
+atri_fusion atri_fuse_group(const atri_stored_values *values, const atri_fusion_group *group, bool fuses_fma);
 /* The nodes that it computes, for a drawing. */
 atri_nodes atri_group_nodes(atri_arena *arena, const atri_stored_values *values, const atri_fusion_group *group);
 

@@ -74,7 +74,8 @@ static bool reuses(atr_value user, atr_value operand) {
 /* Does the user need this operand in memory? */
 static bool needs_stored(const info *user, int operand, const info *first) {
     if (user->node->op == ATRI_RESHAPE) return user->stored;
-    /* If anything else reads the tensor to update, the update might, and then it could not be done in place. */
+    /* A dynamic-update-slice writes over operand 0. If that has other readers, the update's own computation may be one
+     * of them, so the update is stored first. */
     if (user->node->op == ATRI_DYNAMIC_UPDATE) return operand == 0 || (operand == 1 && first->fork);
     return !is_loop(user->node);
 }
@@ -142,35 +143,35 @@ static void weigh_heads(finder *f, atri_nodes order) {
 
 static bool is_immediate(atr_value node) { return node->op == ATRI_CONSTANT && node->shape->elements == 1; }
 
-static void add_input(finder *f, atri_stored_value *value, atr_value node, bool direct) {
+static void add_input(finder *f, atri_stored_value *value, atr_value node, bool same_element) {
     atri_stored_value *input = atri_map_get(&f->values.of_node, node);
     if (input->depth >= value->depth) value->depth = input->depth + 1;
     if (input->users.count && input->users.at[input->users.count - 1] == value) {
-        ATRI_EACH (known, value->inputs) known->direct &= known->value != input || direct;
+        ATRI_EACH (known, value->inputs) known->same_element &= known->value != input || same_element;
         return;
     }
     ATRI_PUSH(f->arena, input->users, value);
-    ATRI_PUSH(f->arena, value->inputs, (atri_input){input, direct});
+    ATRI_PUSH(f->arena, value->inputs, (atri_input){input, same_element});
 }
 
 /* Finds what a loop loads for `node`, which is one of its operands or further down. */
-static void find_inputs(finder *f, atri_stored_value *value, atr_value node, bool direct) {
-    if (is_immediate(node) || !first_time(f, value, node, direct)) return;
+static void find_inputs(finder *f, atri_stored_value *value, atr_value node, bool same_element) {
+    if (is_immediate(node) || !first_time(f, value, node, same_element)) return;
     if (node->op != ATRI_RESHAPE && info_of(f, node)->stored) {
-        add_input(f, value, node, direct);
+        add_input(f, value, node, same_element);
         return;
     }
-    ATRI_EACH (operand, node->operands) find_inputs(f, value, *operand, direct && !moves(node));
+    ATRI_EACH (operand, node->operands) find_inputs(f, value, *operand, same_element && !moves(node));
 }
 
 static void add_stored_value(finder *f, const info *self) {
     atr_value node = self->node;
     atri_stored_value *value = ATRI_NEW(f->arena, atri_stored_value, 1);
     *value = (atri_stored_value){.node = node, .is_loop = is_loop(node), .weight = self->head->weight};
-    bool direct = atri_class_of(node) == ATRI_ELEMENTWISE || node->op == ATRI_REDUCE;
+    bool same_element = atri_class_of(node) == ATRI_ELEMENTWISE || node->op == ATRI_REDUCE;
     for (int i = 0; i < node->operands.count; i++) {
         if (value->is_loop && (i || node->op != ATRI_DYNAMIC_UPDATE))
-            find_inputs(f, value, atri_operand(node, i), direct);
+            find_inputs(f, value, atri_operand(node, i), same_element);
         else
             add_input(f, value, atri_operand(node, i), false);
     }
@@ -202,24 +203,24 @@ atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_funct
 typedef struct boundary {
     const atri_stored_values *values;
     const atri_fusion_group *group;
-    bool contracts;
+    bool fuses_fma;
 } boundary;
 
 static atri_fate fate_of(atr_value node, void *context) {
     const boundary *b = context;
     const atri_stored_value *value = atri_map_get(&b->values->of_node, node);
     if (value && value->group != b->group && node->op != ATRI_RESHAPE) return ATRI_LOADED;
-    return b->contracts && atri_map_get(&b->values->lone_products, node) ? ATRI_CONTRACTED : ATRI_COMPUTED;
+    return b->fuses_fma && atri_map_get(&b->values->lone_products, node) ? ATRI_IN_FMA : ATRI_COMPUTED;
 }
 
-atri_fusion atri_fuse_group(const atri_stored_values *values, const atri_fusion_group *group, bool contracts) {
+atri_fusion atri_fuse_group(const atri_stored_values *values, const atri_fusion_group *group, bool fuses_fma) {
     atri_nodes outputs = {0};
     ATRI_EACH (member, group->members) {
         bool leaves = !(*member)->users.count;
         ATRI_EACH (user, (*member)->users) leaves |= (*user)->group != group;
         if (leaves) ATRI_PUSH(&(*member)->node->graph->arena, outputs, (*member)->node);
     }
-    return atri_translate(outputs, fate_of, &(boundary){values, group, contracts});
+    return atri_translate(outputs, fate_of, &(boundary){values, group, fuses_fma});
 }
 
 atri_nodes atri_group_nodes(atri_arena *arena, const atri_stored_values *values, const atri_fusion_group *group) {

@@ -1,6 +1,6 @@
 /* Putting stored values into fusion groups, and ordering the groups for the cache and for peak memory.
  *
- * The order is a depth-first traversal from some targets: the results, and the values that are much smaller than an
+ * The order is a depth-first traversal from some goals: the results, and the values that are much smaller than an
  * input, the shallowest first. So a filter gradient runs as soon as it can and lets its activations be freed, while a
  * packed filter is made only when it is needed. Right after each group come its *followers*: the loops that use its
  * results, while those are in cache. Loops with one iteration space that share a tensor are fused into one group. */
@@ -74,16 +74,16 @@ static bool fits(const atri_fusion_group *group, const atri_stored_value *value)
         atr_dims ours = outline(member, both_reduce), theirs = outline(value, both_reduce);
         if (!atri_dims_equal(&ours, &theirs)) return false;
         ATRI_EACH (input, value->inputs) {
-            if (input->value == member && (is_reduce(member) || !input->direct)) return false;
+            if (input->value == member && (is_reduce(member) || !input->same_element)) return false;
             gains |= input->value == member || (is_large_for(input->value, value) && reads(member, input->value));
         }
     }
     return gains;
 }
 
-static atri_fusion_group *insert_group(orderer *o, atri_fusion_group *after, int rank) {
+static atri_fusion_group *insert_group(orderer *o, atri_fusion_group *after, int position) {
     atri_fusion_group *group = ATRI_NEW(o->arena, atri_fusion_group, 1);
-    *group = (atri_fusion_group){.rank = rank, .previous = after, .next = after->next};
+    *group = (atri_fusion_group){.position = position, .previous = after, .next = after->next};
     *(after->next ? &after->next->previous : &o->last) = group;
     return after->next = group;
 }
@@ -103,13 +103,13 @@ static bool hoist_inputs(orderer *o, atri_stored_value *value, int64_t size, int
         atri_stored_value *input = each->value;
         if (--*budget < 0) return false;
         if (input->group) {
-            if (early && input->group->rank >= o->anchor->rank) return false;
+            if (early && input->group->position >= o->anchor->position) return false;
             continue;
         }
         bool is_name = input->node->op == ATRI_RESHAPE || input->node->op == ATRI_TUPLE_ELEMENT;
         bool is_small = input->is_loop && 8 * space_of(input)->elements <= size;
         if (!(is_name || is_small) || !hoist_inputs(o, input, size, budget, now, true)) return false;
-        if (now) join(o, insert_group(o, o->anchor->previous, o->anchor->rank - 1), input);
+        if (now) join(o, insert_group(o, o->anchor->previous, o->anchor->position - 1), input);
     }
     return true;
 }
@@ -126,7 +126,7 @@ static void offer(orderer *o, atri_stored_value *value) {
 }
 
 static void append(orderer *o, atri_stored_value *value, bool merge) {
-    join(o, merge ? o->last : insert_group(o, o->last, o->last->rank + 2), value);
+    join(o, merge ? o->last : insert_group(o, o->last, o->last->position + 2), value);
     ATRI_EACH (user, value->users)
         if (can_share(*user) || (*user)->node->op == ATRI_TUPLE_ELEMENT) offer(o, *user);
     ATRI_EACH (input, value->inputs) {
@@ -165,8 +165,8 @@ static void place(orderer *o, atri_stored_value *value) {
 }
 
 /* The deepest input goes first, so that the others' results are not kept while it runs. */
-static void schedule_with_inputs(orderer *o, atri_stored_value *target, value_list *stack) {
-    ATRI_PUSH(o->arena, *stack, target);
+static void schedule_with_inputs(orderer *o, atri_stored_value *goal, value_list *stack) {
+    ATRI_PUSH(o->arena, *stack, goal);
     while (stack->count) {
         atri_stored_value *value = stack->at[stack->count - 1];
         if (value->group || !value->waiting) {
@@ -186,37 +186,37 @@ static void schedule_with_inputs(orderer *o, atri_stored_value *target, value_li
     }
 }
 
-/* Is the value one of the targets that the traversal starts from? */
-static bool is_target(const atri_stored_value *value, const atri_stored_value *root) {
-    bool is_target = value == root || value->users.at[value->users.count - 1] == root;
+/* Is the value one of the goals that the traversal starts from? */
+static bool is_goal(const atri_stored_value *value, const atri_stored_value *root) {
+    bool is_goal = value == root || value->users.at[value->users.count - 1] == root;
     ATRI_EACH (input, value->inputs)
-        is_target |= input->value->depth && 2 * value->node->shape->bytes <= input->value->node->shape->bytes;
-    return is_target;
+        is_goal |= input->value->depth && 2 * value->node->shape->bytes <= input->value->node->shape->bytes;
+    return is_goal;
 }
 
-typedef struct target {
+typedef struct goal {
     int depth, number;
-} target;
+} goal;
 
 static int by_depth(const void *a, const void *b) {
-    const target *x = a, *y = b;
+    const goal *x = a, *y = b;
     return x->depth != y->depth ? x->depth - y->depth : x->number - y->number;
 }
 
 atri_fusion_group *atri_group_and_order(atri_arena *arena, const atri_stored_values *values) {
     orderer o = {.arena = arena};
     o.last = &o.start;
-    ATRI_LIST(target) targets = {0};
+    ATRI_LIST(goal) goals = {0};
     for (int i = 0; i < values->list.count; i++) {
         atri_stored_value *value = values->list.at[i];
         if (!value->node->operands.count && !value->is_loop) join(&o, insert_group(&o, o.last, 0), value);
         bool is_root = i == values->list.count - 1;
-        if (is_root || (value->users.count && is_target(value, values->list.at[values->list.count - 1])))
-            ATRI_PUSH(arena, targets, (target){value->depth, i});
+        if (is_root || (value->users.count && is_goal(value, values->list.at[values->list.count - 1])))
+            ATRI_PUSH(arena, goals, (goal){value->depth, i});
     }
-    if (targets.count) qsort(targets.at, (size_t)targets.count, sizeof(target), by_depth);
+    if (goals.count) qsort(goals.at, (size_t)goals.count, sizeof(goal), by_depth);
     value_list stack = {0};
-    ATRI_EACH (each, targets) schedule_with_inputs(&o, values->list.at[each->number], &stack);
+    ATRI_EACH (each, goals) schedule_with_inputs(&o, values->list.at[each->number], &stack);
     if (o.start.next) o.start.next->previous = NULL;
     return o.start.next;
 }

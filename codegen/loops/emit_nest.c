@@ -173,7 +173,7 @@ static void write_outputs(writer *w) {
             store(w, term, vector_of(w, term->operands[0]));
         else if (w->nest->loops[w->last].reduced)
             reduce_in_register(w, i);
-        else if (!term->part)
+        else if (!term->item)
             reduce_in_memory(w, i);
     }
 }

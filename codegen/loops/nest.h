@@ -31,7 +31,7 @@ typedef struct atri_term {
     atri_op op;
     int buffer;
     int operands[3];
-    int part;      /* a reduction of several values is one term for each, in order */
+    int item;      /* a reduction of several values is one term for each, numbered from 0 */
     uint64_t bits; /* for a reduction, its identity, where the body has one */
     int64_t attrs[2];
     const atri_function *body;
@@ -71,7 +71,7 @@ typedef enum atri_fate {
     ATRI_LOADED,
     /* A multiply that its one user may take into a multiply-add. That is settled for the whole graph, and not left to
      * LLVM, so that a value has the same bits in each loop that computes it. */
-    ATRI_CONTRACTED,
+    ATRI_IN_FMA,
 } atri_fate;
 
 /* Fuses `outputs`, which all have one iteration space, with their operands, down to those that are loaded. */

@@ -92,7 +92,7 @@ static int negated(translator *t, int term, bool negate) {
 
 static int elementwise(translator *t, atr_value node, position *p) {
     for (int i = 0; i < 2 && (node->op == ATRI_ADD || node->op == ATRI_SUB); i++) {
-        if (t->fate(atri_operand(node, i), t->context) != ATRI_CONTRACTED) continue;
+        if (t->fate(atri_operand(node, i), t->context) != ATRI_IN_FMA) continue;
         int product = value_at(t, atri_operand(node, i), p), rest = value_at(t, atri_operand(node, 1 - i), p);
         const int *factors = t->body.terms.at[product]->operands;
         int first = negated(t, factors[0], node->op == ATRI_SUB && i);
@@ -294,7 +294,7 @@ static void add_reduction(translator *t, atr_value node, position *p, term_list 
         term.operands[1] = scalar_value(t, atri_operand(node, count + i));
         term.operands[0] =
             node->op == ATRI_REDUCE ? value_at(t, x, p) : window_element(t, node, x, p, term.operands[1]);
-        term.part = i;
+        term.item = i;
         term.body = node->bodies.at[0];
         atri_op op;
         if (atri_body_op(term.body, &op))

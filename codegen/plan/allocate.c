@@ -7,7 +7,7 @@
 
 static int64_t padded_size(const atri_storage *buffer) { return round_up(buffer->shape->bytes, ATRI_ALIGNMENT); }
 
-/* A value from before a loop must last through all of its rounds. */
+/* A value from before a while loop must last through all of its rounds. */
 static void extend_over_loops(atri_planner *p) {
     int *ends = ATRI_NEW(p->arena, int, p->actions.count + 1);
     for (int i = 0; i < p->actions.count; i++) {

@@ -19,9 +19,9 @@ typedef struct atri_tensor {
 /* What one fusion group runs: a loop nest, a kernel, a while or a conditional. */
 typedef struct thunk {
     atr_value node;
-    atri_fusion fusion; /* if it is a loop */
+    atri_fusion fusion; /* if it is a loop nest */
     ATRI_LIST(tensor *) inputs, outputs;
-    int updated; /* so many outputs start as the first inputs */
+    int updated; /* how many of the outputs start as copies of the first inputs */
 } thunk;
 
 /* A function's tensors from outside, with tuples flattened. A result may be NULL if it is not wanted. */
@@ -35,7 +35,7 @@ static void plan_function(atri_planner *p, const atri_function *function, frame 
 
 static tensor **tensors_of(const frame *f, atr_value node) { return (tensor **)atri_map_get(&f->tensors, node); }
 
-/* For each tensor of a loop's state, whether the body hands it on unchanged. */
+/* For each tensor of a while loop's state, whether the body hands it on unchanged. */
 static bool *invariants(atri_planner *p, atr_value loop) {
     const atri_function *body = loop->bodies.at[1];
     bool *same = ATRI_NEW(p->arena, bool, loop->shape->leaves), *next = same;
@@ -105,7 +105,7 @@ static thunk make_thunk(atri_planner *p, const frame *f, const atri_stored_value
     thunk t = {.node = group->members.at[0]->node};
     atr_values outputs = {1, &group->members.at[0]->node};
     if (group->members.at[0]->is_loop) {
-        t.fusion = atri_fuse_group(values, group, p->contracts);
+        t.fusion = atri_fuse_group(values, group, p->fuses_fma);
         atri_arrange_loops(t.fusion.nest, p->target);
         t.updated = t.node->op == ATRI_DYNAMIC_UPDATE;
         add_inputs(p, f, &t, (atr_values){t.updated, t.node->operands.at});

@@ -7,10 +7,10 @@
 
 typedef struct atri_storage {
     const atri_shape *shape; /* of the first tensor that it holds */
-    atri_place place;        /* in the workspace, its offset comes last of all */
+    atri_place place;        /* an offset in the workspace is unknown until atri_allocate */
     const void *constant;
     int first, last; /* the steps in which it is live; `first` is -1 until one uses it */
-    int loop;        /* if not -1, it is live until the loop that starts at that step is over */
+    int loop;        /* if not -1, it is live until the while loop that starts at that step is over */
     struct atri_tensor *holder;
     /* What the step `last` does with it: */
     bool written;
@@ -40,10 +40,10 @@ typedef struct atri_planner {
     atr_graph *graph;
     const atri_target *target;
     bool chains;    /* may kernels share a step? */
-    bool contracts; /* may a multiply and an add round once? */
+    bool fuses_fma; /* may a multiply and an add round once? */
     ATRI_LIST(atri_action) actions;
     bool open;            /* the last action is a run that may take more launches */
-    ATRI_LIST(int) loops; /* the first step of each loop that is being planned */
+    ATRI_LIST(int) loops; /* the first step of each while loop that is being planned */
     atri_buffers buffers;
     atri_map constants;
 } atri_planner;

@@ -1,8 +1,8 @@
 /* Gathering kernels into steps.
  *
  * Kernels that divide their work into the same slices, and hand each other nothing but those, share a step: one task
- * then calls them all on its slice, which stays in cache. That is epilogue fusion, by which a bias and an activation
- * follow a convolution, and how a layer norm makes one pass over memory. */
+ * then calls them all on its slice, which stays in cache. This is epilogue fusion. It lets a bias and an activation
+ * follow a convolution, and a layer norm make one pass over memory. */
 #include "codegen/plan/planner.h"
 #include "support/integer.h"
 
@@ -137,7 +137,7 @@ int atri_add_step(atri_planner *p, atri_step_kind kind, atri_storage *first, atr
 static int64_t slices_of(const atri_planner *p, const atri_launch *launch) {
     const atri_nest *nest = launch->nest;
     if (nest) {
-        /* Across slices, each task has partial results of its own, which must be few beside its slice. */
+        /* A reduction across slices gives each task its own partial results. That pays only if they are few. */
         bool splits = atri_is_associative(nest) && atri_reduction_results(nest) <= p->target->l2_bytes / 128;
         return nest->loops[0].reduced && !splits ? 0 : nest->loops[0].extent;
     }

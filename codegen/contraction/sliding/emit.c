@@ -58,18 +58,18 @@ static atri_reg load_w(const writer *w, atri_ptr at) {
     return atri_splat_lanes(w->e, atri_pin(atri_load(w->e, at, broadcast ? 0 : w->s->c.lanes)), w->s->c.lanes);
 }
 
-/* One multiply-add of a tile: x[input] * w[tap] goes to y[output]. `phase` is the input modulo the dilation. */
+/* One multiply-add of a tile: x[input] * w[tap] goes to y[output]. `residue` is the input modulo the dilation. */
 typedef struct product {
-    int64_t phase, input, output, tap;
+    int64_t residue, input, output, tap;
 } product;
 
 typedef ATRI_LIST(product) products;
 
 static int by_input(const void *a, const void *b) {
     const product *x = a, *y = b;
-    int64_t difference = x->phase != y->phase   ? x->phase - y->phase
-                         : x->input != y->input ? x->input - y->input
-                                                : x->tap - y->tap;
+    int64_t difference = x->residue != y->residue ? x->residue - y->residue
+                         : x->input != y->input   ? x->input - y->input
+                                                  : x->tap - y->tap;
     return (difference > 0) - (difference < 0);
 }
 
@@ -255,7 +255,7 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
         }
         atri_set(e, w.entries, atri_index(e, 0));
         list_taps(&w, 0, atri_index(e, 0), atri_index(e, 0));
-        /* A last group that is not full is filled with entries whose sums go to the spare copy of w. */
+        /* Tiles take `together` entries at once, so pad the list with dummies, whose sums go to the spare copy of w. */
         for (int i = 1; i < s->together; i++)
             write_entry(&w, atri_plus(e, atri_get(e, w.entries), i - 1), listed(&w, atri_index(e, 0), 0),
                         atri_index(e, s->w_size));

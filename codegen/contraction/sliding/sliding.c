@@ -151,7 +151,8 @@ static bool lanes_over_pixels(schedule *s) {
     const atri_contraction *c = &s->c;
     const atri_axis *last = &c->axes[c->rank - 1];
     if (last->stride > 1 || last->low < 0 || !atri_can_pad_last_axis(c)) return false;
-    if (c->for_filter && c->rank == 1 && last->outputs % c->lanes) return false; /* it would multiply x by more zeros */
+    /* Zeros that round y up to whole vectors would turn an Inf in x into a NaN in w. */
+    if (c->for_filter && c->rank == 1 && last->outputs % c->lanes) return false;
     atri_contraction plane = plane_of(c);
     int64_t x = atri_inputs(&plane), y = atri_pixels(&plane) / c->batch, weight = c->for_filter ? c->lanes : 1;
     int64_t in = c->groups * c->out * weight, tap = c->in * in;
@@ -224,7 +225,8 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
     return down->stride > 1 || !(kept || c->for_filter) ? 2 : 1;
 }
 
-/* A stride leaves a wide tile little to reuse. Then one that stays in L1, with what it prefetches, does better. */
+/* The widest tile to consider. Under a stride, neighbouring outputs share few inputs, so width gains little. The tile
+ * is then narrowed until its inputs, and those that it prefetches, fit in L1. */
 static int64_t widest_for_l1(const atri_problem *p, const schedule *s) {
     enum { NARROWEST = 4 };
     int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
@@ -289,7 +291,7 @@ static double plan(const atri_problem *p, void *result) {
         s.prefetched_entries = prefetched_entries(p, &s);
         double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
         if (!s.width) continue; /* no tile fits */
-        /* A filter that does not stay in L1 comes in again for each tile. */
+        /* A filter that outgrows a quarter of L2 is fetched again for each tile. */
         if (s.w_size * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes / 4) cycles *= 1.5;
         cycles = choose_tasks(p, &s, atri_with_traffic(p, cycles)) + atri_traffic(p, 2 * (double)s.w_size, c->sum_type);
         if (mode == ATRI_LANES_PIXELS) cycles += atri_with_traffic(p, 0) * (c->groups * c->in * c->out > 1 ? 4 : 1);
@@ -299,7 +301,7 @@ static double plan(const atri_problem *p, void *result) {
     return least;
 }
 
-/* Splits the last axis of [outer, items] into blocks of so many, and pads each to a vector. */
+/* Splits the last axis of [outer, items] into blocks of `size`, and pads each to a vector. */
 static atr_value into_blocks(atr_value w, int64_t outer, int64_t size, int64_t lanes) {
     int64_t inner = w->shape->elements / outer, count = ceil_div(inner, size);
     w = atri_pad_axis(w, ATR_DIMS(outer, inner), 1, 0, count * size - inner);

@@ -11,8 +11,8 @@ enum {
     ATRI_SLIDING_TOGETHER = 4
 };
 
-/* An axis, with the strides of its inputs, outputs and taps. The batch, groups and features are axes too: one that has
- * one tap is only looped over, and one that has one output is only summed over. */
+/* An axis, with the strides of its inputs, outputs and taps. The batch, groups and features are written as axes too, so
+ * that one emitter serves them all: a plain loop is an axis with one tap, and a plain sum is one with one output. */
 typedef struct atri_sliding_axis {
     atri_axis axis;
     int64_t x, y, w;
@@ -33,7 +33,7 @@ typedef struct atri_sliding_schedule {
     atri_sliding_axis row;                      /* the one that tiles slide along */
     /* The lanes run over `items`, which are groups, features or pixels. A block is as many as fill one vector. */
     int64_t items, block_items;
-    int64_t x_item, y_item; /* elements that an item has; 0 in x where all lanes share one */
+    int64_t x_item, y_item; /* an item's elements in x and in y; 0 means that one x is splat to all lanes */
     int64_t y_step;         /* between a block's results */
     int64_t w_block, w_size;
     int64_t width, chunk; /* a tile's outputs, and the taps that are in registers at once */

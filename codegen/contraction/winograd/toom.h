@@ -22,7 +22,7 @@ typedef struct atri_filtering {
     int order;           /* the most points that one correlation has, which decides the rounding error */
 } atri_filtering;
 
-/* The algorithm whose tiles have so many outputs. False if there is none. */
+/* The algorithm whose tiles have `outputs` outputs. False if there is none. */
 bool atri_filtering_for(const atri_axis *axis, int outputs, atri_filtering *filtering);
 atri_matrix atri_transposed(const atri_matrix *matrix);
 
@@ -34,7 +34,7 @@ typedef struct atri_grid {
         int64_t stride, spacing, limit;
         atri_reg origin;
     } axes[ATRI_MAX_TRANSFORM_RANK];
-    int64_t ahead; /* if not 0, each access prefetches so many elements further on */
+    int64_t ahead; /* if not 0, each access prefetches this many elements further on */
     bool padded;   /* runs may be read and written to the end of their last vector */
 } atri_grid;
 

@@ -40,13 +40,13 @@ typedef struct atri_mlir_op {
     atri_shapes results;
 } atri_mlir_op;
 
-/* ---- stablehlo_types.c ---- */
+/* ---- types.c ---- */
 
 const atri_shape *atri_scan_type(atri_scanner *s);
 /* dense<...> : tensor<...>. One repeated element becomes a broadcast. */
 atr_value atri_scan_dense(atri_scanner *s);
 
-/* ---- stablehlo_attrs.c ---- */
+/* ---- attrs.c ---- */
 
 /* Reads {name = value, ...} if it is there. */
 void atri_scan_dictionary(atri_scanner *s, atri_attributes *attributes);
@@ -65,14 +65,14 @@ void atri_convert_attributes(atri_scanner *s, const atri_mlir_op *operation, atr
 /* Refuses any attribute that was not visited, unless it changes no value. */
 void atri_check_attributes(atri_scanner *s, atri_attributes attributes);
 
-/* ---- stablehlo_ops.c ---- */
+/* ---- ops.c ---- */
 
 /* Sets the op or the composition that the name stands for. */
 void atri_find_operation(atri_mlir *m, atri_mlir_op *operation);
 /* Makes the operation's nodes, and returns its results. It moves the scanner. */
 atr_values atri_build_operation(atri_mlir *m, atri_mlir_op *operation);
 
-/* ---- stablehlo_read.c ---- */
+/* ---- read.c ---- */
 
 /* @name or @"name" */
 atri_span atri_scan_symbol(atri_scanner *s);
