@@ -7,6 +7,7 @@ compiler_sources += files(
   'contraction/cost.c',
   'contraction/direct.c',
   'contraction/fft.c',
+  'contraction/guard.c',
   'contraction/im2col.c',
   'contraction/matmul.c',
   'contraction/tile.c',

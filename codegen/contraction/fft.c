@@ -8,7 +8,9 @@
  *
  * Since the filter is real, two tiles share one complex transform. The lanes run over the filters: an x with a single
  * feature is splat across them, and a y with a single feature is their sum.
- * A forward transform leaves its frequencies in digit-reversed order, and the inverse takes them so. */
+ * A forward transform leaves its frequencies in digit-reversed order, and the inverse takes them so.
+ * After the last frequency come the magnitudes for guard.h, which then checks y or the sum of the parts. */
+#include "codegen/contraction/guard.h"
 #include "codegen/contraction/tile.h"
 #include "ir/scalar.h"
 #include "support/integer.h"
@@ -31,7 +33,7 @@ static int64_t tasks(const schedule *s) { return ceil_div(s->c.batch * image_tra
 
 /* A spectrum has a real and an imaginary vector for each frequency. A gap after every 16 keeps the strided accesses of
  * a pass from falling into one set of L1. */
-static int64_t spectrum_size(const schedule *s) { return (s->size + s->size / 16) * 2 * s->c.lanes; }
+static int64_t spectrum_size(const schedule *s) { return (s->size + s->size / 16 + 1) * 2 * s->c.lanes; }
 
 typedef struct complex {
     atri_reg re, im;
@@ -46,6 +48,10 @@ typedef struct writer {
 static atri_ptr place_in(const writer *w, atri_ptr spectrum, atri_reg place) {
     atri_reg gaps = atri_binary(w->e, ATRI_SHR_UNSIGNED, place, atri_index(w->e, 4));
     return atri_at(w->e, spectrum, atri_add(w->e, place, gaps), 2 * (int64_t)w->s->c.lanes);
+}
+
+static atri_ptr magnitudes_in(const writer *w, atri_ptr spectrum) {
+    return place_in(w, spectrum, atri_index(w->e, w->s->size));
 }
 
 static complex load(const writer *w, atri_ptr at, int lanes) {
@@ -119,10 +125,12 @@ static atri_ptr pixel_of(const writer *w, const signal *from, atri_reg place, in
 }
 
 /* Loads two tiles as the real and imaginary parts of a signal, and transforms it. */
-static void analyze(const writer *w, const signal *from, int count, atri_ptr spectrum) {
+static void analyze(const writer *w, const signal *from, atri_norm norm, int count, atri_ptr spectrum) {
     atri_emitter *e = w->e;
     const atri_contraction *c = &w->s->c;
     atri_ptr zeros = atri_table(e, from->base.type, c->lanes, NULL);
+    atri_reg zero = atri_zero(e, c->sum_type, c->lanes);
+    atri_var magnitude = atri_variable(e, zero);
     ATRI_RANGE (e, i, w->s->size) {
         atri_reg parts[2];
         for (int half = 0; half < 2; half++) {
@@ -132,33 +140,72 @@ static void analyze(const writer *w, const signal *from, int count, atri_ptr spe
             if (from->features > 1) atri_prefetch(e, atri_offset(e, at, 2 * (int64_t)c->lanes));
         }
         store(w, place_in(w, spectrum, i), (complex){parts[0], parts[1]});
+        atri_set(e, magnitude, atri_measure(e, c->sum_type, norm, atri_get(e, magnitude), 2, parts));
     }
+    store(w, magnitudes_in(w, spectrum), (complex){atri_magnitude_point(e, c->sum_type, atri_get(e, magnitude)), zero});
     transform(w, spectrum, atri_index(e, 0), w->s->size, false);
 }
 
-/* The inverse of analyze. */
-static void synthesize(const writer *w, atri_ptr spectrum, const signal *to, int count) {
+typedef struct work {
+    signal x, y, w;
+    atri_ptr spectra; /* of w */
+} work;
+
+/* Each pass of the three transforms rounds a few times. */
+static atri_reg floors_of(const writer *w, atri_reg magnitudes) {
+    return atri_noise_floor(w->e, w->s->c.sum_type, magnitudes, 2 * log2((double)w->s->size));
+}
+
+/* Element `place` of the first or the second tile, after an inverse transform. */
+static atri_reg sample(const writer *w, atri_ptr spectrum, atri_reg place, atri_reg half) {
+    atri_reg value = atri_load(w->e, atri_at(w->e, place_in(w, spectrum, place), half, w->s->c.lanes), w->s->c.lanes);
+    return atri_mul(w->e, value, atri_like(value, 1 / (double)w->s->size));
+}
+
+static void synthesize_y(const writer *w, atri_ptr spectrum, const work *on, int count) {
     atri_emitter *e = w->e;
     const atri_contraction *c = &w->s->c;
-    atri_ptr spare = atri_stack(e, to->base.type, c->lanes);
+    const signal *y = &on->y;
+    int summed_lanes = y->features < filters(c) ? c->lanes : 1;
     transform(w, spectrum, atri_index(e, 0), w->s->size, true);
-    ATRI_RANGE (e, i, to->length) {
-        complex z = load(w, place_in(w, spectrum, i), c->lanes);
-        for (int half = 0; half < 2; half++) {
-            atri_reg value = atri_mul(e, half ? z.im : z.re, atri_like(z.re, 1 / (double)w->s->size));
-            atri_ptr at = pixel_of(w, to, i, half, spare);
-            if (to->features < filters(c)) value = atri_add_lanes(e, value, c->lanes);
-            atri_store_as(e, at, c->sum_type, value, count);
-            if (to->features > 1) atri_prefetch(e, atri_offset(e, at, 2 * (int64_t)c->lanes));
+    atri_guarded pixel = {.floors = magnitudes_in(w, spectrum),
+                          .channels = count,
+                          .x = on->x.base,
+                          .other = on->w.base,
+                          .x_varies = c->groups > 1,
+                          .other_varies = true};
+    atri_reg no = atri_bits(e, ATR_PRED, 0, 0);
+    atri_var blank = atri_variable(e, no);
+    atri_store(e, pixel.floors, floors_of(w, atri_add_lanes(e, atri_load(e, pixel.floors, c->lanes), summed_lanes)));
+    ATRI_RANGE (e, half, 2) {
+        atri_reg first = atri_step_by(e, y->first, half, y->apart);
+        ATRI_FOR (e, output, first, atri_lesser(e, atri_plus(e, first, y->length), atri_index(e, y->limit)), 1) {
+            atri_reg value = atri_add_lanes(e, sample(w, spectrum, atri_sub(e, output, first), half), summed_lanes);
+            pixel.places[0] = output;
+            pixel.values = atri_at(e, y->base, output, y->features);
+            atri_store_as(e, pixel.values, c->sum_type, value, count);
+            if (y->features > 1) atri_prefetch(e, atri_offset(e, pixel.values, 2 * (int64_t)c->lanes));
+            atri_reg after_blank = atri_get(e, blank);
+            atri_set(e, blank, no);
+            ATRI_IF (e, atri_has_suspects(e, c, &pixel)) atri_set(e, blank, atri_correct(e, c, &pixel, after_blank));
         }
     }
+}
+
+static void synthesize_filter(const writer *w, const work *on, int count) {
+    atri_emitter *e = w->e;
+    atri_reg zero = atri_index(e, 0), magnitudes = atri_load(e, magnitudes_in(w, on->spectra), w->s->c.lanes);
+    transform(w, on->spectra, zero, w->s->size, true);
+    ATRI_RANGE (e, tap, on->w.length)
+        atri_store_first(e, atri_at(e, on->w.base, tap, on->w.features), sample(w, on->spectra, tap, zero), count);
+    atri_store_first(e, atri_offset(e, on->w.base, on->w.length * on->w.features), floors_of(w, magnitudes), count);
 }
 
 /* to = a * conj(b), or with `add`, to += that. */
 static void correlate(const writer *w, atri_ptr a, atri_ptr b, atri_ptr to, bool add) {
     atri_emitter *e = w->e;
     int lanes = w->s->c.lanes;
-    ATRI_RANGE (e, i, w->s->size) {
+    ATRI_RANGE (e, i, w->s->size + 1) {
         complex z = times(e, load(w, place_in(w, a, i), lanes), conjugate(e, load(w, place_in(w, b, i), lanes)));
         store(w, place_in(w, to, i), add ? plus(e, z, load(w, place_in(w, to, i), lanes)) : z);
     }
@@ -173,11 +220,6 @@ static writer start(atri_emitter *e, const schedule *s) {
     }
     return (writer){e, s, atri_table(e, s->c.sum_type, 2 * s->size, table)};
 }
-
-typedef struct work {
-    signal x, y, w;
-    atri_ptr spectra; /* of w */
-} work;
 
 static atri_ptr in_scratch(const writer *w, int number) {
     return atri_offset(w->e, atri_scratch(w->e, 0, w->s->c.sum_type), number * spectrum_size(w->s));
@@ -202,19 +244,20 @@ static void on_vectors(const writer *w, const work *all, atri_reg begin, atri_re
     }
 }
 
-static void analyze_filter(const writer *w, const work *on, int count) { analyze(w, &on->w, count, on->spectra); }
-static void synthesize_filter(const writer *w, const work *on, int count) { synthesize(w, on->spectra, &on->w, count); }
+static void analyze_filter(const writer *w, const work *on, int count) {
+    analyze(w, &on->w, ATRI_TOTAL, count, on->spectra);
+}
 
 static void filter_two_tiles(const writer *w, const work *on, int count) {
     bool sums = on->y.features < filters(&w->s->c);
-    if (on->x.features > 1) analyze(w, &on->x, count, in_scratch(w, 0));
+    if (on->x.features > 1) analyze(w, &on->x, ATRI_LARGEST, count, in_scratch(w, 0));
     if (w->s->c.for_filter) {
-        if (on->y.features > 1) analyze(w, &on->y, count, in_scratch(w, 1));
+        if (on->y.features > 1) analyze(w, &on->y, ATRI_TOTAL, count, in_scratch(w, 1));
         correlate(w, in_scratch(w, 0), in_scratch(w, 1), on->spectra, true);
         return;
     }
     correlate(w, in_scratch(w, 0), on->spectra, in_scratch(w, 1), sums);
-    if (!sums) synthesize(w, in_scratch(w, 1), &on->y, count);
+    if (!sums) synthesize_y(w, in_scratch(w, 1), on, count);
 }
 
 static signal filter_signal(atri_emitter *e, const schedule *s, atri_ptr base) {
@@ -238,8 +281,9 @@ static void emit(atri_emitter *e, const void *data) {
     int64_t outputs = tile_outputs(s), features = c->groups * c->out;
     atri_reg zero = atri_index(e, 0), count = atri_index(e, vectors(s)),
              first = atri_times(e, e->task, s->task_transforms);
-    atri_ptr y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 2, c->result_type);
-    work all = {.spectra = c->for_filter ? in_scratch(&w, 2) : atri_buffer(e, 1, c->sum_type)};
+    atri_ptr y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 3, c->result_type);
+    work all = {.spectra = c->for_filter ? in_scratch(&w, 2) : atri_buffer(e, 2, c->sum_type)};
+    if (!c->for_filter) all.w = filter_signal(e, s, atri_buffer(e, 1, c->given_type));
     if (c->for_filter) atri_clear(e, all.spectra, vectors(s) * spectrum_size(s));
     bool sums = !c->for_filter && features < filters(c);
     ATRI_FOR (e, number, first, atri_block_end(e, first, s->task_transforms, c->batch * image_transforms(s)), 1) {
@@ -248,14 +292,14 @@ static void emit(atri_emitter *e, const void *data) {
         all.x = (signal){x, c->pixel, s->size, outputs, axis->inputs, atri_plus(e, pixel, -axis->low)};
         all.y =
             (signal){atri_at(e, y, image, axis->outputs * features), features, outputs, outputs, axis->outputs, pixel};
-        if (c->pixel == 1) analyze(&w, &all.x, 1, in_scratch(&w, 0));
-        if (c->for_filter && features == 1) analyze(&w, &all.y, 1, in_scratch(&w, 1));
+        if (c->pixel == 1) analyze(&w, &all.x, ATRI_LARGEST, 1, in_scratch(&w, 0));
+        if (c->for_filter && features == 1) analyze(&w, &all.y, ATRI_TOTAL, 1, in_scratch(&w, 1));
         if (sums) atri_clear(e, in_scratch(&w, 1), spectrum_size(s));
         on_vectors(&w, &all, zero, count, filter_two_tiles);
-        if (sums) synthesize(&w, in_scratch(&w, 1), &all.y, 1);
+        if (sums) synthesize_y(&w, in_scratch(&w, 1), &all, 1);
     }
     if (!c->for_filter) return;
-    atri_ptr part = atri_at(e, atri_buffer(e, 2, c->sum_type), e->task, axis->taps * filters(c));
+    atri_ptr part = atri_at(e, atri_buffer(e, 2, c->sum_type), e->task, (axis->taps + 1) * filters(c));
     on_vectors(&w, &(work){.w = filter_signal(e, s, part), .spectra = all.spectra}, zero, count, synthesize_filter);
 }
 
@@ -297,8 +341,9 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
         atri_format(&graph->arena, "transforms of %" PRId64 " points, each for two tiles of %" PRId64 " outputs",
                     s.size, tile_outputs(&s));
     if (c->for_filter) {
-        atr_dims dims = ATR_DIMS(kernel.tasks, c->axes[0].taps * filters(c));
-        return atri_sum_parts(atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims));
+        atr_dims dims = ATR_DIMS(kernel.tasks, (c->axes[0].taps + 1) * filters(c));
+        return atri_guarded_sum(p, kernel.strategy,
+                                atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims));
     }
     atri_kernel filter = {"fft",
                           .why = "the filter's transform",
@@ -309,7 +354,7 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
                           .cycles = 20 * (double)(s.size * vectors(&s))};
     atr_value spectra = atri_kernel_node(&filter, ATR_VALUES(p->other),
                                          atri_array(graph, c->sum_type, ATR_DIMS(vectors(&s), spectrum_size(&s))));
-    return atri_contraction_node(p, kernel, ATR_VALUES(p->x, spectra), c->result_type,
+    return atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other, spectra), c->result_type,
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));
 }
 

@@ -97,6 +97,7 @@ atri_reg atri_greater(atri_emitter *e, atri_reg a, atri_reg b);
 atri_reg atri_any(atri_emitter *e, atri_reg preds);
 /* Calls an intrinsic, such as "llvm.sqrt", that is overloaded on its first argument's type or not at all. */
 atri_reg atri_intrinsic(atri_emitter *e, const char *name, int count, const atri_reg *arguments);
+static inline atri_reg atri_abs(atri_emitter *e, atri_reg real) { return atri_intrinsic(e, "llvm.fabs", 1, &real); }
 
 /* LLVM's own conversion among pred, the integers, f32 and f64. A float must be in the integer's range. */
 atri_reg atri_cast(atri_emitter *e, atri_reg value, atr_type from, atr_type to);

@@ -62,7 +62,7 @@ static inline atri_reg neg(floats f, atri_reg a) { return atri_neg(f->e, a); }
 static inline atri_reg mad(floats f, atri_reg a, atri_reg b, atri_reg c) { return atri_fma(f->e, a, b, c); }
 static inline atri_reg plus(floats f, atri_reg a, double b) { return add(f, a, atri_like(a, b)); }
 static inline atri_reg times(floats f, atri_reg a, double b) { return mul(f, a, atri_like(a, b)); }
-static inline atri_reg magnitude(floats f, atri_reg a) { return atri_intrinsic(f->e, "llvm.fabs", 1, &a); }
+static inline atri_reg magnitude(floats f, atri_reg a) { return atri_abs(f->e, a); }
 static inline atri_reg pick(floats f, atri_reg test, atri_reg a, atri_reg b) { return atri_select(f->e, test, a, b); }
 
 static inline atri_reg is(floats f, atri_reg a, atr_direction direction, double b) {

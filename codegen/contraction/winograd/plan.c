@@ -19,6 +19,7 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
         at.points *= s->points[i];
         grid = grid * ATRI_MAX_POINTS + s->c.lanes;
     }
+    at.points++;
     if (s->c.for_filter) { /* a product walks down their columns */
         at.x_row = atri_padded_row(at.x_row, type);
         at.y_row = atri_padded_row(at.y_row, type);
@@ -28,7 +29,8 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     at.w_point = atri_padded_row(
         s->block_in * (s->c.for_filter ? at.y_row : round_up(s->block_out, atri_tile_width(s->tile))), type);
     at.spare = at.zeros + widest * size;
-    at.temporary = at.spare + widest * 8;
+    at.sizes = at.spare + widest * 8;
+    at.temporary = at.sizes + widest * size;
     at.x = at.temporary + round_up((s->c.rank - 1) * grid * size, 64);
     at.y = at.x + at.points * at.x_point * size * (s->task_out > s->block_out ? s->c.in / s->block_in : 1);
     at.w = at.y + at.points * at.y_point * size;

@@ -6,6 +6,8 @@
 
 #include "support/integer.h"
 
+#include <math.h>
+
 enum { MAX_ORDER = 8 };
 
 /* The finite points, for each count of points. Pairs are adjacent, so that transforms can share their even and odd
@@ -101,4 +103,21 @@ atri_matrix atri_transposed(const atri_matrix *matrix) {
     for (int i = 0; i < matrix->rows; i++)
         for (int k = 0; k < matrix->columns; k++) transposed.at[k][i] = matrix->at[i][k];
     return transposed;
+}
+
+double atri_largest_in_row(const atri_matrix *matrix, int row) {
+    double largest = 0;
+    for (int k = 0; k < matrix->columns; k++) largest = fmax(largest, fabs(matrix->at[row][k]));
+    return largest;
+}
+
+/* The errors at different points are independent, so their squares add up. */
+double atri_error_growth(const atri_filtering *f) {
+    double growth = 0;
+    for (int point = 0; point < f->x.rows; point++) {
+        double x = 0;
+        for (int k = 0; k < f->x.columns; k++) x += fabs(f->x.at[point][k]);
+        growth = hypot(growth, x * atri_largest_in_row(&f->w, point) * atri_largest_in_row(&f->y, point));
+    }
+    return growth;
 }

@@ -2,7 +2,7 @@
 #ifndef ATRI_TOOM_H
 #define ATRI_TOOM_H
 
-#include "codegen/contraction/contraction.h"
+#include "codegen/contraction/guard.h"
 
 enum { ATRI_MAX_POINTS = 16, ATRI_MAX_TRANSFORM_RANK = 3 };
 
@@ -25,6 +25,10 @@ typedef struct atri_filtering {
 /* The algorithm whose tiles have `outputs` outputs. False if there is none. */
 bool atri_filtering_for(const atri_axis *axis, int outputs, atri_filtering *filtering);
 atri_matrix atri_transposed(const atri_matrix *matrix);
+/* How much the transforms can magnify a rounding error, against the largest input times the sum of the other operand's
+ * magnitudes. */
+double atri_error_growth(const atri_filtering *f);
+double atri_largest_in_row(const atri_matrix *matrix, int row); /* in magnitude */
 
 /* A small grid of runs of channels. With an origin, place i on that axis is origin + i * spacing, and may be outside
  * [0, limit): there a load gives zeros and a store is dropped. Both go to `outside`. */
@@ -42,9 +46,14 @@ typedef struct atri_transform {
     int rank, lanes;
     atri_matrix matrices[ATRI_MAX_TRANSFORM_RANK];
     atri_ptr temporary; /* for twice the largest grid, in the type that it computes in */
+    atri_norm norm;     /* by which the guard measures this operand */
 } atri_transform;
 
+/* Transforms an operand, and writes the guard's magnitudes as one more point after the last. */
 void atri_emit_transform(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
                          int64_t channels);
+/* Also writes to `sizes`, for each channel, the most that the points' magnitudes could add up to in one result. */
+void atri_emit_inverse_transform(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
+                                 int64_t channels, atri_ptr sizes);
 
 #endif

@@ -60,6 +60,8 @@ static void pair_columns(atri_emitter *e, atri_matrix *m, atri_reg *values) {
 typedef struct line {
     atri_ptr at[ATRI_MAX_POINTS];
     const atri_grid *grid;
+    atri_ptr magnitudes; /* if it has an address, what is loaded from the line is measured into it */
+    atri_reg weight;     /* in an inverse transform, the line's weight in that measure */
 } line;
 
 static atri_ptr run_at(atri_emitter *e, const line *l, int place, atri_reg channel) {
@@ -68,12 +70,27 @@ static atri_ptr run_at(atri_emitter *e, const line *l, int place, atri_reg chann
     return at;
 }
 
+static void measure(atri_emitter *e, const atri_transform *t, const atri_matrix *m, const line *from, atri_reg channel,
+                    const atri_reg *values) {
+    atri_ptr at = atri_at(e, from->magnitudes, channel, 1);
+    atri_reg before = atri_load(e, at, t->lanes), sum = NULL;
+    if (!from->weight) {
+        atri_store(e, at, atri_measure(e, at.type, t->norm, before, m->columns, values));
+        return;
+    }
+    atri_matrix points = atri_transposed(m);
+    for (int k = 0; k < m->columns; k++)
+        sum = add_scaled(e, sum, atri_abs(e, values[k]), atri_largest_in_row(&points, k));
+    atri_store(e, at, atri_fma(e, sum, from->weight, before));
+}
+
 static void apply(atri_emitter *e, const atri_transform *t, atri_matrix m, const line *from, const line *to,
                   atri_reg channel, int count) {
     atr_type type = t->temporary.type;
     atri_reg values[ATRI_MAX_POINTS], results[2];
     for (int k = 0; k < m.columns; k++)
         values[k] = atri_load_as(e, run_at(e, from, k, channel), type, t->lanes, from->grid->padded ? t->lanes : count);
+    if (from->magnitudes.address) measure(e, t, &m, from, channel, values);
     if (m.rows < m.columns) pair_columns(e, &m, values);
     for (int i = 0; i < m.rows;) {
         bool pair = i + 1 < m.rows && are_mirrored(&m, i);
@@ -93,8 +110,8 @@ static void apply(atri_emitter *e, const atri_transform *t, atri_matrix m, const
 /* A grid, with the places on some of its axes fixed. */
 typedef struct cursor {
     const atri_grid *grid;
-    atri_ptr at;
-    atri_reg inside;
+    atri_ptr at, magnitudes;
+    atri_reg weight, inside;
 } cursor;
 
 static cursor move(atri_emitter *e, cursor c, int axis, atri_reg place) {
@@ -109,7 +126,7 @@ static cursor move(atri_emitter *e, cursor c, int axis, atri_reg place) {
 }
 
 static line line_of(atri_emitter *e, cursor c, int axis, int count) {
-    line l = {.grid = c.grid};
+    line l = {.grid = c.grid, .magnitudes = c.magnitudes, .weight = c.weight};
     for (int i = 0; i < count; i++) {
         cursor place = move(e, c, axis, atri_index(e, i));
         l.at[i] = place.inside ? atri_choose(e, place.inside, place.at, c.grid->outside) : place.at;
@@ -117,13 +134,25 @@ static line line_of(atri_emitter *e, cursor c, int axis, int count) {
     return l;
 }
 
+/* The largest factor by which a point's value enters a result. */
+static atri_reg weight_of(atri_emitter *e, const atri_transform *t, int axis, atri_reg point) {
+    atri_matrix points = atri_transposed(&t->matrices[axis]);
+    double weights[ATRI_MAX_POINTS];
+    for (int k = 0; k < points.rows; k++) weights[k] = atri_largest_in_row(&points, k);
+    atri_reg weight = atri_load(e, atri_at(e, atri_table(e, ATR_F64, points.rows, weights), point, 1), 0);
+    return atri_cast(e, weight, ATR_F64, t->temporary.type);
+}
+
 /* The pass along `axis`, in loops over the other axes from `loop` on. The axes before it are already transformed. */
 static void pass(atri_emitter *e, const atri_transform *t, int axis, int loop, cursor from, cursor to,
                  int64_t channels) {
     if (loop == axis) loop++;
     if (loop < t->rank) {
-        ATRI_RANGE (e, i, loop < axis ? t->matrices[loop].rows : t->matrices[loop].columns)
-            pass(e, t, axis, loop + 1, move(e, from, loop, i), move(e, to, loop, i), channels);
+        ATRI_RANGE (e, i, loop < axis ? t->matrices[loop].rows : t->matrices[loop].columns) {
+            cursor next = move(e, from, loop, i);
+            if (next.weight) next.weight = atri_mul(e, next.weight, weight_of(e, t, loop, i));
+            pass(e, t, axis, loop + 1, next, move(e, to, loop, i), channels);
+        }
         return;
     }
     const atri_matrix *m = &t->matrices[axis];
@@ -134,8 +163,7 @@ static void pass(atri_emitter *e, const atri_transform *t, int axis, int loop, c
     if (whole < channels) apply(e, t, *m, &sources, &targets, atri_index(e, whole), (int)(channels - whole));
 }
 
-void atri_emit_transform(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
-                         int64_t channels) {
+static void all_passes(atri_emitter *e, const atri_transform *t, cursor from, const atri_grid *to, int64_t channels) {
     atri_grid between[2] = {{t->temporary, .padded = true}};
     int64_t size = round_up(channels, t->lanes);
     for (int i = t->rank - 1; i >= 0; i--) {
@@ -148,7 +176,24 @@ void atri_emit_transform(atri_emitter *e, const atri_transform *t, const atri_gr
     between[1].base = atri_offset(e, t->temporary, size);
     for (int axis = 0; axis < t->rank; axis++) {
         const atri_grid *next = axis == t->rank - 1 ? to : &between[axis];
-        pass(e, t, axis, 0, (cursor){from, from->base}, (cursor){next, next->base}, channels);
-        from = next;
+        pass(e, t, axis, 0, from, (cursor){next, next->base}, channels);
+        from = (cursor){next, next->base};
     }
+}
+
+void atri_emit_transform(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
+                         int64_t channels) {
+    atri_ptr magnitudes = atri_offset(e, to->base, t->matrices[0].rows * to->axes[0].stride);
+    atri_clear(e, magnitudes, channels);
+    all_passes(e, t, (cursor){from, from->base, magnitudes}, to, channels);
+    ATRI_FOR (e, channel, atri_index(e, 0), atri_index(e, channels), t->lanes) {
+        atri_ptr at = atri_at(e, magnitudes, channel, 1);
+        atri_store(e, at, atri_magnitude_point(e, at.type, atri_load(e, at, t->lanes)));
+    }
+}
+
+void atri_emit_inverse_transform(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
+                                 int64_t channels, atri_ptr sizes) {
+    atri_clear(e, sizes, channels);
+    all_passes(e, t, (cursor){from, from->base, sizes, atri_like(atri_zero(e, sizes.type, 0), 1)}, to, channels);
 }

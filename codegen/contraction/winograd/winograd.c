@@ -5,17 +5,18 @@
  *                 for block of in
  *                     X = transform(x), W = transform(w)
  *                     for point: Y[point][tiles, out] += X[point][tiles, in] * W[point][in, out]
- *                 y = inverse transform(Y)
+ *                 y = inverse transform(Y), and guard it
  *
  *     for w:  for block of in and of out, for range of tiles
  *                 for block of tiles in the range
  *                     X = transform(x), Y = transform(y)
  *                     for point: W[point][in, out] += transposed X[point][tiles, in] * Y[point][tiles, out]
  *                 part[range] = inverse transform(W)
+ *             w = the sum of the parts, and guard it
  *
  * A task keeps its transformed blocks in scratch, so they never reach memory. The exception is a filter that is small
  * or constant, which is transformed once beforehand. toom.c makes the matrices, transform.c applies them, and plan.c
- * chooses the tiles and blocks. */
+ * chooses the tiles and blocks. The last point holds the magnitudes for guard.h. */
 #include "codegen/contraction/winograd/winograd.h"
 
 #include "ir/build/build.h"
@@ -34,18 +35,38 @@ typedef struct writer {
     atri_winograd_layout at;
     atri_filtering axes[ATRI_MAX_TRANSFORM_RANK];
     atri_transform x, w, y;
+    double growth;  /* of a rounding error, through the transforms */
+    atri_ptr sizes; /* of the points of the last inverse transform */
     atri_reg group;
 } writer;
+
+static int64_t parts_of(const schedule *s) { return ceil_div(s->tiles, s->task_tiles); }
+
+/* Where w is made in several parts, each ends with its floors, for atri_guarded_sum. */
+static int64_t part_size(const schedule *s) {
+    return (atri_taps(&s->c) + (parts_of(s) > 1)) * s->c.in * s->c.groups * s->c.out;
+}
+
+/* For y, the kernel's buffers are x, w, then W if the filter is shared, and y. */
+static atri_ptr y_buffer(atri_emitter *e, const schedule *s) {
+    return s->c.for_filter ? atri_buffer(e, 1, s->c.given_type)
+                           : atri_buffer(e, 2 + (int)s->shares_filter, s->c.result_type);
+}
 
 static void start(writer *w, atri_emitter *e, const schedule *s) {
     *w = (writer){e, s, atri_winograd_layout_of(s)};
     w->x.rank = s->c.rank;
     w->x.lanes = s->c.lanes;
     w->x.temporary = atri_scratch(e, w->at.temporary, s->c.sum_type);
+    w->x.norm = ATRI_TOTAL;
     w->w = w->y = w->x;
+    w->x.norm = ATRI_LARGEST;
+    w->growth = 1;
+    w->sizes = atri_scratch(e, w->at.sizes, s->c.sum_type);
     for (int i = 0; i < s->c.rank; i++) {
         atri_filtering *f = &w->axes[i];
         atri_filtering_for(&s->c.axes[i], (int)s->outputs[i], f);
+        w->growth *= atri_error_growth(f);
         w->x.matrices[i] = f->x;
         w->w.matrices[i] = s->c.for_filter ? atri_transposed(&f->w) : f->w;
         w->y.matrices[i] = s->c.for_filter ? f->y : atri_transposed(&f->y);
@@ -110,16 +131,109 @@ static void transform_x(const writer *w, const block *b) {
     }
 }
 
-/* Into the block when it is an operand, and out of it when it is the result. */
 static void transform_y(const writer *w, const block *b) {
     atri_emitter *e = w->e;
-    const atri_contraction *c = &w->s->c;
-    atri_ptr y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 2, c->result_type);
     ATRI_FOR (e, i, atri_index(e, 0), b->tiles, 1) {
-        atri_grid image = image_grid(w, false, y, atri_add(e, b->tile, i), b->out);
-        atri_grid points = point_grid(w, atri_at(e, b->y, i, w->at.y_row), w->at.y_point);
-        atri_emit_transform(e, &w->y, c->for_filter ? &image : &points, c->for_filter ? &points : &image,
-                            w->s->block_out);
+        atri_grid from = image_grid(w, false, y_buffer(e, w->s), atri_add(e, b->tile, i), b->out);
+        atri_grid to = point_grid(w, atri_at(e, b->y, i, w->at.y_row), w->at.y_point);
+        atri_emit_transform(e, &w->y, &from, &to, w->s->block_out);
+    }
+}
+
+/* Turns the last point of a row of products into the guard's floors. The noise has two parts. The transforms round in
+ * proportion to the operands' magnitudes. And a point's running sum drifts where its terms are alike, by up to a
+ * quarter of a rounding of its own size for each term. */
+static void find_floors(const writer *w, atri_ptr products, atri_ptr floors) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    int64_t lanes = s->c.lanes, channels = s->block_out, whole = channels / lanes * lanes;
+    int64_t chain =
+        s->c.for_filter ? s->block_tiles + s->task_tiles / s->block_tiles : s->block_in + s->c.in / s->block_in;
+    double roundings = (s->c.for_filter ? 2 : 3) * w->growth, drift = (double)chain / 4 * atri_rounding(floors.type);
+    for (int last = 0; last < 2; last++) {
+        ATRI_FOR (e, i, atri_index(e, last ? whole : 0), atri_index(e, last ? channels : whole), lanes) {
+            atri_reg product = atri_load(e, atri_at(e, products, i, 1), (int)lanes);
+            atri_reg size = atri_load(e, atri_at(e, w->sizes, i, 1), (int)lanes);
+            atri_reg floor =
+                atri_fma(e, size, atri_like(size, drift), atri_noise_floor(e, floors.type, product, roundings));
+            atri_store_first(e, atri_at(e, floors, i, 1), floor, (int)(last ? channels - whole : lanes));
+        }
+    }
+}
+
+/* Appends the tile's pixels that have suspects to a list, by their number in the tile. It takes no branch for them. */
+static void list_suspects(const writer *w, const atri_grid *tile, atri_guarded pixel, int axis, atri_reg number,
+                          atri_ptr list, atri_var length) {
+    atri_emitter *e = w->e;
+    if (axis == w->s->c.rank) {
+        atri_reg found = atri_cast(e, atri_has_suspects(e, &w->s->c, &pixel), ATR_PRED, ATR_S64);
+        atri_store(e, atri_at(e, list, atri_get(e, length), 1), atri_cast(e, number, ATR_S64, list.type));
+        atri_set(e, length, atri_add(e, atri_get(e, length), found));
+        return;
+    }
+    int64_t spacing = tile->axes[axis].spacing, stride = tile->axes[axis].stride, outputs = w->s->outputs[axis];
+    atri_ptr first = atri_at(e, pixel.values, tile->axes[axis].origin, stride);
+    atri_reg left = atri_sub(e, atri_index(e, tile->axes[axis].limit + spacing - 1), tile->axes[axis].origin);
+    ATRI_FOR (e, i, atri_index(e, 0), atri_lesser(e, atri_div(e, left, atri_index(e, spacing)), atri_index(e, outputs)),
+              1) {
+        pixel.values = atri_at(e, first, i, spacing * stride);
+        list_suspects(w, tile, pixel, axis + 1, atri_step_by(e, i, number, outputs), list, length);
+    }
+}
+
+static void guard_tile(const writer *w, const atri_grid *tile, atri_guarded pixel) {
+    atri_emitter *e = w->e;
+    int64_t pixels = 1;
+    for (int axis = 0; axis < w->s->c.rank; axis++) pixels *= w->s->outputs[axis];
+    atri_ptr list = atri_stack(e, ATR_U16, pixels);
+    atri_var length = atri_variable(e, atri_index(e, 0));
+    list_suspects(w, tile, pixel, 0, atri_index(e, 0), list, length);
+    ATRI_FOR (e, i, atri_index(e, 0), atri_get(e, length), 1) {
+        atri_reg number = atri_cast(e, atri_load(e, atri_at(e, list, i, 1), 0), list.type, ATR_S64);
+        for (int axis = w->s->c.rank - 1; axis >= 0; axis--) {
+            atri_reg place = atri_take_digit(e, &number, w->s->outputs[axis]);
+            pixel.places[axis] = atri_step_by(e, tile->axes[axis].origin, place, tile->axes[axis].spacing);
+            pixel.values = atri_at(e, pixel.values, pixel.places[axis], tile->axes[axis].stride);
+        }
+        atri_correct(e, &w->s->c, &pixel, NULL);
+    }
+}
+
+static void finish_y(const writer *w, const block *b) {
+    atri_emitter *e = w->e;
+    const atri_contraction *c = &w->s->c;
+    atri_ptr filter = tap_grid(w, atri_buffer(e, 1, c->given_type), atri_index(e, 0), b->out).base;
+    ATRI_FOR (e, i, atri_index(e, 0), b->tiles, 1) {
+        atri_reg tile = atri_add(e, b->tile, i);
+        atri_grid from = point_grid(w, atri_at(e, b->y, i, w->at.y_row), w->at.y_point);
+        atri_grid to = image_grid(w, false, y_buffer(e, w->s), tile, b->out);
+        atri_emit_inverse_transform(e, &w->y, &from, &to, w->s->block_out, w->sizes);
+        atri_guarded pixels = {.values = to.base,
+                               .floors = atri_offset(e, from.base, (w->at.points - 1) * w->at.y_point),
+                               .channels = w->s->block_out,
+                               .x = image_grid(w, true, atri_buffer(e, 0, c->given_type), tile, atri_index(e, 0)).base,
+                               .other = filter,
+                               .other_varies = true};
+        find_floors(w, pixels.floors, pixels.floors);
+        guard_tile(w, &to, pixels);
+    }
+}
+
+/* A w that is made in one part is guarded here, while it is in cache. */
+static void finish_w(const writer *w, const block *b, atri_reg part) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    const atri_contraction *c = &s->c;
+    atri_ptr result = atri_at(e, atri_buffer(e, 2, c->sum_type), part, part_size(s));
+    atri_ptr buffers[] = {atri_buffer(e, 0, c->given_type), y_buffer(e, s), result};
+    ATRI_RANGE (e, k, s->block_in) {
+        atri_grid from = point_grid(w, atri_at(e, b->w, k, w->at.y_row), w->at.w_point);
+        atri_grid to = tap_grid(w, result, atri_add(e, b->in, k), b->out);
+        atri_emit_inverse_transform(e, &w->w, &from, &to, s->block_out, w->sizes);
+        atri_ptr last = atri_offset(e, from.base, (w->at.points - 1) * w->at.w_point);
+        find_floors(w, last, parts_of(s) > 1 ? atri_offset(e, to.base, c->axes[0].taps * to.axes[0].stride) : last);
+        if (parts_of(s) == 1)
+            atri_guard_taps(e, c, buffers, last, atri_add(e, b->in, k), w->group, b->out, s->block_out);
     }
 }
 
@@ -213,12 +327,12 @@ static void block_for_y(const writer *w, block b, atri_reg first_out) {
                 b.x = atri_at(e, x, i, w->at.points * w->at.x_point); /* kept for all of them */
             ATRI_IF (e, atri_compare(e, out, ATR_EQ, first_out)) transform_x(w, &b);
             if (s->shares_filter)
-                b.w = transformed_filter(w, 1, &b);
+                b.w = transformed_filter(w, 2, &b);
             else
                 transform_w(w, atri_buffer(e, 1, s->c.given_type), &b, atri_index(e, 0), atri_index(e, s->block_in));
             multiply(w, &b, atri_compare(e, i, ATR_NE, atri_index(e, 0)));
         }
-        transform_y(w, &b);
+        finish_y(w, &b);
     }
 }
 
@@ -247,13 +361,7 @@ static void emit(atri_emitter *e, const void *data) {
             block_for_y(w, b, out);
         }
     }
-    if (!c->for_filter) return;
-    atri_ptr result = atri_at(e, atri_buffer(e, 2, c->sum_type), part, atri_taps(c) * c->in * c->groups * c->out);
-    ATRI_RANGE (e, k, s->block_in) {
-        atri_grid from = point_grid(w, atri_at(e, b.w, k, w->at.y_row), w->at.w_point);
-        atri_grid to = tap_grid(w, result, atri_add(e, b.in, k), out);
-        atri_emit_transform(e, &w->w, &from, &to, s->block_out);
-    }
+    if (c->for_filter) finish_w(w, &b, part);
 }
 
 enum { FILTER_TASK_FEATURES = 16 };
@@ -276,6 +384,9 @@ static void emit_filter(atri_emitter *e, const void *data) {
 static atr_value transform_constant(const schedule *s, const atri_winograd_layout *at, atr_value filter) {
     const atri_contraction *c = &s->c;
     atr_value w = atri_as_type(filter, ATR_F64);
+    int64_t filters = c->in * c->groups * c->out;
+    atr_value magnitudes =
+        atri_reduce_with(atr_abs(atri_view(w, ATR_DIMS(1, atri_taps(c), filters))), ATRI_ADD, ATR_DIMS(1));
     for (int64_t i = c->rank - 1, before = atri_taps(c); i >= 0; i--) {
         atri_filtering f;
         atri_filtering_for(&c->axes[i], (int)s->outputs[i], &f);
@@ -288,8 +399,9 @@ static atr_value transform_constant(const schedule *s, const atri_winograd_layou
     }
     int64_t width = atri_tile_width(s->tile), panels = ceil_div(s->block_out, width);
     int64_t ins = c->in / s->block_in, outs = c->groups * c->out / s->block_out;
-    w = atri_pad_axis(atri_as_type(w, c->sum_type), ATR_DIMS(at->points * c->in * outs, s->block_out), 1, 0,
-                      panels * width - s->block_out);
+    w = atri_view(atri_as_type(w, c->sum_type), ATR_DIMS(at->points - 1, filters));
+    w = atr_concatenate(ATR_VALUES(w, atri_magnitude_points(atri_as_type(magnitudes, c->sum_type))), 0);
+    w = atri_pad_axis(w, ATR_DIMS(at->points * c->in * outs, s->block_out), 1, 0, panels * width - s->block_out);
     w = atri_reorder(w, ATR_DIMS(at->points, ins, s->block_in, outs, panels, width), ATR_DIMS(3, 1, 0, 4, 2, 5));
     int64_t size = panels * s->block_in * width;
     return atri_prepared(atri_pad_axis(w, ATR_DIMS(outs * ins * at->points, size), 1, 0, at->w_point - size), filter);
@@ -338,12 +450,13 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     kernel.tasks = atri_winograd_tasks(&s);
     kernel.scratch_bytes = atri_winograd_layout_of(&s).size;
     if (c->for_filter) {
-        atr_dims dims = ATR_DIMS(ceil_div(s.tiles, s.task_tiles), atri_taps(c) * c->in * c->groups * c->out);
-        return atri_sum_parts(atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims));
+        atr_dims dims = ATR_DIMS(parts_of(&s), part_size(&s));
+        atr_value parts = atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims);
+        return parts_of(&s) > 1 ? atri_guarded_sum(p, kernel.strategy, parts) : parts;
     }
     kernel.partition = partition_of(why.arena, &s, kernel.tasks);
-    atr_value w = s.shares_filter ? transform_filter(p, s) : p->other;
-    return atri_contraction_node(p, kernel, ATR_VALUES(p->x, w), c->result_type,
+    atr_value operands[] = {p->x, atri_prepared(p->other, p->other), s.shares_filter ? transform_filter(p, s) : NULL};
+    return atri_contraction_node(p, kernel, (atr_values){2 + (int)s.shares_filter, operands}, c->result_type,
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));
 }
 

@@ -17,10 +17,10 @@ typedef struct atri_winograd_schedule {
 
 /* The strides of the transformed blocks, and where they lie in a task's scratch. */
 typedef struct atri_winograd_layout {
-    int64_t points;
-    int64_t x_row, y_row;                           /* in elements; a result W has the rows of Y */
-    int64_t x_point, w_point, y_point;              /* likewise */
-    int64_t zeros, spare, temporary, x, w, y, size; /* in bytes of scratch */
+    int64_t points;                                        /* with the guard's, which is the last */
+    int64_t x_row, y_row;                                  /* in elements; a result W has the rows of Y */
+    int64_t x_point, w_point, y_point;                     /* likewise */
+    int64_t zeros, spare, sizes, temporary, x, w, y, size; /* in bytes of scratch */
 } atri_winograd_layout;
 
 atri_winograd_layout atri_winograd_layout_of(const atri_winograd_schedule *s);

@@ -1,0 +1,358 @@
+/* Checking suspects against the definition.
+ *
+ *     if any result is not above its floor
+ *         if the window of x is blank: results = 0
+ *         for run of the definition's terms, until no suspect is left
+ *             total += sum of the run
+ *             a finite suspect is cleared if one of those terms has its sign
+ *         suspects = total
+ *
+ * One term of its own sign shows that a result breaks no promise. So on ordinary data, where a suspect is just a sum
+ * that happened to cancel, the first run nearly always clears it. */
+#include "codegen/contraction/guard.h"
+
+#include "codegen/contraction/tile.h"
+#include "ir/build/build.h"
+#include "support/integer.h"
+
+#include <float.h>
+#include <math.h>
+
+enum { RUN = 8 };
+
+/* ---- Magnitudes and floors ---- */
+
+double atri_rounding(atr_type type) { return (type == ATR_F64 ? DBL_EPSILON : FLT_EPSILON) / 2; }
+
+static const double headroom = 0x1p20; /* more than any transform can grow its input by */
+
+/* Below this, a rounding's error is no longer relative to its value. */
+static double least_normal(atr_type type) { return type == ATR_F64 ? DBL_MIN : FLT_MIN; }
+
+static atri_reg compare_to(atri_emitter *e, atri_reg value, atr_direction direction, double limit) {
+    return atri_compare(e, value, direction, atri_like(value, limit));
+}
+
+/* Magnitudes compare as integers do, and there a NaN is the largest. */
+static atri_reg merge(atri_emitter *e, atr_type type, atri_norm norm, atri_reg a, atri_reg b) {
+    if (norm == ATRI_TOTAL) return atri_add(e, a, b);
+    atr_type bits = type == ATR_F64 ? ATR_S64 : ATR_S32;
+    return atri_reinterpret(e, atri_greater(e, atri_reinterpret(e, a, bits), atri_reinterpret(e, b, bits)), type);
+}
+
+atri_reg atri_measure(atri_emitter *e, atr_type type, atri_norm norm, atri_reg magnitude, int count,
+                      const atri_reg *values) {
+    atri_reg ours = atri_abs(e, values[0]);
+    for (int i = 1; i < count; i++) ours = merge(e, type, norm, ours, atri_abs(e, values[i]));
+    return merge(e, type, norm, magnitude, ours);
+}
+
+atri_reg atri_magnitude_point(atri_emitter *e, atr_type type, atri_reg magnitude) {
+    atri_reg raised = atri_greater(e, atri_like(magnitude, least_normal(type)), magnitude);
+    raised = atri_mul(e, raised, atri_like(raised, headroom));
+    return atri_select(e, compare_to(e, magnitude, ATR_EQ, 0), magnitude, raised);
+}
+
+atr_value atri_magnitude_points(atr_value magnitudes) {
+    atr_value raised = atr_max(magnitudes, atri_splat(magnitudes, least_normal(atri_type(magnitudes))));
+    return atr_select(atr_compare(magnitudes, ATR_EQ, atri_splat(magnitudes, 0)), magnitudes,
+                      atr_mul(raised, atri_splat(raised, headroom)));
+}
+
+/* Where every term is zero, so is every result, and the floor lies just below them. */
+atri_reg atri_noise_floor(atri_emitter *e, atr_type type, atri_reg product, double roundings) {
+    double scale = roundings * atri_rounding(type) / headroom / headroom;
+    atri_reg least = atri_like(product, 64 * least_normal(type) / scale);
+    atri_reg floor = atri_mul(e, atri_add(e, product, least), atri_like(product, scale));
+    return atri_select(e, compare_to(e, product, ATR_EQ, 0), atri_like(product, -least_normal(type)), floor);
+}
+
+/* ---- The definition's terms ---- */
+
+typedef struct sum_axis {
+    int64_t most; /* `count` is less where the window meets the padding */
+    int64_t x_step, other_step;
+    atri_reg count;
+} sum_axis;
+
+/* The products of a result. It sums over the spatial axes, and then over `in`, or for w over the batch. */
+typedef struct terms {
+    atri_ptr x, other;
+    sum_axis axes[ATRI_MAX_SPATIAL + 1];
+} terms;
+
+static atri_reg over(atri_emitter *e, atri_reg index, int64_t divisor) {
+    atri_take_digit(e, &index, divisor);
+    return index;
+}
+
+static atri_reg not_negative(atri_emitter *e, atri_reg index) { return atri_greater(e, index, atri_index(e, 0)); }
+
+static terms terms_of(atri_emitter *e, const atri_contraction *c, const atri_guarded *results) {
+    terms t = {results->x, results->other};
+    atr_dims x = atri_x_strides(c), y = atri_y_strides(c);
+    int64_t tap_stride = c->in * c->groups * c->out;
+    t.axes[c->rank] = c->for_filter ? (sum_axis){c->batch, x.at[c->rank], y.at[c->rank], atri_index(e, c->batch)}
+                                    : (sum_axis){c->in, 1, c->groups * c->out, atri_index(e, c->in)};
+    for (int i = c->rank - 1; i >= 0; tap_stride *= c->axes[i--].taps) {
+        const atri_axis *a = &c->axes[i];
+        int64_t size = c->for_filter ? a->outputs : a->taps, step = c->for_filter ? a->stride : a->dilation;
+        int64_t stride = c->for_filter ? y.at[i] : tap_stride, holes = a->lhs_dilation;
+        /* Term k reads the dilated input at origin + k * step. Those in [first, end) are inside it. */
+        atri_reg origin =
+            atri_plus(e, atri_times(e, results->places[i], c->for_filter ? a->dilation : a->stride), -a->low);
+        atri_reg first = over(e, not_negative(e, atri_sub(e, atri_index(e, step - 1), origin)), step);
+        atri_reg end =
+            over(e, not_negative(e, atri_sub(e, atri_index(e, (a->inputs - 1) * holes + step), origin)), step);
+        atri_reg input = over(e, atri_plus(e, atri_step_by(e, origin, first, step), holes - 1), holes);
+        if (holes > 1) first = atri_sub(e, atri_times(e, input, holes), origin);
+        atri_reg count = not_negative(e, atri_sub(e, atri_lesser(e, end, atri_index(e, size)), first));
+        t.x = atri_at(e, t.x, input, x.at[i]);
+        t.other = atri_at(e, t.other, first, stride);
+        t.axes[i] = (sum_axis){ceil_div(size, holes), step * x.at[i], holes * stride,
+                               over(e, atri_plus(e, count, holes - 1), holes)};
+    }
+    return t;
+}
+
+/* Moves along an axis, and returns how many of its terms are left from there. */
+static atri_reg advance(atri_emitter *e, terms *t, int axis, atri_reg place) {
+    t->x = atri_at(e, t->x, place, t->axes[axis].x_step);
+    t->other = atri_at(e, t->other, place, t->axes[axis].other_step);
+    return atri_sub(e, t->axes[axis].count, place);
+}
+
+static atri_reg is_positive(atri_emitter *e, atri_reg index) {
+    return atri_compare(e, index, ATR_GT, atri_index(e, 0));
+}
+
+/* ---- Checking ---- */
+
+typedef struct writer {
+    atri_emitter *e;
+    const atri_contraction *c;
+    const atri_guarded *results;
+    terms terms;
+    atri_var found; /* a pred for each lane */
+    atri_ptr scanned;
+    atri_reg blank;
+} writer;
+
+static void for_vectors(writer *w, int64_t channels, void (*action)(writer *, atri_reg channel, int count)) {
+    int64_t lanes = w->c->lanes, whole = channels / lanes * lanes;
+    ATRI_FOR (w->e, channel, atri_index(w->e, 0), atri_index(w->e, whole), lanes) action(w, channel, (int)lanes);
+    if (whole < channels) action(w, atri_index(w->e, whole), (int)(channels - whole));
+}
+
+static atri_reg load(const writer *w, atri_ptr from, atri_reg channel, int count) {
+    return atri_load_as(w->e, atri_at(w->e, from, channel, 1), w->c->sum_type, w->c->lanes, count);
+}
+
+static atri_reg suspects_of(const writer *w, atri_reg values, atri_reg floors, int count) {
+    atri_emitter *e = w->e;
+    atri_reg suspects = atri_not(e, atri_compare(e, atri_abs(e, values), ATR_GT, floors));
+    if (count == w->c->lanes) return suspects;
+    return atri_and(e, suspects, compare_to(e, atri_ramp(e, ATR_S32, w->c->lanes, 1), ATR_LT, count));
+}
+
+static void find_suspects(writer *w, atri_reg channel, int count) {
+    atri_reg values = load(w, w->results->values, channel, count), floors = load(w, w->results->floors, channel, count);
+    atri_set(w->e, w->found, atri_or(w->e, atri_get(w->e, w->found), suspects_of(w, values, floors, count)));
+}
+
+static void find_nonzeros(writer *w, atri_reg channel, int count) {
+    atri_reg nonzeros = compare_to(w->e, load(w, w->scanned, channel, count), ATR_NE, 0);
+    atri_set(w->e, w->found, atri_or(w->e, atri_get(w->e, w->found), nonzeros));
+}
+
+/* Is all of x that these outputs read zero? */
+static atri_reg window_is_blank(writer *w, atri_reg after_blank) {
+    atri_emitter *e = w->e;
+    atri_reg taps = w->terms.axes[0].count, zero = atri_index(e, 0);
+    for (int i = 1; i < w->c->rank; i++) taps = atri_times(e, taps, w->terms.axes[i].most);
+    atri_var next = atri_variable(e, atri_select(e, after_blank, not_negative(e, atri_plus(e, taps, -1)), zero));
+    atri_scope loop = atri_begin_do(e);
+    terms t = w->terms;
+    atri_reg tap = atri_get(e, next), inside = atri_bits(e, ATR_PRED, 0, 1);
+    atri_set(e, next, atri_plus(e, tap, 1));
+    for (int i = w->c->rank - 1; i >= 0; i--)
+        inside =
+            atri_and(e, inside, is_positive(e, advance(e, &t, i, i ? atri_take_digit(e, &tap, t.axes[i].most) : tap)));
+    w->scanned = t.x;
+    w->found = atri_variable(e, atri_zero(e, ATR_PRED, w->c->lanes));
+    ATRI_IF (e, inside) for_vectors(w, w->results->x_varies ? w->results->channels : w->c->in, find_nonzeros);
+    atri_reg blank = atri_not(e, atri_any(e, atri_get(e, w->found)));
+    atri_end_do_while(e, &loop, atri_and(e, blank, atri_compare(e, atri_get(e, next), ATR_LT, taps)));
+    return blank;
+}
+
+/* Runs lie along the innermost axis of x that is long enough. */
+static int run_axis(const writer *w) {
+    int features = w->c->rank, last = features - 1;
+    return w->c->for_filter || w->c->in < min64(RUN, w->terms.axes[last].most) ? last : features;
+}
+
+static int64_t runs_along(const writer *w, int axis) {
+    return ceil_div(w->terms.axes[axis].most, axis == run_axis(w) ? RUN : 1);
+}
+
+static atri_reg load_operand(const writer *w, atri_ptr from, bool varies, atri_reg channel, int count) {
+    if (varies) return load(w, from, channel, count);
+    return atri_splat_lanes(w->e, atri_load_as(w->e, from, w->c->sum_type, 0, 1), w->c->lanes);
+}
+
+/* Also clears the lanes of `suspects` where a term has the same sign as `sign`. */
+static atri_reg sum_of_run(const writer *w, atri_reg run, atri_reg channel, int count, atri_reg sign,
+                           atri_var suspects) {
+    atri_emitter *e = w->e;
+    terms t = w->terms;
+    int along = run_axis(w);
+    atri_reg length = atri_index(e, RUN), zero = atri_index(e, 0);
+    for (int i = w->c->rank; i >= 0; i--) {
+        atri_reg left =
+            advance(e, &t, i, atri_times(e, atri_take_digit(e, &run, runs_along(w, i)), i == along ? RUN : 1));
+        length = i == along ? atri_lesser(e, length, left) : atri_select(e, is_positive(e, left), length, zero);
+    }
+    atri_var sum = atri_variable(e, atri_zero(e, w->c->sum_type, w->c->lanes));
+    ATRI_FOR (e, k, zero, length, 1) {
+        terms term = t;
+        advance(e, &term, along, k);
+        atri_reg x = load_operand(w, term.x, w->results->x_varies, channel, count);
+        atri_reg other = load_operand(w, term.other, w->results->other_varies, channel, count);
+        atri_reg product = atri_mul(e, x, other), agrees = compare_to(e, atri_mul(e, product, sign), ATR_GT, 0);
+        atri_set(e, sum, atri_add(e, atri_get(e, sum), product));
+        atri_set(e, suspects, atri_and(e, atri_get(e, suspects), atri_not(e, agrees)));
+    }
+    return atri_get(e, sum);
+}
+
+/* Returns the values, with the definition's sum in place of each suspect that it does not clear. The runs are visited
+ * in a scattered order, so that a blank region or a stretch of one sign does not hold the search up. */
+static atri_reg clear_or_recompute(const writer *w, atri_reg values, atri_reg suspects, atri_reg channel, int count) {
+    atri_emitter *e = w->e;
+    const double golden_ratio = 0.618;
+    int64_t runs = 1;
+    for (int i = 0; i <= w->c->rank; i++) runs *= runs_along(w, i);
+    int64_t stride = (int64_t)((double)runs * golden_ratio);
+    while (gcd64(stride, runs) > 1) stride++;
+
+    atri_reg zero = atri_like(values, 0), first = atri_index(e, runs / 2);
+    atri_reg sign = atri_intrinsic(e, "llvm.copysign", 2, (atri_reg[]){atri_like(values, 1), values});
+    sign = atri_select(e, compare_to(e, atri_abs(e, values), ATR_LT, INFINITY), sign, zero);
+    atri_var run = atri_variable(e, first), left = atri_variable(e, suspects);
+    atri_var total = atri_variable(e, atri_zero(e, ATR_F64, w->c->lanes));
+    atri_scope loop = atri_begin_do(e);
+    atri_reg sum = sum_of_run(w, atri_get(e, run), channel, count, sign, left);
+    atri_reg so_far = atri_add(e, atri_get(e, total), atri_cast(e, sum, w->c->sum_type, ATR_F64));
+    atri_reg uncleared = atri_get(e, left);
+    atri_reg next = atri_plus(e, atri_get(e, run), stride);
+    next = atri_select(e, atri_within(e, next, runs), next, atri_plus(e, next, -runs));
+    atri_set(e, total, so_far);
+    atri_set(e, run, next);
+    atri_reg open = atri_and(e, uncleared, atri_compare(e, so_far, ATR_EQ, so_far)); /* a NaN is final */
+    atri_end_do_while(e, &loop, atri_and(e, atri_any(e, open), atri_compare(e, next, ATR_NE, first)));
+    return atri_select(e, uncleared, atri_cast(e, so_far, ATR_F64, w->c->sum_type), values);
+}
+
+static atri_reg corrected(const writer *w, atri_reg values, atri_reg floors, atri_reg channel, int count) {
+    atri_emitter *e = w->e;
+    /* A finite floor shows that the filter is finite. */
+    atri_reg zeros = atri_and(e, compare_to(e, floors, ATR_LT, INFINITY), w->blank);
+    values = atri_select(e, zeros, atri_like(values, 0), values);
+    atri_reg suspects = atri_and(e, suspects_of(w, values, floors, count), compare_to(e, values, ATR_NE, 0));
+    atri_var right = atri_variable(e, values);
+    ATRI_IF (e, atri_any(e, suspects)) atri_set(e, right, clear_or_recompute(w, values, suspects, channel, count));
+    return atri_get(e, right);
+}
+
+static void correct(writer *w, atri_reg channel, int count) {
+    atri_emitter *e = w->e;
+    atri_reg values = load(w, w->results->values, channel, count), floors = load(w, w->results->floors, channel, count);
+    ATRI_IF (e, atri_any(e, suspects_of(w, values, floors, count)))
+        atri_store_as(e, atri_at(e, w->results->values, channel, 1), w->c->sum_type,
+                      corrected(w, values, floors, channel, count), count);
+}
+
+/* The usual case is that there is none, so a short loop is unrolled. */
+atri_reg atri_has_suspects(atri_emitter *e, const atri_contraction *c, const atri_guarded *results) {
+    enum { UNROLLED = 4 };
+    writer w = {e, c, results, .found = atri_variable(e, atri_zero(e, ATR_PRED, c->lanes))};
+    int64_t size = (int64_t)UNROLLED * c->lanes, whole = results->channels / size * size;
+    ATRI_FOR (e, channel, atri_index(e, 0), atri_index(e, whole), size)
+        for (int64_t i = 0; i < size; i += c->lanes) find_suspects(&w, atri_plus(e, channel, i), c->lanes);
+    for (int64_t i = whole; i < results->channels; i += c->lanes)
+        find_suspects(&w, atri_index(e, i), (int)min64(results->channels - i, c->lanes));
+    return atri_any(e, atri_get(e, w.found));
+}
+
+atri_reg atri_correct(atri_emitter *e, const atri_contraction *c, const atri_guarded *results, atri_reg after_blank) {
+    writer w = {e, c, results, terms_of(e, c, results), .blank = atri_bits(e, ATR_PRED, 0, 0)};
+    if (!c->for_filter) w.blank = window_is_blank(&w, after_blank ? after_blank : w.blank);
+    for_vectors(&w, results->channels, correct);
+    return w.blank;
+}
+
+/* ---- Guarding w ---- */
+
+static void for_taps(atri_emitter *e, const atri_contraction *c, atri_guarded results, int axis, int64_t stride) {
+    if (axis == c->rank) {
+        ATRI_IF (e, atri_has_suspects(e, c, &results)) atri_correct(e, c, &results, NULL);
+        return;
+    }
+    atri_ptr values = results.values;
+    stride /= c->axes[axis].taps;
+    ATRI_RANGE (e, tap, c->axes[axis].taps) {
+        results.places[axis] = tap;
+        results.values = atri_at(e, values, tap, stride);
+        for_taps(e, c, results, axis + 1, stride);
+    }
+}
+
+static int64_t filter_size(const atri_contraction *c) { return atri_taps(c) * c->in * c->groups * c->out; }
+
+void atri_guard_taps(atri_emitter *e, const atri_contraction *c, const atri_ptr buffers[3], atri_ptr floors,
+                     atri_reg in, atri_reg group, atri_reg out, int64_t channels) {
+    atri_reg column = atri_step_by(e, out, group, c->out);
+    atri_guarded results = {.values = atri_at(e, buffers[2], atri_step_by(e, column, in, c->groups * c->out), 1),
+                            .floors = floors,
+                            .channels = channels,
+                            .x = atri_at(e, buffers[0], atri_step_by(e, in, group, c->in), 1),
+                            .other = atri_at(e, buffers[1], column, 1),
+                            .other_varies = true};
+    for_taps(e, c, results, 0, filter_size(c));
+}
+
+enum { TASK_ELEMENTS = 1 << 12 };
+
+/* A row is one `in` feature of one group. */
+static int64_t task_rows(const atri_contraction *c) {
+    return ceil_div(TASK_ELEMENTS, atri_taps(c) * max64(c->out, c->lanes));
+}
+
+static void emit_filter_guard(atri_emitter *e, const void *data) {
+    const atri_contraction *c = data;
+    atri_ptr floors = atri_buffer(e, 0, c->sum_type);
+    atri_ptr buffers[] = {atri_buffer(e, 1, c->given_type), atri_buffer(e, 2, c->given_type),
+                          atri_buffer(e, 3, c->sum_type)};
+    atri_reg first = atri_times(e, e->task, task_rows(c));
+    ATRI_FOR (e, row, first, atri_block_end(e, first, task_rows(c), c->in * c->groups), 1) {
+        atri_reg in = row, group = atri_take_digit(e, &in, c->groups);
+        atri_guard_taps(e, c, buffers, atri_at(e, floors, row, c->out), in, group, atri_index(e, 0), c->out);
+    }
+}
+
+atr_value atri_guarded_sum(const atri_problem *p, const char *strategy, atr_value parts) {
+    const atri_contraction *c = &p->c;
+    int64_t count = atri_dim(parts, 0), size = filter_size(c);
+    atr_value w = atri_sum_parts(atr_slice(parts, ATR_DIMS(0, 0), ATR_DIMS(count, size), ATR_NO_DIMS));
+    atr_value floors = atri_sum_parts(atr_slice(parts, ATR_DIMS(0, size), parts->shape->dims, ATR_NO_DIMS));
+    atri_kernel kernel = {strategy,
+                          .why = "the guard on zeros, signs, NaN and Inf",
+                          .emit = emit_filter_guard,
+                          .schedule = c,
+                          .schedule_size = sizeof *c,
+                          .tasks = ceil_div(c->in * c->groups, task_rows(c)),
+                          .cycles = (double)size,
+                          .updated = 1};
+    return atri_kernel_node(&kernel, ATR_VALUES(w, floors, p->x, p->other), w->shape);
+}
