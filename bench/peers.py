@@ -16,6 +16,9 @@ PACKAGES = {
     "onednn": ["onednn>=3.13=omp*"],
 }
 
+# A timed peer keeps the memory that it frees, on huge pages, as atrous keeps its workspace.
+KEEP_MEMORY = ["MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**34}", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"]
+
 Command = list[str | Path]
 
 
@@ -31,7 +34,7 @@ def prefix(name: str) -> Path:
 
 def worker(name: str, *arguments: str) -> Command:
     """The command that runs worker.py in that peer's interpreter."""
-    return [prefix(name) / "bin/python", BENCH / "worker.py", name, *arguments]
+    return ["env", *KEEP_MEMORY, prefix(name) / "bin/python", BENCH / "worker.py", name, *arguments]
 
 
 @functools.cache

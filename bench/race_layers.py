@@ -23,7 +23,7 @@ def time_onednn(conv: Conv, which: str, seconds: float) -> float:
     numbers = [seconds, conv.batch, conv.features_in, conv.features_out, conv.groups]
     for size, kernel, pads in zip(conv.size, conv.kernel, conv.pads, strict=True):
         numbers += [size, kernel, conv.stride, conv.dilation, *pads]
-    return float(subprocess.check_output([peers.onednn_time(), which, *map(str, numbers)]))
+    return float(subprocess.check_output(["env", *peers.KEEP_MEMORY, peers.onednn_time(), which, *map(str, numbers)]))
 
 
 def python_timer(name: str) -> Timer:

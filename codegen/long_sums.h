@@ -7,6 +7,9 @@
 #define ATRI_LONG_SUMS_H
 
 enum {
+    /* A reduce flushes its running sums this often. With two roundings for the compensated total, each level of parts
+     * then adds at most 10 roundings to the error, which keeps it within that of a pairwise sum. */
+    ATRI_FLUSH_TERMS = 8,
     /* The terms that one accumulator takes, in a reduce and in each part of a long sum for y. */
     ATRI_LONGEST_CHAIN = 1024,
     /* A sum for y is left whole up to this length, which covers nearly all layers: its parts would cost registers. */

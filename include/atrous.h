@@ -116,6 +116,9 @@ ATR_API atr_value atr_iota(atr_graph *graph, atr_type type, atr_dims dims, int a
 
 typedef enum atr_padding { ATR_VALID = 0, ATR_SAME = 1, ATR_EXPLICIT = 2 } atr_padding;
 
+/* ATR_HIGHEST asks for the definition's own sums, as `exact` does, in one convolution or dot and in its gradients. */
+enum { ATR_DEFAULT_PRECISION = 0, ATR_HIGHEST = 1 };
+
 typedef struct atr_conv_options {
     size_t size;
     int64_t strides[3], dilations[3]; /* one for each spatial axis; 0 means 1 */
@@ -123,6 +126,7 @@ typedef struct atr_conv_options {
     atr_padding padding;
     int channels_first;
     int64_t groups;
+    int64_t precision;
 } atr_conv_options;
 #define ATR_CONV(...) ATR_STRUCT(atr_conv_options, __VA_ARGS__)
 
@@ -152,6 +156,7 @@ typedef struct atr_convolution_options {
     size_t size;
     int64_t feature_groups, batch_groups;
     atr_type type; /* of the result; the default is the operands' */
+    int64_t precision;
 } atr_convolution_options;
 #define ATR_CONVOLUTION(...) ATR_STRUCT(atr_convolution_options, __VA_ARGS__)
 
@@ -163,6 +168,7 @@ typedef struct atr_dot_options {
     size_t size;
     atr_dims lhs_contracting, rhs_contracting, lhs_batch, rhs_batch;
     atr_type type; /* of the result; the default is the operands' */
+    int64_t precision;
 } atr_dot_options;
 #define ATR_DOT(...) ATR_STRUCT(atr_dot_options, __VA_ARGS__)
 

@@ -10,10 +10,12 @@
 #define BODY(text, place) {.name = (text), .kind = ATRI_FIELD_BODY, .offset = (place)}
 #define REQUIRED .optional = false
 #define OPTIONAL .optional = true
+#define PRECISION(member) FIELD("operand_precision", ENUM, member, OPTIONAL, .words = precisions)
 #define FIELDS(list, ...) static const atri_field list##_fields[] = {__VA_ARGS__, {0}}
 
 static const char *const directions[] = {"EQ", "NE", "LT", "LE", "GT", "GE", NULL};
 static const char *const orders[] = {"FLOAT", "TOTALORDER", NULL};
+static const char *const precisions[] = {"{default,default}", "{highest,highest}", NULL};
 static const char *const truths[] = {"false", "true", NULL};
 const char *const atri_data_formats[] = {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW", NULL};
 
@@ -46,11 +48,12 @@ FIELDS(scatter, FIELD("update_window_dims", DIMS, indexing.window, REQUIRED),
 FIELDS(convolution, FIELD("window", WINDOW, convolution.window, OPTIONAL),
        FIELD("dim_labels", LABELS, convolution.labels, REQUIRED),
        FIELD("feature_group_count", INT, convolution.feature_groups, OPTIONAL, .fallback = 1),
-       FIELD("batch_group_count", INT, convolution.batch_groups, OPTIONAL, .fallback = 1));
+       FIELD("batch_group_count", INT, convolution.batch_groups, OPTIONAL, .fallback = 1),
+       PRECISION(convolution.precision));
 FIELDS(dot, FIELD("lhs_batch_dims", DIMS, dot.lhs_batch, OPTIONAL),
        FIELD("lhs_contracting_dims", DIMS, dot.lhs_contracting, OPTIONAL),
        FIELD("rhs_batch_dims", DIMS, dot.rhs_batch, OPTIONAL),
-       FIELD("rhs_contracting_dims", DIMS, dot.rhs_contracting, OPTIONAL));
+       FIELD("rhs_contracting_dims", DIMS, dot.rhs_contracting, OPTIONAL), PRECISION(dot.precision));
 FIELDS(reduce, FIELD("dimensions", DIMS, axes, REQUIRED), BODY("to_apply", 0));
 FIELDS(reduce_window, FIELD("window", WINDOW, window, OPTIONAL), BODY("to_apply", 0));
 FIELDS(select_scatter, FIELD("window", WINDOW, window, OPTIONAL), BODY("select", 0), BODY("scatter", 1));
@@ -65,7 +68,8 @@ FIELDS(kernel, FIELD("kernel", POINTER, kernel, REQUIRED));
 #define CONV_FIELDS                                                                                                    \
     FIELD("strides", DIMS, conv.strides, OPTIONAL), FIELD("dilations", DIMS, conv.dilations, OPTIONAL),                \
         FIELD("padding", CONV_PADDING, conv.padding, REQUIRED),                                                        \
-        FIELD("data_format", ENUM, conv.format, OPTIONAL, .fallback = -1, .words = atri_data_formats)
+        FIELD("data_format", ENUM, conv.format, OPTIONAL, .fallback = -1, .words = atri_data_formats),                 \
+        PRECISION(conv.precision)
 FIELDS(depthwise, CONV_FIELDS);
 FIELDS(conv, CONV_FIELDS, FIELD("groups", INT, conv.groups, OPTIONAL, .fallback = 1));
 

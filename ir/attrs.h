@@ -65,6 +65,7 @@ typedef struct atri_convolution {
     atri_window window;
     atri_labels labels;
     int64_t feature_groups, batch_groups;
+    int64_t precision; /* ATR_HIGHEST, or 0 */
 } atri_convolution;
 
 typedef enum atri_data_format { ATRI_NWC, ATRI_NHWC, ATRI_NDHWC, ATRI_NCW, ATRI_NCHW, ATRI_NCDHW } atri_data_format;
@@ -80,11 +81,13 @@ typedef struct atri_conv {
     atr_dims strides, dilations;
     atri_conv_padding padding;
     int64_t format; /* an atri_data_format */
+    int64_t precision;
     int64_t groups; /* the depthwise ops have none */
 } atri_conv;
 
 typedef struct atri_dot {
     atr_dims lhs_batch, lhs_contracting, rhs_batch, rhs_contracting;
+    int64_t precision;
 } atri_dot;
 
 typedef struct atri_slice {

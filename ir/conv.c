@@ -22,7 +22,10 @@ static void pad_same(atri_window_axis *axis, int64_t n) {
 atri_convolution atri_resolve_conv(const atri_conv *conv, const atr_dims *x, const atr_dims *w) {
     int spatial = x->count - 2;
     bool channels_first = conv->format >= ATRI_NCW;
-    atri_convolution forward = {.window.count = spatial, .feature_groups = max64(conv->groups, 1), .batch_groups = 1};
+    atri_convolution forward = {.window.count = spatial,
+                                .feature_groups = max64(conv->groups, 1),
+                                .batch_groups = 1,
+                                .precision = conv->precision};
     atri_layout image = {.batch = 0, .feature = channels_first ? 1 : spatial + 1};
     atri_layout filter = {.feature = spatial, .batch = spatial + 1};
     for (int i = 0; i < spatial; i++) {

@@ -103,6 +103,7 @@ atr_value atri_convolution_lhs_gradient(const atri_convolution *forward, const a
         .labels = {labels->spatial_count, .lhs = labels->out, .rhs = exchanged(labels->rhs), .out = labels->lhs},
         .feature_groups = groups,
         .batch_groups = 1,
+        .precision = forward->precision,
     };
     atr_value filter = atri_move_groups(rhs, groups, labels->rhs.batch, labels->rhs.feature);
     atr_value dx = convolve_as(lhs, dy, mirror(filter, forward, false), &gradient, atri_type(dy));
@@ -122,6 +123,7 @@ atr_value atri_convolution_rhs_gradient(const atri_convolution *forward, atr_val
                    .out = exchanged(labels->rhs)},
         .feature_groups = forward->batch_groups,
         .batch_groups = forward->feature_groups,
+        .precision = forward->precision,
     };
     return mirror(convolve_as(rhs, lhs, dy, &gradient, atri_type(dy)), forward, true);
 }

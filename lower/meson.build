@@ -28,5 +28,4 @@ compiler_sources += files(
   'optimize/reshapes.c',
   'optimize/shapes.c',
   'optimize/slices.c',
-  'optimize/terms.c',
 )

@@ -15,6 +15,7 @@ suites = [
   'rounds',
   'runtime',
   'strategies',
+  'accuracy',
   'promises',
   'threads',
   'text',

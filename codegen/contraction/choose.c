@@ -262,10 +262,12 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
     products[1] = swapped(&products[0]);
     for (int i = 0; i < 2 && node->op == ATRI_DOT && !options->strategy; i++)
         if (is_better_reduced(&products[i])) return multiply_and_reduce(&products[i], node, target);
+    int64_t precision = node->op == ATRI_DOT ? node->attrs->dot.precision : node->attrs->convolution.precision;
+    bool exact = options->exact || precision == ATR_HIGHEST;
     mapping mappings[4];
     for (int i = 0; i < 4; i++) {
         mappings[i] = map_onto(&products[i / 2], i % 2, atri_type(node), target);
-        mappings[i].problem.exact = options->exact;
+        mappings[i].problem.exact = exact;
     }
 
     /* With its operands swapped, a convolution may be mostly padding. Rule that out, even for a forced strategy. */
@@ -281,7 +283,7 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
     atri_text rivals = {.arena = &graph->arena};
     atri_printf(&rivals, "estimated cycles:");
     for (int s = 0; s < ATRI_LENGTH(strategies); s++) {
-        if (options->exact && !strategies[s]->exact) continue;
+        if (exact && !strategies[s]->exact) continue;
         candidate cheapest = {.cost = INFINITY};
         for (int i = 0; i < 4; i++) {
             candidate next = plan_candidate(&graph->arena, strategies[s], &mappings[i]);

@@ -108,6 +108,10 @@ atri_reg atri_binary(atri_emitter *e, atri_arithmetic op, atri_reg a, atri_reg b
     ATRI_ASSERT(LLVMTypeOf(v[0]) == LLVMTypeOf(v[1]));
     if (!is_float(a)) return LLVMBuildBinOp(e->builder, on_integers[op], v[0], v[1], "");
     ATRI_ASSERT(op <= ATRI_OVER);
+    /* LLVM 19 takes a lane of 0 / 0 to be 0, and so drops a select that hides its NaN. It cannot see through a fence.
+     */
+    if (op == ATRI_OVER && atri_lanes(v[1]) && !LLVMIsConstant(v[1]))
+        v[1] = atri_intrinsic(e, "llvm.arithmetic.fence", 1, &v[1]);
     return LLVMBuildBinOp(e->builder, on_floats[op], v[0], v[1], "");
 }
 

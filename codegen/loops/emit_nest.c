@@ -6,12 +6,18 @@
  *             sum = identity                           sums[lanes] = init
  *             for reduced, lanes: sum += x             for reduced: for lanes: sums[lanes] += x
  *             result = init + all of sum's lanes       result[lanes] = sums[lanes]
+ *
+ * A long float sum is compensated. Every few terms it is flushed into a total, and starts again from the rounding error
+ * that this made.
  */
+#include "codegen/long_sums.h"
 #include "codegen/loops/access.h"
 #include "codegen/loops/nest.h"
 #include "codegen/math/elementwise.h"
 #include "ir/build/build.h"
 #include "support/integer.h"
+
+#include <math.h>
 
 typedef struct writer {
     atri_emitter *e;
@@ -25,7 +31,8 @@ typedef struct writer {
     atri_reg tile_row;
     atri_reg *values;
     atri_ptr *buffers, *tiles;
-    atri_var *sums;
+    atri_var *sums, *totals;
+    atri_var unflushed; /* terms since the last flush; it has no slot if no sum is compensated */
 } writer;
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares i */
@@ -34,7 +41,8 @@ typedef struct writer {
 static int64_t sums_bytes(const atri_nest *nest, const atri_term *term) {
     const atri_loop *last = &nest->loops[nest->loop_count - 1];
     if (term->kind != ATRI_TERM_REDUCE || last->reduced) return 0;
-    return round_up((last->block + nest->lanes) * (int64_t)atr_type_size(term->type), 64);
+    int64_t bytes = round_up((last->block + nest->lanes) * (int64_t)atr_type_size(term->type), 64);
+    return atri_is_compensated(nest, term) ? 2 * bytes : bytes;
 }
 
 int64_t atri_sums_offset(const atri_nest *nest, int term) {
@@ -138,6 +146,29 @@ static atri_ptr sums_in_memory(writer *w, int number) {
     return atri_at(w->e, sums, atri_sub(w->e, w->counter[w->last], w->begin[w->last]), 1);
 }
 
+static atri_ptr totals_in_memory(writer *w, int number) {
+    const atri_term *term = &w->nest->terms[number];
+    return atri_offset(w->e, sums_in_memory(w, number), sums_bytes(w->nest, term) / 2 / atri_type_bytes(term->type));
+}
+
+/* An accumulator of either form: a running sum, or the total that it is flushed into. */
+static atri_reg get_sum(writer *w, int number, bool total) {
+    if (w->nest->loops[w->last].reduced) return atri_get(w->e, (total ? w->totals : w->sums)[number]);
+    return atri_load(w->e, (total ? totals_in_memory : sums_in_memory)(w, number), w->nest->lanes);
+}
+
+static void set_sum(writer *w, int number, bool total, atri_reg value) {
+    if (!w->nest->loops[w->last].reduced) {
+        atri_store(w->e, (total ? totals_in_memory : sums_in_memory)(w, number), value);
+        return;
+    }
+    atri_var *sum = &(total ? w->totals : w->sums)[number];
+    if (sum->slot)
+        atri_set(w->e, *sum, value);
+    else
+        *sum = atri_variable(w->e, value);
+}
+
 static atri_reg combine(writer *w, const atri_term *term, atri_reg a, atri_reg b) {
     atri_reg result = NULL;
     atri_emit_body(w->e, term->body, atri_lanes(a), (atri_reg[]){a, b}, &result);
@@ -152,18 +183,18 @@ static void reduce_in_memory(writer *w, int first) {
     int count = w->nest->terms[first].body->parameters.count / 2, lanes = w->nest->lanes;
     atri_reg *arguments = ATRI_NEW(w->e->arena, atri_reg, 3 * count), *results = &arguments[(size_t)2 * count];
     for (int i = 0; i < count; i++) {
-        arguments[i] = atri_load(w->e, sums_in_memory(w, first + i), lanes);
+        arguments[i] = get_sum(w, first + i, false);
         arguments[count + i] = vector_of(w, w->nest->terms[first + i].operands[0]);
     }
     atri_emit_body(w->e, w->nest->terms[first].body, lanes, arguments, results);
-    for (int i = 0; i < count; i++) atri_store(w->e, sums_in_memory(w, first + i), results[i]);
+    for (int i = 0; i < count; i++) set_sum(w, first + i, false, results[i]);
 }
 
 static void reduce_in_register(writer *w, int number) {
     const atri_term *term = &w->nest->terms[number];
     atri_reg value = vector_of(w, term->operands[0]);
     if (w->count < w->nest->lanes) value = atri_select(w->e, real_lanes(w, NULL), value, identity(w, term, 0));
-    atri_set(w->e, w->sums[number], combine(w, term, atri_get(w->e, w->sums[number]), value));
+    set_sum(w, number, false, combine(w, term, get_sum(w, number, false), value));
 }
 
 static void write_outputs(writer *w) {
@@ -196,6 +227,36 @@ static void for_lanes(writer *w, void (*body)(writer *)) {
     ATRI_IF (e, atri_compare(e, w->end[w->last], ATR_EQ, atri_index(e, extent))) body(w);
 }
 
+static void for_sums(writer *w, void (*action)(writer *)) {
+    if (w->nest->loops[w->last].reduced)
+        action(w);
+    else
+        for_lanes(w, action);
+}
+
+static void flush_sums(writer *w) {
+    atri_emitter *e = w->e;
+    EACH_OUTPUT(i, w) {
+        if (!atri_is_compensated(w->nest, &w->nest->terms[i])) continue;
+        atri_reg sum = get_sum(w, i, false), before = get_sum(w, i, true), after = atri_add(e, before, sum);
+        atri_reg error = atri_sub(e, sum, atri_sub(e, after, before));
+        atri_reg finite = atri_compare(e, atri_abs(e, error), ATR_LT, atri_like(error, INFINITY));
+        set_sum(w, i, false, atri_select(e, finite, error, atri_like(error, 0)));
+        set_sum(w, i, true, after);
+    }
+}
+
+/* Called when each accumulator has taken one more term. */
+static void flush_if_due(writer *w) {
+    atri_emitter *e = w->e;
+    if (!w->unflushed.slot) return;
+    atri_set(e, w->unflushed, atri_plus(e, atri_get(e, w->unflushed), 1));
+    ATRI_IF (e, atri_compare(e, atri_get(e, w->unflushed), ATR_EQ, atri_index(e, ATRI_FLUSH_TERMS))) {
+        atri_set(e, w->unflushed, atri_index(e, 0));
+        for_sums(w, flush_sums);
+    }
+}
+
 static uint32_t loops_before(int loop) { return (uint32_t)(((uint64_t)1 << loop) - 1); }
 
 /* Hardware prefetching falls behind on several streams at once, and above all on stores. */
@@ -218,6 +279,7 @@ static void innermost(writer *w) {
     prefetch_streams(w);
     compute_terms(w, UINT32_MAX, loops_before(w->last), false);
     write_outputs(w);
+    if (w->nest->loops[w->last].reduced) flush_if_due(w);
 }
 
 /* A tile is a cache line's worth of the last loop but one, so that the transposed loads use each line whole. */
@@ -279,11 +341,9 @@ static void start_sums(writer *w) {
         const atri_term *term = &w->nest->terms[i];
         if (term->kind != ATRI_TERM_REDUCE) continue;
         int lanes = w->nest->lanes;
-        if (w->nest->loops[w->last].reduced)
-            w->sums[i] = atri_variable(w->e, identity(w, term, lanes));
-        else
-            atri_store(w->e, sums_in_memory(w, i),
-                       w->nest->parts > 1 ? identity(w, term, lanes) : vector_of(w, term->operands[1]));
+        bool from_init = !w->nest->loops[w->last].reduced && w->nest->parts == 1;
+        set_sum(w, i, false, from_init ? vector_of(w, term->operands[1]) : identity(w, term, lanes));
+        if (atri_is_compensated(w->nest, term)) set_sum(w, i, true, atri_like(get_sum(w, i, false), -0.0));
     }
 }
 
@@ -301,23 +361,18 @@ static void finish_sums(writer *w) {
     EACH_OUTPUT(i, w) {
         const atri_term *term = &w->nest->terms[i];
         if (term->kind != ATRI_TERM_REDUCE) continue;
-        store(w, term,
-              w->nest->loops[w->last].reduced ? reduce_lanes(w, term, atri_get(w->e, w->sums[i]))
-                                              : atri_load(w->e, sums_in_memory(w, i), w->nest->lanes));
+        atri_reg sum = get_sum(w, i, false);
+        if (atri_is_compensated(w->nest, term)) sum = atri_add(w->e, get_sum(w, i, true), sum);
+        store(w, term, w->nest->loops[w->last].reduced ? reduce_lanes(w, term, sum) : sum);
     }
-}
-
-static void for_sums(writer *w, void (*action)(writer *)) {
-    if (w->nest->loops[w->last].reduced)
-        action(w);
-    else
-        for_lanes(w, action);
 }
 
 static void emit_loop(writer *w, int loop) {
     if (loop == w->first_reduced) for_sums(w, start_sums);
+    if (loop == w->first_reduced && w->unflushed.slot) atri_set(w->e, w->unflushed, atri_index(w->e, 0));
     if (loop == w->last) {
         for_lanes(w, w->nest->transposing ? tile : innermost);
+        if (!w->nest->loops[loop].reduced) flush_if_due(w);
     } else {
         bool tiled = w->nest->transposing && loop == w->last - 1;
         ATRI_FOR (w->e, i, w->begin[loop], w->end[loop], tiled ? tile_rows(w) : 1) {
@@ -365,6 +420,7 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         .buffers = ATRI_NEW(e->arena, atri_ptr, nest->inputs + nest->outputs),
         .tiles = ATRI_NEW(e->arena, atri_ptr, nest->term_count),
         .sums = ATRI_NEW(e->arena, atri_var, nest->term_count),
+        .totals = ATRI_NEW(e->arena, atri_var, nest->term_count),
     };
     for (int i = 0; i < nest->term_count; i++) {
         const atri_term *term = &nest->terms[i];
@@ -372,6 +428,7 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
             w.buffers[term->buffer] = atri_buffer(e, term->buffer, term->type);
         if (atri_is_transposed(nest, term)) w.tiles[i] = atri_stack(e, term->type, tile_rows(&w) * nest->lanes);
         if (term->kind == ATRI_TERM_REDUCE) w.first_reduced = 0;
+        if (atri_is_compensated(nest, term) && !w.unflushed.slot) w.unflushed = atri_variable(e, atri_index(e, 0));
     }
     while (w.first_reduced >= 0 && w.first_reduced < w.last && !nest->loops[w.first_reduced].reduced) w.first_reduced++;
     find_ranges(&w);

@@ -1,6 +1,7 @@
 /* What can be told from a nest's indices, and the order of its loops. */
 #include "codegen/loops/nest.h"
 
+#include "codegen/long_sums.h"
 #include "ir/build/build.h"
 #include "support/integer.h"
 
@@ -49,6 +50,30 @@ bool atri_is_associative(const atri_nest *nest) {
         if (!atri_body_op(term->body, &op) || nest->terms[term->operands[1]].kind != ATRI_TERM_CONSTANT) return false;
     }
     return true;
+}
+
+/* Does each result of the body add up its own two parameters? */
+static bool only_adds(const atri_function *body) {
+    int count = body->parameters.count / 2;
+    if (count > 1 && body->root->op != ATRI_TUPLE) return false;
+    for (int i = 0; i < count; i++) {
+        atr_value sum = count > 1 ? atri_operand(body->root, i) : body->root;
+        if (sum->op != ATRI_ADD) return false;
+        int swapped = atri_operand(sum, 0) != body->parameters.at[i];
+        if (atri_operand(sum, swapped) != body->parameters.at[i]) return false;
+        if (atri_operand(sum, !swapped) != body->parameters.at[count + i]) return false;
+    }
+    return true;
+}
+
+bool atri_is_compensated(const atri_nest *nest, const atri_term *term) {
+    if (term->kind != ATRI_TERM_REDUCE || !atri_is(term->type, ATRI_FLOAT & ~ATRI_HALF)) return false;
+    double chain = 1;
+    for (int i = 0; i < nest->loop_count; i++) {
+        int64_t lanes = i == nest->loop_count - 1 ? max64(nest->lanes, 1) : 1;
+        if (nest->loops[i].reduced) chain *= (double)ceil_div(nest->loops[i].block, lanes);
+    }
+    return chain > ATRI_FLUSH_TERMS + 2 && only_adds(term->body);
 }
 
 /* Moves a loop inwards, to be number `to`. */

@@ -88,6 +88,8 @@ uint32_t *atri_nest_dependences(atri_arena *arena, const atri_nest *nest);
 void atri_affine_range(const atri_affine *index, const atri_loop *loops, int first, int64_t *low, int64_t *high);
 /* Is each of its reductions one associative op from a constant? Then it may be reordered, and done in parts. */
 bool atri_is_associative(const atri_nest *nest);
+/* Is the term a float sum whose accumulators take so many terms that it is compensated? The nest must be cut. */
+bool atri_is_compensated(const atri_nest *nest, const atri_term *term);
 /* Orders the loops for memory, and merges those that can be. */
 void atri_arrange_loops(atri_nest *nest, const atri_target *target);
 /* Does iteration i of loop 0 keep to the i-th of equal slices of a buffer that has so many elements? */

@@ -4,6 +4,8 @@
 #include "ir/walk.h"
 #include "support/isolate.h"
 
+#include <inttypes.h>
+
 static void check_operands(const atri_request *r, atr_values values) {
     ATRI_REQUIRE(values.count >= 0 && values.count <= ATRI_MAX_ITEMS,
                  "%s: expected a list of 0 to %d values, given a count of %d", r->name, ATRI_MAX_ITEMS, values.count);
@@ -93,6 +95,13 @@ void atri_request_options(const atri_request *request, void *ours, size_t size, 
                  request->name);
 }
 
+int64_t atri_request_precision(const atri_request *request, int64_t given) {
+    ATRI_REQUIRE(given == ATR_DEFAULT_PRECISION || given == ATR_HIGHEST,
+                 "%s: expected a precision of ATR_DEFAULT_PRECISION or ATR_HIGHEST, given %" PRId64, request->name,
+                 given);
+    return given;
+}
+
 static int64_t or_one(int64_t step) { return step ? step : 1; }
 
 atri_window atri_request_window(const atri_request *request, int count) {
@@ -119,6 +128,7 @@ atri_conv atri_request_conv(const atri_request *request, int rank) {
                  atri_shape_text(request->graph, request->operands.at[0]->shape));
     int spatial = rank - 2;
     atri_conv conv = {.padding.kind = given.padding, .groups = or_one(given.groups)};
+    conv.precision = atri_request_precision(request, given.precision);
     conv.format = (given.channels_first ? ATRI_NCW : ATRI_NWC) + spatial - 1;
     for (int i = 0; i < 3; i++) {
         bool padded = given.low[i] || given.high[i];

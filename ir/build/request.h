@@ -35,6 +35,8 @@ atr_value atri_requested(const atri_request *request, const atri_attrs *attrs, c
 atri_work atri_plain;
 
 void atri_request_options(const atri_request *request, void *ours, size_t size, const void *theirs);
+/* A `precision` from its options, checked. */
+int64_t atri_request_precision(const atri_request *request, int64_t given);
 /* The request's window, over `count` axes. */
 atri_window atri_request_window(const atri_request *request, int count);
 /* The request's atr_conv_options, for images of a rank. */

@@ -127,7 +127,8 @@ static atr_value convolution(const atri_request *r) {
     ATRI_REQUIRE(r->data, "convolution: expected labels such as b01f_01io->b01f, given NULL");
     atri_convolution conv = {.labels = atri_parse_labels(r->data, strlen(r->data)),
                              .feature_groups = given.feature_groups ? given.feature_groups : 1,
-                             .batch_groups = given.batch_groups ? given.batch_groups : 1};
+                             .batch_groups = given.batch_groups ? given.batch_groups : 1,
+                             .precision = atri_request_precision(r, given.precision)};
     conv.window = atri_request_window(r, (int)conv.labels.spatial_count);
     return contract(r, ATRI_ATTRS(.convolution = conv), given.type);
 }
@@ -145,7 +146,8 @@ static atr_value dot(const atri_request *r) {
         given.lhs_contracting = ATR_DIMS(atri_rank(r->operands.at[0]) - 1);
         given.rhs_contracting = ATR_DIMS(0);
     }
-    atri_dot numbers = {given.lhs_batch, given.lhs_contracting, given.rhs_batch, given.rhs_contracting};
+    atri_dot numbers = {given.lhs_batch, given.lhs_contracting, given.rhs_batch, given.rhs_contracting,
+                        atri_request_precision(r, given.precision)};
     return contract(r, ATRI_ATTRS(.dot = numbers), given.type);
 }
 

@@ -5,6 +5,7 @@
 #include "ir/text/text.h"
 
 #include <string.h>
+#include <strings.h>
 
 void atri_declare(atri_scanner *s, atri_symbols *symbols, atri_span name, const char *text) {
     if (atri_table_get(&symbols->by_name, name.at, name.size))
@@ -67,7 +68,41 @@ static void promote_to_body(const atri_spec *spec, atr_value *operands) {
     }
 }
 
-atr_value atri_make_written(atri_scanner *s, atri_spec spec) {
+static bool mentions(atri_span text, const char *word) {
+    for (size_t at = 0, size = strlen(word); at + size <= text.size; at++)
+        if (!strncasecmp(text.at + at, word, size)) return true;
+    return false;
+}
+
+void atri_note_accuracy(atri_accuracy *accuracy, atri_span name, atri_span value) {
+    if (atri_span_is(name, "algorithm")) {
+        accuracy->highest |= !mentions(value, "unset");
+        accuracy->in_f64 |= mentions(value, "f64");
+    } else if (atri_span_is(name, "result_accuracy")) {
+        accuracy->in_f64 |= mentions(value, "highest") || mentions(value, "tolerance");
+    } else {
+        accuracy->highest |= mentions(value, "highest");
+    }
+}
+
+static atr_value make_accurate(atri_scanner *s, atri_spec spec, atr_value *operands, atri_accuracy accuracy) {
+    atr_value node = atri_make(s->graph, spec);
+    bool widens = accuracy.in_f64 && atri_is(atri_type(node), ATRI_FLOAT) && spec.op != ATRI_BITCAST &&
+                  (atri_class_of(node) == ATRI_ELEMENTWISE || atri_class_of(node) == ATRI_CONTRACTION);
+    if (!accuracy.highest && !widens) return node;
+    atri_attrs attrs = *spec.attrs;
+    if (accuracy.highest && spec.op == ATRI_DOT) attrs.dot.precision = ATR_HIGHEST;
+    if (accuracy.highest && spec.op == ATRI_CONVOLUTION) attrs.convolution.precision = ATR_HIGHEST;
+    if (accuracy.highest && atri_class_of(node) == ATRI_FRONTEND) attrs.conv.precision = ATR_HIGHEST;
+    spec.attrs = &attrs;
+    if (!widens) return atri_make(s->graph, spec);
+    for (int i = 0; i < spec.operands.count; i++)
+        if (atri_is(atri_type(operands[i]), ATRI_FLOAT)) operands[i] = atri_as_type(operands[i], ATR_F64);
+    spec.shape = atri_array(s->graph, ATR_F64, node->shape->dims);
+    return atri_as_type(atri_make(s->graph, spec), atri_type(node));
+}
+
+atr_value atri_make_written(atri_scanner *s, atri_spec spec, atri_accuracy accuracy) {
     int count = spec.operands.count;
     atr_value *operands =
         (atr_value *)atri_copy(s->scratch, (const void *)spec.operands.at, (size_t)count * sizeof(atr_value));
@@ -82,7 +117,7 @@ atr_value atri_make_written(atri_scanner *s, atri_spec spec) {
                spec.bodies.count) {
         promote_to_body(&spec, operands);
     }
-    return atri_make(s->graph, spec);
+    return make_accurate(s, spec, operands, accuracy);
 }
 
 void atri_default_fields(atri_op op, atri_attrs *attrs) {

@@ -30,9 +30,19 @@ const atri_function *atri_resolve(atri_scanner *s, atri_symbols *symbols, atri_s
 /* Fails if `depth` is past the limit on nesting. */
 void atri_check_depth(atri_scanner *s, int depth, const char *what);
 
+/* What an op's attributes ask of its arithmetic. */
+typedef struct atri_accuracy {
+    bool highest; /* the definition's own sums */
+    bool in_f64;  /* and round once */
+} atri_accuracy;
+
+/* Their names, in both formats. Any op may have them, with any value. */
+#define ATRI_ACCURACY_ATTRIBUTES "operand_precision precision precision_config algorithm result_accuracy"
+void atri_note_accuracy(atri_accuracy *accuracy, atri_span name, atri_span value);
+
 /* atri_make, after spelling out what text may leave implicit: the broadcast of scalars for select and clamp, and the
  * conversion of mixed operands for a contraction, or of narrow ones for a reduction with a wider body. */
-atr_value atri_make_written(atri_scanner *s, atri_spec spec);
+atr_value atri_make_written(atri_scanner *s, atri_spec spec, atri_accuracy accuracy);
 /* Repeats a scalar. */
 atr_value atri_filled(atr_value scalar, atr_dims dims);
 

@@ -36,15 +36,18 @@ static side side_of(atr_value value, atr_dims batch, atr_dims contracting, int f
 
 /* Contracts g with the other side, over that side's free axes. The other side stays on its own hand, so that a plain
  * matrix product's gradients need no transpose. */
-static atr_value dot_gradient(atr_value g, const side *own, const side *other, bool own_is_lhs) {
+static atr_value dot_gradient(const atri_grad_step *s, const side *own, const side *other, bool own_is_lhs) {
+    atr_value g = s->g;
     atr_dims batch = atri_dims_range(0, own->batch.count), contracted = {0};
     for (int axis = 0; axis < atri_rank(other->value); axis++) {
         int place = atri_dims_find(&other->contracting, axis);
         if (place >= 0) atri_dims_push(&contracted, own->contracting.at[place]);
     }
     atr_value factor = atri_as_type(other->value, atri_type(g));
-    atr_value product = own_is_lhs ? atr_dot(g, factor, ATR_DOT(other->in_result, other->free, batch, other->batch))
-                                   : atr_dot(factor, g, ATR_DOT(other->free, other->in_result, other->batch, batch));
+    atr_dot_options *numbers = own_is_lhs ? ATR_DOT(other->in_result, other->free, batch, other->batch)
+                                          : ATR_DOT(other->free, other->in_result, other->batch, batch);
+    numbers->precision = s->node->attrs->dot.precision;
+    atr_value product = own_is_lhs ? atr_dot(g, factor, numbers) : atr_dot(factor, g, numbers);
     atr_dims axes = own_is_lhs ? atri_dims_join(own->free, contracted) : atri_dims_join(contracted, own->free);
     axes = atri_dims_join(own->batch, axes);
     return atri_as_type(atri_in_order(product, atri_dims_inverse(&axes)), atri_type(own->value));
@@ -57,8 +60,8 @@ void atri_grad_contraction(const atri_grad_step *s) {
         const atri_dot *dot = &s->node->attrs->dot;
         side lhs = side_of(a, dot->lhs_batch, dot->lhs_contracting, dot->lhs_batch.count);
         side rhs = side_of(b, dot->rhs_batch, dot->rhs_contracting, lhs.batch.count + lhs.free.count);
-        ATRI_SEND(s, 0, dot_gradient(s->g, &lhs, &rhs, true));
-        ATRI_SEND(s, 1, dot_gradient(s->g, &rhs, &lhs, false));
+        ATRI_SEND(s, 0, dot_gradient(s, &lhs, &rhs, true));
+        ATRI_SEND(s, 1, dot_gradient(s, &rhs, &lhs, false));
     } else if (s->node->op == ATRI_CONVOLUTION) {
         ATRI_SEND(s, 0, atri_convolution_lhs_gradient(&s->node->attrs->convolution, a->shape, b, s->g));
         ATRI_SEND(s, 1, atri_convolution_rhs_gradient(&s->node->attrs->convolution, a, b->shape, s->g));

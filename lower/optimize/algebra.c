@@ -62,19 +62,18 @@ static atr_value find_logistic(atr_value a, atr_value b) {
     return power->op == ATRI_EXP ? atr_logistic(atr_neg(atri_operand(power, 0))) : NULL;
 }
 
-/* A 16-bit reciprocal would lose too much, and one near the ends of the range would overflow or lose bits. */
-static bool has_good_reciprocal(atr_value b, bool exact) {
+/* Only a power of two has an exact reciprocal. With any other, 49 * (1 / 49) is below 1. */
+static bool has_exact_reciprocal(atr_value b) {
     const void *literal = atri_splat_literal(b);
-    if (!is_float(b) || atri_is(atri_type(b), ATRI_HALF)) return false;
-    if (!literal) return !exact && b->op == ATRI_BROADCAST;
+    if (!literal || !atri_is(atri_type(b), ATRI_FLOAT & ~ATRI_HALF)) return false;
     int exponent;
     double size = fabs(atri_read_double(atri_type(b), literal));
-    return size >= FLT_MIN && size <= 1 / FLT_MIN && (!exact || frexp(size, &exponent) == 0.5);
+    return size >= FLT_MIN && size <= 1 / FLT_MIN && frexp(size, &exponent) == 0.5;
 }
 
 static atr_value simplify_divide(atr_value a, atr_value b, bool exact) {
     if (atri_is_splat(b, 1)) return a;
-    if (has_good_reciprocal(b, exact) && !atri_is_splat(a, 1)) return atr_mul(a, atr_div(atri_splat(b, 1), b));
+    if (has_exact_reciprocal(b) && !atri_is_splat(a, 1)) return atr_mul(a, atr_div(atri_splat(b, 1), b));
     return exact ? NULL : find_logistic(a, b);
 }
 
@@ -113,9 +112,7 @@ atr_value atri_simplify_algebra(atr_value node, atri_simplifier *simplifier) {
     case ATRI_ADD: return simplify_add(a, b);
     case ATRI_SUB: return simplify_subtract(a, b);
     case ATRI_MUL: return simplify_multiply(a, b);
-    case ATRI_DIV:
-        return simplify_divide(
-            a, b, simplifier->exact || atri_map_get(&simplifier->rounding_sensitive, simplifier->original));
+    case ATRI_DIV: return simplify_divide(a, b, simplifier->exact);
     case ATRI_POW: return simplify_power(a, b, simplifier->exact);
     case ATRI_NEG: return simplify_negate(a);
     case ATRI_NOT: return a->op == ATRI_NOT ? atri_operand(a, 0) : NULL;

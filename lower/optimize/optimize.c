@@ -1,15 +1,13 @@
 /* The optimizer's pipeline. Nodes are interned and only what a root reaches is kept, so no pass is needed for common
  * subexpressions or dead code: the rules just have to bring equal values to equal forms. */
 #include "lower/optimize/optimize.h"
-#include "ir/uses.h"
 #include "ir/walk.h"
 #include "lower/optimize/rules.h"
 #include "support/integer.h"
 
 static atri_topic *const topics[] = {
-    atri_simplify_shapes,  atri_fold_constants,        atri_simplify_slices,
-    atri_simplify_algebra, atri_gather_coefficients,   atri_simplify_reductions,
-    atri_sink_reshapes,    atri_simplify_contractions, atri_share_commuted,
+    atri_simplify_shapes,     atri_fold_constants, atri_simplify_slices,       atri_simplify_algebra,
+    atri_simplify_reductions, atri_sink_reshapes,  atri_simplify_contractions, atri_share_commuted,
 };
 
 static atr_value simplify_node(atr_value node, void *simplifier) {
@@ -20,27 +18,10 @@ static atr_value simplify_node(atr_value node, void *simplifier) {
     return simpler;
 }
 
-/* floor(49 / 49) is 1, but floor(49 * (1 / 49)) can be 0. */
-static bool is_discontinuous(atr_value node) {
-    if (node->op == ATRI_CONVERT) return !atri_is(atri_type(node), ATRI_FLOAT);
-    return node->op == ATRI_FLOOR || node->op == ATRI_CEIL || node->op == ATRI_ROUND || node->op == ATRI_ROUND_EVEN ||
-           node->op == ATRI_COMPARE;
-}
-
-static atri_map find_rounding_sensitive(atri_arena *arena, const atri_function *function) {
-    atri_nodes nodes = atri_find_uses(arena, function).order;
-    atri_map rounding_sensitive = {0};
-    ATRI_EACH (node, nodes)
-        for (int i = 0; is_discontinuous(*node) && i < (*node)->operands.count; i++)
-            atri_map_put(arena, &rounding_sensitive, atri_operand(*node, i), *node);
-    return rounding_sensitive;
-}
-
 const atri_function *atri_simplify(const atri_function *function, bool exact, bool layouts_chosen) {
     atr_graph *graph = function->root->graph;
     atri_simplifier simplifier = {exact, layouts_chosen, .folding_budget = 1 << 20, .arena = &graph->arena};
-    simplifier.rounding_sensitive = find_rounding_sensitive(&graph->arena, function);
-    atri_pass pass = {simplify_node, &simplifier, .repeat = true, .original = &simplifier.original};
+    atri_pass pass = {simplify_node, &simplifier, .repeat = true};
     return atri_rewrite(graph, function, pass);
 }
 
@@ -48,7 +29,7 @@ const atri_function *atri_optimize(const atri_function *function, bool exact) {
     function = atri_inline_calls(function);
     function = atri_recognise_masks(function);
     function = atri_simplify(function, exact, false);
-    function = atri_fold_users(function, exact);
+    function = atri_fold_users(function);
     if (!exact) function = atri_share_partial_sums(function);
     function = atri_choose_layouts(function);
     return atri_simplify(function, exact, true);

@@ -6,7 +6,6 @@
 #include "ir/uses.h"
 #include "ir/walk.h"
 #include "lower/optimize/rules.h"
-#include "lower/optimize/terms.h"
 
 typedef struct sharer {
     atri_map finest; /* a tensor, to its sum that has the most elements */

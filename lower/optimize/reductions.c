@@ -1,10 +1,9 @@
 /* One form for reductions, so that equal ones are shared.
  *
- * A reduction takes every axis of size 1 with it. What is constant along the axes of a float sum moves out of it.
- * The sums in a normalization's gradient then no longer wait for each other, and most turn out to be the same. */
+ * A reduction takes every axis of size 1 with it. And the scale of a centred tensor moves out of its sum, so that the
+ * sums in a normalization's gradient no longer wait for each other. */
 #include "ir/build/broadcast.h"
 #include "lower/optimize/rules.h"
-#include "lower/optimize/terms.h"
 
 /* The node's reduction, of another operand along other axes. */
 static atr_value reduce_like(atr_value node, atr_value x, atr_dims axes) {
@@ -30,7 +29,21 @@ static atr_value drop_degenerate_axes(atr_value node, atri_op op) {
     return atri_dims_equal(&axes, &node->attrs->axes) ? NULL : reduce_like(node, x, axes);
 }
 
-/* ---- Factors of a sum ---- */
+bool atri_is_loose_sum(atr_value node) {
+    atri_op op;
+    return node->op == ATRI_REDUCE && atri_is(atri_type(node), ATRI_FLOAT & ~ATRI_HALF) &&
+           atri_body_op(node->bodies.at[0], &op) && op == ATRI_ADD && atri_is_splat(atri_operand(node, 1), 0);
+}
+
+/* Is x some v less a mean of v? */
+static bool is_centred(atr_value x) {
+    if (x->op != ATRI_SUB || atri_operand(x, 1)->op != ATRI_BROADCAST) return false;
+    for (atr_value mean = atri_operand(x, 1);; mean = atri_operand(mean, 0)) {
+        if (atri_is_loose_sum(mean) && atri_operand(mean, 0) == atri_operand(x, 0)) return true;
+        bool scales = (mean->op == ATRI_MUL || mean->op == ATRI_DIV) && atri_splat_literal(atri_operand(mean, 1));
+        if (!scales && mean->op != ATRI_BROADCAST && mean->op != ATRI_RESHAPE && !atri_is_loose_sum(mean)) return false;
+    }
+}
 
 /* If x is constant along the axes of `sum`, its value in the shape of the sum. */
 static atr_value invariant(atr_value x, atr_value sum) {
@@ -41,60 +54,17 @@ static atr_value invariant(atr_value x, atr_value sum) {
     return atri_broadcast_onto(atri_match_broadcast(x), &x->shape->dims, &kept);
 }
 
-typedef struct factored {
-    atr_value rest;
-    atr_value factor; /* in the shape of the sum, or NULL */
-} factored;
-
-static atr_value times(atr_value a, atr_value b) { return a ? atr_mul(a, b) : b; }
-
-/* Looks through `depth` products. Two sides that are both scaled are left so: that is how a square is kept in range. */
-static factored factor_out(atr_value x, atr_value sum, int depth) {
-    if (!depth || (x->op != ATRI_MUL && x->op != ATRI_NEG)) return (factored){x};
-    factored a = factor_out(atri_operand(x, 0), sum, depth - 1);
-    if (x->op == ATRI_NEG) return (factored){a.rest, times(a.factor, atri_splat(sum, -1))};
-    atr_value constant = invariant(atri_operand(x, 1), sum);
-    if (constant) return (factored){a.rest, times(a.factor, constant)};
-    factored b = factor_out(atri_operand(x, 1), sum, depth - 1);
-    if (!a.factor == !b.factor) return (factored){x};
-    return (factored){atr_mul(a.rest, b.rest), a.factor ? a.factor : b.factor};
-}
-
-static atr_value scaled_sum(atr_value sum, atr_value x, atr_value factor) {
-    if (x) return atr_mul(reduce_like(sum, x, sum->attrs->axes), factor);
-    int64_t count = atri_operand(sum, 0)->shape->elements / sum->shape->elements;
-    return atr_mul(factor, atri_splat(factor, (double)count));
-}
-
-/* The terms of x with their coefficients in the shape of `sum`, if a sum of x is better made term by term.
- * That is worth the extra sums only if a coefficient is computed, since they then need not wait for it. */
-static atri_summands separable_terms(atr_value x, atr_value sum) {
-    atri_summands terms = atri_summands_of(x);
-    bool worthwhile = terms.count == 1;
-    ATRI_EACH (term, terms) {
-        worthwhile |= term->tensor && !atri_splat_literal(term->coefficient);
-        term->coefficient = invariant(term->coefficient, sum);
-        if (!term->coefficient) return (atri_summands){0};
-    }
-    return worthwhile ? terms : (atri_summands){0};
-}
-
-/* sum(x * a + y * b + c) is sum(x) * a + sum(y) * b + n * c. A recurrence is left whole, or it would all unravel. */
-static atr_value sum_terms(atr_value sum) {
-    atri_summands terms = separable_terms(atri_operand(sum, 0), sum);
-    atr_value total = NULL;
-    ATRI_EACH (term, terms) {
-        if (term->tensor && separable_terms(term->tensor, sum).count > 1) return NULL;
-        atr_value part = scaled_sum(sum, term->tensor, term->coefficient);
-        total = total ? atr_add(total, part) : part;
-    }
-    return total;
+/* The sum of x, a centred tensor times at most `depth` invariant factors, with those applied afterwards. Another
+ * tensor's sum might overflow without its scale. This one's terms have been summed unscaled already, for the mean. */
+static atr_value sum_then_scale(atr_value sum, atr_value x, int depth) {
+    if (is_centred(x)) return reduce_like(sum, x, sum->attrs->axes);
+    atr_value factor = depth && x->op == ATRI_MUL ? invariant(atri_operand(x, 1), sum) : NULL;
+    atr_value rest = factor ? sum_then_scale(sum, atri_operand(x, 0), depth - 1) : NULL;
+    return rest ? atr_mul(rest, factor) : NULL;
 }
 
 static atr_value factor_sum(atr_value sum) {
-    enum { DEPTH = 4 };
-    factored product = factor_out(atri_operand(sum, 0), sum, DEPTH);
-    atr_value total = product.factor ? scaled_sum(sum, product.rest, product.factor) : sum_terms(sum);
+    atr_value x = atri_operand(sum, 0), total = x->op == ATRI_MUL ? sum_then_scale(sum, x, 3) : NULL;
     /* A negative factor would turn a sum of +0 into -0. */
     return total ? atr_add(total, atr_broadcast(atri_operand(sum, 1), sum->shape->dims, ATR_NO_DIMS)) : NULL;
 }

@@ -6,7 +6,6 @@
  * So the large tensors keep their long last axis, and the reshape meets the one that undoes it. */
 #include "ir/build/broadcast.h"
 #include "lower/optimize/rules.h"
-#include "lower/optimize/terms.h"
 
 /* The pieces that both sides of a reshape are made of, and the axis that each belongs to before it and after it. */
 typedef struct pieces {

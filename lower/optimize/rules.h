@@ -10,10 +10,8 @@ typedef struct atri_simplifier {
     bool layouts_chosen;    /* then the transposes around a convolution are there on purpose */
     int64_t folding_budget; /* in elements */
     atri_arena *arena;
-    atr_value original;          /* the node at hand, as it was before its operands were simplified */
-    atri_map rounding_sensitive; /* operands of floor, compare and the like, where one ulp can change the result by 1 */
-    atri_map folded;             /* the constants that folding made */
-    atri_map commuted;           /* the first order in which each commutative op met its operands */
+    atri_map folded;   /* the constants that folding made */
+    atri_map commuted; /* the first order in which each commutative op met its operands */
 } atri_simplifier;
 
 typedef atr_value atri_topic(atr_value node, atri_simplifier *simplifier);
@@ -24,9 +22,12 @@ atri_topic atri_sink_reshapes;         /* reshapes.c */
 atri_topic atri_simplify_slices;       /* slices.c */
 atri_topic atri_simplify_algebra;      /* algebra.c */
 atri_topic atri_share_commuted;        /* algebra.c */
-atri_topic atri_gather_coefficients;   /* terms.c */
 atri_topic atri_simplify_reductions;   /* reductions.c */
 atri_topic atri_simplify_contractions; /* contractions.c */
+
+/* Is the node a sum from 0 that may be regrouped, unless the options are exact? The 16-bit types have too little
+ * precision to round a partial sum. */
+bool atri_is_loose_sum(atr_value node);
 
 /* Single rules, which other passes need. */
 atr_value atri_simplify_reverse(atr_value node);
@@ -38,7 +39,7 @@ const atri_function *atri_recognise_masks(const atri_function *function);
 /* Applies every rule until none applies. */
 const atri_function *atri_simplify(const atri_function *function, bool exact, bool layouts_chosen);
 const atri_function *atri_share_partial_sums(const atri_function *function);
-const atri_function *atri_fold_users(const atri_function *function, bool exact);
+const atri_function *atri_fold_users(const atri_function *function);
 const atri_function *atri_choose_layouts(const atri_function *function);
 
 #endif

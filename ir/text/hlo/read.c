@@ -8,8 +8,7 @@
 /* Attributes that change no value. */
 static const char hints[] =
     "metadata sharding frontend_attributes backend_config control-predecessors parameter_replication statistics origin "
-    "original_value operand_precision precision_config algorithm result_accuracy indices_are_sorted unique_indices "
-    "is_stable is_composite kind output_to_operand_aliasing";
+    "original_value indices_are_sorted unique_indices is_stable is_composite kind output_to_operand_aliasing";
 
 typedef struct definition {
     atr_value value;
@@ -31,6 +30,7 @@ typedef struct instruction {
     atri_nodes operands;
     ATRI_LIST(const atri_function *) bodies;
     atri_attrs attrs;
+    atri_accuracy accuracy;
     uint32_t given; /* a bit for each field */
 } instruction;
 
@@ -134,6 +134,12 @@ static void read_attributes(atri_hlo *r, instruction *in) {
         s->blame = name.at;
         int i = 0;
         while (fields[i].name && !atri_span_is(name, fields[i].name)) i++;
+        if (atri_span_in(name, ATRI_ACCURACY_ATTRIBUTES)) {
+            const char *value = s->at;
+            atri_hlo_skip_value(s);
+            atri_note_accuracy(&in->accuracy, name, (atri_span){value, (size_t)(s->last - value)});
+            continue;
+        }
         if (!fields[i].name) {
             if (!atri_span_in(name, hints)) refuse_attribute(s, name, fields);
             atri_hlo_skip_value(s);
@@ -199,7 +205,7 @@ static atr_value read_expression(atri_hlo *r, computation *c) {
     read_operands(s, c, &in);
     read_attributes(r, &in);
     atri_spec spec = {in.op, atri_values(in.operands), {in.bodies.count, in.bodies.at}, &in.attrs, shape};
-    if (!in.composition) return atri_make_written(s, spec);
+    if (!in.composition) return atri_make_written(s, spec, in.accuracy);
 
     atri_composed_attrs given = {in.epsilon, in.epsilon ? in.attrs.index : in.attrs.axes.at[0]};
     atr_value value = atri_compose(in.composition, spec.operands, given);

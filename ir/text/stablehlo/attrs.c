@@ -9,8 +9,8 @@
 #include <string.h>
 
 /* These change no value. Nor does any attribute of a dialect, such as mhlo.sharding. */
-static const char hints[] = "precision precision_config algorithm result_accuracy indices_are_sorted unique_indices "
-                            "is_stable name version composite_attributes sharding no_inline arg_attrs res_attrs "
+static const char hints[] = "indices_are_sorted unique_indices is_stable name version composite_attributes sharding "
+                            "no_inline arg_attrs res_attrs "
                             "result_layout source_layout xla_shape";
 
 /* What StableHLO's two forms call each of HLO's fields, where that differs. */
@@ -44,7 +44,7 @@ static void skip_entry(atri_scanner *s) {
 }
 
 static void add(atri_scanner *s, atri_attributes *attributes, atri_span name) {
-    ATRI_PUSH(s->scratch, *attributes, (atri_attribute){name, s->at, false});
+    ATRI_PUSH(s->scratch, *attributes, (atri_attribute){name, s->at, s->at});
 }
 
 void atri_note_attribute(atri_scanner *s, atri_attributes *attributes, const char *name) {
@@ -67,6 +67,7 @@ static void scan_entries(atri_scanner *s, atri_attributes *attributes, const cha
         }
         add(s, attributes, name);
         skip_entry(s);
+        attributes->at[attributes->count - 1].end = s->at;
     }
 }
 
@@ -97,6 +98,7 @@ void atri_scan_keyword(atri_scanner *s, atri_attributes *attributes) {
         add(s, attributes, name);
         do skip_part(s);
         while (atri_accept(s, "x") || atri_accept(s, "->"));
+        attributes->at[attributes->count - 1].end = s->last;
     }
 }
 
@@ -117,10 +119,22 @@ void atri_visit_required(atri_scanner *s, atri_attributes attributes, const char
     ATRI_REQUIRE(atri_visit(s, attributes, names), "attribute '%.*s' is missing", (int)strcspn(names, " "), names);
 }
 
+atri_accuracy atri_read_accuracy(atri_attributes attributes) {
+    atri_accuracy accuracy = {0};
+    ATRI_EACH (attribute, attributes) {
+        if (!atri_span_in(attribute->name, ATRI_ACCURACY_ATTRIBUTES)) continue;
+        atri_note_accuracy(&accuracy, attribute->name,
+                           (atri_span){attribute->value, (size_t)(attribute->end - attribute->value)});
+    }
+    return accuracy;
+}
+
 void atri_check_attributes(atri_scanner *s, atri_attributes attributes) {
     ATRI_EACH (attribute, attributes) {
         atri_span name = attribute->name;
-        if (attribute->used || memchr(name.at, '.', name.size) || atri_span_in(name, hints)) continue;
+        if (attribute->used || memchr(name.at, '.', name.size) || atri_span_in(name, hints) ||
+            atri_span_in(name, ATRI_ACCURACY_ATTRIBUTES))
+            continue;
         ATRI_FAIL_AT(s, attribute->value, ATR_INVALID, "unknown attribute '%s'", atri_show(s, name));
     }
 }

@@ -188,7 +188,7 @@ static atr_value build_node(atri_mlir *m, atri_mlir_op *operation, const atri_sh
     atr_value packed = operation->op == ATRI_BARRIER ? atri_pack(s->graph, spec.operands) : NULL;
     if (packed) spec.operands = (atr_values){1, &packed};
     atri_check_attributes(s, operation->attributes); /* a misspelt attribute explains what the verifier would say */
-    return atri_make_written(s, spec);
+    return atri_make_written(s, spec, atri_read_accuracy(operation->attributes));
 }
 
 static atr_values build(atri_mlir *m, atri_mlir_op *operation) {

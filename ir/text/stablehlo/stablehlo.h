@@ -14,7 +14,7 @@ typedef struct atri_mlir {
 /* A value is skipped at first, and read once the op says what kind it is. */
 typedef struct atri_attribute {
     atri_span name;
-    const char *value;
+    const char *value, *end;
     bool used;
 } atri_attribute;
 
@@ -62,6 +62,7 @@ void atri_visit_required(atri_scanner *s, atri_attributes attributes, const char
 atr_dims atri_scan_list(atri_scanner *s);
 /* Reads the attributes that the op has in HLO. */
 void atri_convert_attributes(atri_scanner *s, const atri_mlir_op *operation, atri_attrs *attrs);
+atri_accuracy atri_read_accuracy(atri_attributes attributes);
 /* Refuses any attribute that was not visited, unless it changes no value. */
 void atri_check_attributes(atri_scanner *s, atri_attributes attributes);
 
