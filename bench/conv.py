@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PASSES = ("forward", "input", "filter")
+OPERANDS = {"forward": ("x", "w", "dy"), "input": ("w", "dy", "x"), "filter": ("x", "dy", "w")}  # then the result
 Dims = tuple[int, ...]
 
 
@@ -65,11 +66,8 @@ class Conv:
 
     def module(self, which: str) -> str:
         """The text of one pass."""
-        suffix, a, b, result = {
-            "forward": ("", "x", "w", "dy"),
-            "input": ("-backprop-input", "w", "dy", "x"),
-            "filter": ("-backprop-filter", "x", "dy", "w"),
-        }[which]
+        a, b, result = OPERANDS[which]
+        suffix = "" if which == "forward" else f"-backprop-{which}"
         types = {name: f"{self.dtype}[{commas(dims)}]" for name, dims in self.shapes.items()}
         spatial, depthwise = "DHW"[-self.rank :], self.kind == "depthwise"
         fields = [

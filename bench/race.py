@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import chart
+import errors
 import race_layers
 import race_steps
 import scaling
@@ -76,6 +77,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("scaling", parents=[turns], help="the cost of compiling a step ten times the size")
     command.set_defaults(run=lambda args: scaling.report(args.rounds))
+
+    command = commands.add_parser("errors", help="the worst rounding error of the layers, on several kinds of input")
+    command.set_defaults(run=lambda args: errors.report(read_layers(BENCH / "layers.tsv")))
 
     command = commands.add_parser("chart", help="draw a saved race of layers, and print it as Markdown")
     command.set_defaults(run=draw)
