@@ -59,5 +59,6 @@ meson.override_find_program('atrous', atrous_program)
 if get_option('tests') and not meson.is_subproject()
   subdir('bench')
   subdir('examples')
+  subdir('python')
   subdir('tests')
 endif

@@ -2,6 +2,7 @@
 #include "api/compile.h"
 
 #include "api/cache.h"
+#include "api/shared_pool.h"
 #include "ir/eval/eval.h"
 #include "ir/walk.h"
 #include "runtime/cpu.h"
@@ -36,11 +37,11 @@ static bool wants_threads(const atri_plan *plan) {
 
 static void free_pool(void *pool) { atr_pool_free(pool); }
 
-static atr_pool *new_pool(atri_arena *arena, int threads) {
-    void **pool = atri_defer(arena, free_pool);
-    *pool = atr_pool_new(threads);
-    if (!*pool) atri_fail(ATR_OUT_OF_MEMORY, "out of memory: cannot start %d threads", threads);
-    return *pool;
+static atr_pool *pool_for(atri_arena *arena, int threads, bool shared) {
+    void **own = atri_defer(arena, free_pool);
+    atr_pool *pool = shared ? atri_share_pool(arena, threads) : (*own = atr_pool_new(threads));
+    if (!pool) atri_fail(ATR_OUT_OF_MEMORY, "out of memory: cannot start %d threads", threads);
+    return pool;
 }
 
 static atri_code generate(atri_pipeline *pipeline) {
@@ -57,7 +58,7 @@ static void build_compiled(atri_pipeline *pipeline, owned_program *owned) {
     owned->program.plan = keep_plan(&owned->arena, code.plan);
     owned->program.kernels = atri_load_kernels(&owned->arena, &code);
     if (pipeline->options.threads > 1 && wants_threads(code.plan))
-        owned->program.pool = new_pool(&owned->arena, pipeline->options.threads);
+        owned->program.pool = pool_for(&owned->arena, pipeline->options.threads, pipeline->shares_pool);
 }
 
 /* ---- The evaluator ---- */

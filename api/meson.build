@@ -3,6 +3,7 @@ compiler_sources += files(
   'cache.c',
   'compile.c',
   'pipeline.c',
+  'shared_pool.c',
   'text.c',
   'check.c',
   'grad.c',

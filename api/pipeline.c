@@ -68,6 +68,7 @@ static void read_options(atri_pipeline *pipeline, const atr_options *given) {
     ATRI_REQUIRE(options->engine == ATR_JIT || options->engine == ATR_INTERP, "unknown engine %d", options->engine);
     ATRI_REQUIRE(options->threads >= 0 && options->threads <= ATRI_MAX_THREADS,
                  "threads must be from 1 to %d, or 0 for the default, and is %d", ATRI_MAX_THREADS, options->threads);
+    pipeline->shares_pool = !options->threads;
     if (!options->threads) options->threads = atri_cpu_count();
     if (options->strategy) check_strategy(&pipeline->arena, options->strategy);
     check_pairs(pipeline);

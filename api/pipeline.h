@@ -10,6 +10,7 @@ typedef struct atri_pipeline {
     const char *name;            /* of the module, or NULL */
     const atri_function *parsed; /* in the user's graph, which other threads may be reading */
     atr_options options;         /* `threads` is at least 1 */
+    bool shares_pool;            /* the caller left `threads` to the default */
     const atri_target *target;
 } atri_pipeline;
 

@@ -1,30 +1,25 @@
 """Compiles HLO or StableHLO text into a function on numpy arrays."""
 
-import ctypes
 import math
 import os
+from array import array
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any, Literal, NamedTuple, NoReturn
 
+# This comes before the library. LLVM needs libstdc++, and the first one loaded serves the whole process. Under conda
+# that must be conda's newer one, which numpy brings in, or a later `import jax` fails.
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._library import Options, Report, library
-from ._library import Shape as _Shape
+from . import _native
+from ._compile import Code, compile_code
+from ._native import Error, UnsupportedError
 
 __all__ = ["Error", "Program", "Shape", "UnsupportedError", "compile"]
-__version__: str = library.atr_version().decode()
+__version__: str = _native.version
 
-_ENGINES = ("jit", "interp")
 _KINDS = {"s": "int", "u": "uint", "f": "float"}
-
-
-class Error(Exception):
-    """The library refused a module, an option or an argument. The text is its message."""
-
-
-class UnsupportedError(Error):
-    """The input may be right, but atrous does not take it."""
 
 
 class Shape(NamedTuple):
@@ -37,78 +32,55 @@ class Shape(NamedTuple):
         return f"{self.dtype}{list(self.dims)}"
 
 
-def _raise(report: Report) -> NoReturn:
-    kinds: dict[int, type[Exception]] = {2: UnsupportedError, 3: MemoryError, 4: OSError}
-    raise kinds.get(report.status, Error)(report.message.decode(errors="replace"))
-
-
-def _shape(shape: _Shape) -> Shape:
-    name = library.atr_type_name(shape.type).decode()
+def _shape(name: str, dims: bytes) -> Shape:
     if name == "bf16":
         dtype = import_module("ml_dtypes").bfloat16
     else:
         dtype = "bool" if name == "pred" else _KINDS[name[0]] + name[1:]
-    return Shape(tuple(shape.dims.at[: shape.dims.count]), np.dtype(dtype))
+    return Shape(tuple(array("q", dims)), np.dtype(dtype))
 
 
 def _argument(index: int, value: ArrayLike, shape: Shape) -> NDArray[Any]:
-    array = np.asarray(value)
+    given = np.asarray(value)
     if not hasattr(value, "dtype"):  # Python's numbers and lists take the parameter's type, if that keeps their values
-        converted = array.astype(shape.dtype)
-        array = converted if shape.dtype.kind in "fV" or np.array_equal(converted, array) else array
-    if array.shape != shape.dims or not np.can_cast(array.dtype, shape.dtype, "equiv"):
-        raise Error(f"argument {index} must be {shape}, but is {Shape(array.shape, array.dtype)}")
-    ready = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
-    return array if ready else np.array(array, shape.dtype, order="C")
+        converted = given.astype(shape.dtype)
+        given = converted if shape.dtype.kind in "fV" or np.array_equal(converted, given) else given
+    if given.shape != shape.dims or not np.can_cast(given.dtype, shape.dtype, "equiv"):
+        raise Error(f"argument {index} must be {shape}, but is {Shape(given.shape, given.dtype)}")
+    return np.require(given, shape.dtype, "CA")
 
 
-def _result(shape: Shape) -> NDArray[Any]:
+def _aligned(dims: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Starts on a cache line: kernels run faster so, and JAX takes the array without a copy."""
-    room = np.empty(math.prod(shape.dims) * shape.dtype.itemsize + 63, np.uint8)
-    return np.ndarray(shape.dims, shape.dtype, room, -room.ctypes.data % 64)
-
-
-def _addresses(arrays: list[NDArray[Any]]) -> "ctypes.Array[ctypes.c_void_p]":
-    return (ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays])
+    room = np.empty(math.prod(dims) * dtype.itemsize + 63, np.uint8)
+    return np.ndarray(dims, dtype, room, -room.ctypes.data % 64)
 
 
 class Program:
     """A compiled module, made by `compile`. Any number of threads may call it at once."""
 
-    _free = library.atr_program_free  # at exit, the module's names may be gone before the last program
-
-    def __init__(self, handle: int) -> None:
-        self._handle = handle
-        self._idle_workspaces: list[NDArray[np.uint8]] = []
-        arguments, results = range(library.atr_argument_count(handle)), range(library.atr_result_count(handle))
-        self.arguments = tuple(_shape(library.atr_argument_shape(handle, i)) for i in arguments)
-        self.results = tuple(_shape(library.atr_result_shape(handle, i)) for i in results)
-        self.workspace_bytes: int = library.atr_workspace_size(handle, None)
-
-    def __del__(self) -> None:
-        self._free(self._handle)
+    def __init__(self, code: Code) -> None:
+        arguments, results, workspace_bytes = _native.describe(code)
+        self.arguments = tuple(_shape(*port) for port in arguments)
+        self.results = tuple(_shape(*port) for port in results)
+        self.workspace_bytes = workspace_bytes
+        self._code = code
+        self._dtypes = tuple(shape.dtype for shape in self.arguments + self.results)
+        self._makers = [(_aligned if math.prod(shape.dims) > 4096 else np.empty, shape) for shape in self.results]
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Program holds machine code, and cannot be copied or pickled: compile its text again")
 
-    def __call__(self, *arguments: ArrayLike) -> tuple[NDArray[Any], ...]:
-        """Returns new arrays, one for each result. Arguments and results are in order, with tuples flattened."""
+    def __call__(self, *arguments: ArrayLike, out: Sequence[NDArray[Any]] | None = None) -> tuple[NDArray[Any], ...]:
+        """Returns one array for each result: those of `out`, or new ones. Tuples are flattened, in order."""
         if len(arguments) != len(self.arguments):
             raise Error(f"the program takes {len(self.arguments)} arguments, but was given {len(arguments)}")
-        inputs = [_argument(i, value, self.arguments[i]) for i, value in enumerate(arguments)]
-        outputs = [_result(shape) for shape in self.results]
-        try:
-            workspace = self._idle_workspaces.pop()
-        except IndexError:
-            workspace = np.empty(self.workspace_bytes, np.uint8)
-        report = Report()
-        failed = library.atr_run(
-            self._handle, _addresses(inputs), _addresses(outputs), workspace.ctypes.data, None, report
-        )
-        self._idle_workspaces.append(workspace)
-        if failed:
-            _raise(report)
-        return tuple(outputs)
+        results = tuple([make(*shape) for make, shape in self._makers] if out is None else out)
+        if not _native.call_on_arrays(self._code, self._dtypes, arguments + results):
+            ready = tuple(_argument(i, value, self.arguments[i]) for i, value in enumerate(arguments))
+            if not _native.call_on_arrays(self._code, self._dtypes, ready + results):
+                raise Error(f"out must be writable, C-contiguous arrays of {', '.join(map(str, self.results))}")
+        return results
 
 
 def compile(
@@ -121,16 +93,20 @@ def compile(
     exact: bool = False,
     optimize: bool = True,
     engine: Literal["jit", "interp"] = "jit",
+    pairs: Iterable[tuple[int, int]] = (),
 ) -> Program:
     """Compiles a module. The options are those of `atr_options` in C."""
-    if engine not in _ENGINES:
-        raise Error(f"unknown engine {engine!r}: the engines are {', '.join(_ENGINES)}")
-    options = Options(ctypes.sizeof(Options), _ENGINES.index(engine), threads, no_optimize=not optimize, exact=exact)
-    for field, value in (("cpu", cpu), ("strategy", strategy), ("cache", cache)):
-        setattr(options, field, None if value is None else os.fsencode(value))
-    source, report = text.encode() if isinstance(text, str) else text, Report()
-    graph = library.atr_parse(source, len(source), None, report) or _raise(report)
-    try:
-        return Program(library.atr_compile(graph, options, report) or _raise(report))
-    finally:
-        library.atr_graph_free(graph)
+    return Program(
+        compile_code(
+            text,
+            (),
+            pairs,
+            threads=threads,
+            cpu=cpu,
+            strategy=strategy,
+            cache=cache,
+            exact=exact,
+            optimize=optimize,
+            engine=engine,
+        )
+    )

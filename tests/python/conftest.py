@@ -48,6 +48,6 @@ def repository(tmp_path_factory):
 def package(tmp_path_factory):
     """The Python package on the library that is already built, laid out as a wheel has it."""
     site = tmp_path_factory.mktemp("site")
-    shell(f"cp -r '{ROOT}/python/atrous' . && ln -s '{BUILD}/libatrous.so' atrous/", site)
+    shell(f"cp -r '{ROOT}/python/atrous' . && ln -s '{BUILD}/python/_native.abi3.so' atrous/", site)
     sys.path.insert(0, str(site))
     return site

@@ -82,7 +82,8 @@ static effort effort_of(int rank, const atri_matrix *const *matrices, bool trans
 static double cycles_of(const search *q, const schedule *s) {
     const atri_contraction *c = &s->c;
     atri_winograd_layout at = atri_winograd_layout_of(s);
-    double size = (double)atr_type_size(c->sum_type), points = (double)at.points, l2 = (double)q->p->target->l2_bytes;
+    double size = (double)atr_type_size(c->sum_type), l2 = (double)q->p->target->l2_bytes;
+    double points = (double)(at.points - 1); /* the guard adds much the same share to every tile, and is left out */
     double ins = (double)c->in / (double)s->block_in, outs = (double)c->out / (double)s->block_out,
            groups = (double)c->groups;
     double parts = (double)ceil_div(s->tiles, s->task_tiles), tiles = (double)s->tiles;

@@ -1,0 +1,40 @@
+"""The extension module, whose source is in python/native/. Dims and lists of numbers cross as packed bytes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ._compile import Binding, Code, Leaf
+
+Port = tuple[str, bytes]
+
+version: str
+
+class Error(Exception): ...
+class UnsupportedError(Error): ...
+
+def compile(
+    text: bytes,
+    leaves: list[Leaf],
+    pairs: bytes,
+    engine: int,
+    threads: int,
+    cpu: bytes | None,
+    strategy: bytes | None,
+    cache: bytes | None,
+    no_optimize: bool,
+    exact: bool,
+    /,
+) -> Code:
+    """`leaves` is empty, or has an entry for each parameter of the module."""
+
+def describe(code: Code, /) -> tuple[list[Port], list[Port], int]:
+    """Its arguments, its results, and the bytes of workspace that it needs."""
+
+def call_on_arrays(code: Code, dtypes: tuple[Any, ...], arrays: tuple[Any, ...], /) -> bool:
+    """The arrays are the arguments and then the results. False, with nothing done, if one cannot be used as it is."""
+
+def bind_tensors(code: Code, ports: bytes, exchange_api: object, team: Sequence[int], /) -> Binding:
+    """`ports` and `team` hold the structs of those names in tensors.c."""
+
+def call_on_tensors(binding: Binding, tensors: list[Any], /) -> list[Any] | None:
+    """Returns the results that it made. None, with nothing done, if a tensor is not as its port says."""

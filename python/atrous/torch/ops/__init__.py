@@ -1,0 +1,6 @@
+"""One small function for each ATen op, filed by topic. An op that is not here may still lower, by its decomposition."""
+
+from . import contractions, elementwise, factories, indexing, movement, pooling, reductions, resampling, training  # noqa: F401
+from .table import LOWERINGS, Call
+
+__all__ = ["LOWERINGS", "Call"]

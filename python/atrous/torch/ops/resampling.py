@@ -1,0 +1,197 @@
+"""Interpolation, adaptive pooling, and padding by reflection or replication.
+
+Along each axis these are sparse matrices that depend only on sizes. So each is a few gathers by a table, and so is its
+gradient, by the table of the transposed matrix."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..substitute import MODES
+from ..tensor import Tensor, table, where
+from .indexing import take
+from .pooling import plane_places
+from .reductions import first_place
+from .table import Call, aten, each, lowers, only_if
+
+MOST_UNROLLED = 4
+
+
+class Taps(NamedTuple):
+    """Result i is the sum over k of weights[i, k] * x[places[i, k]]. A place of -1 has no term."""
+
+    places: NDArray[Any]
+    weights: NDArray[Any]
+
+    def transposed(self, size: int) -> "Taps":
+        rows, columns = np.nonzero(self.places >= 0)
+        by_place = np.argsort(self.places[rows, columns], kind="stable")
+        rows, columns = rows[by_place], columns[by_place]
+        new_rows = self.places[rows, columns]
+        new_columns = np.arange(len(rows)) - np.searchsorted(new_rows, new_rows)
+        result = Taps(np.full((size, new_columns.max() + 1), -1), np.zeros((size, new_columns.max() + 1)))
+        result.places[new_rows, new_columns], result.weights[new_rows, new_columns] = rows, self.weights[rows, columns]
+        return result
+
+
+def _terms(x: Tensor, axis: int, taps: Taps) -> Tensor:
+    """With one more axis after `axis`, for the taps."""
+
+    def beside(elements: NDArray[Any]) -> Tensor:
+        return table(x.hlo, elements).reshape([*elements.shape, *[1] * (x.rank - axis - 1)])
+
+    terms, is_real = take(x, {axis: table(x.hlo, taps.places.clip(0))}, axis), taps.places >= 0
+    if (taps.weights[is_real] != 1).any():
+        terms = terms * beside(taps.weights.astype("f8" if x.dtype == torch.float64 else "f4"))
+    return terms if is_real.all() else where(beside(is_real), terms, 0)
+
+
+def _resample(x: Tensor, matrices: Sequence[Taps]) -> Tensor:
+    """Along the last axes. Those that shrink the most go first."""
+    by_axis = dict(enumerate(matrices, x.rank - len(matrices)))
+    for axis, taps in sorted(by_axis.items(), key=lambda item: len(item[1].places) / x.shape[item[0]]):
+        count = taps.places.shape[1]
+        columns = (
+            [Taps(taps.places[:, [k]], taps.weights[:, [k]]) for k in range(count)]
+            if count <= MOST_UNROLLED
+            else [taps]
+        )
+        total = functools.reduce(Tensor.__add__, [_terms(x, axis, column).sum([axis + 1]) for column in columns])
+        x = total.reshape(total.shape[: axis + 1] + total.shape[axis + 2 :])
+    return x
+
+
+def _gradient(dy: Tensor, matrices: Sequence[Taps], shape: Sequence[int]) -> Tensor:
+    return _resample(
+        dy.widen(), [taps.transposed(size) for taps, size in zip(matrices, shape[-len(matrices) :], strict=True)]
+    )
+
+
+def _copying(places: NDArray[Any]) -> Taps:
+    return Taps(places.astype("i8")[:, None], np.ones((len(places), 1)))
+
+
+# ---- Interpolation. Positions are rounded as PyTorch rounds them, in the type that it computes in. ----
+
+
+def _cubic(distances: NDArray[Any]) -> NDArray[Any]:
+    """Keys's kernel, with a = -0.75."""
+    near, far = (
+        (1.25 * distances - 2.25) * distances**2 + 1,
+        ((-0.75 * distances + 3.75) * distances - 6) * distances + 3,
+    )
+    return np.where(distances <= 1, near, far)
+
+
+def _interpolation(
+    mode: str, align_corners: bool, real: type[np.floating[Any]], inputs: int, outputs: int, scale: float | None
+) -> Taps:
+    if mode.startswith("nearest"):
+        real = np.float32
+    step, places = real(1 / scale) if scale else real(inputs) / real(outputs), np.arange(outputs, dtype=real)
+    if mode.startswith("nearest"):
+        return _copying(np.minimum(np.floor((places + 0.5 * (mode != "nearest")) * step), inputs - 1))
+    if inputs == outputs and mode != "bicubic":
+        return _copying(places)
+    centres = places * (real(inputs - 1) / real(max(outputs - 1, 1))) if align_corners else (places + 0.5) * step - 0.5
+    centres = centres if mode == "bicubic" else centres.clip(0)
+    nodes = np.floor(centres)[:, None] + (np.arange(-1, 3) if mode == "bicubic" else np.arange(2))
+    distances = abs(nodes - centres[:, None])
+    return Taps(nodes.astype("i8").clip(0, inputs - 1), _cubic(distances) if mode == "bicubic" else 1 - distances)
+
+
+def _interpolations(
+    x: Tensor, inputs: Sequence[int], outputs: Sequence[int], mode: str, align_corners: bool, scales: Any
+) -> list[Taps]:
+    real = np.float64 if x.dtype == torch.float64 else np.float32
+    scales = [*(scales or ()), *[None] * len(outputs)]
+    return [_interpolation(mode, align_corners, real, *axis) for axis in zip(inputs, outputs, scales, strict=False)]
+
+
+@lowers(torch.ops.atrous.interpolate)
+def _interpolate(c: Call, x: Tensor, sizes: Sequence[int], *method: Any) -> Tensor:
+    return _resample(x.widen(), _interpolations(x, x.shape[2:], sizes, *method))
+
+
+def _interpolate_backward(
+    mode: str, c: Call, dy: Tensor, sizes: Sequence[int], shape: Sequence[int], *rest: Any
+) -> Tensor:
+    align_corners, *scales = rest if MODES[mode][1] else (False, *rest)
+    return _gradient(dy, _interpolations(dy, shape[2:], sizes, mode, align_corners, scales), shape)
+
+
+for _mode, (_name, _) in MODES.items():
+    for _rank in (1, 2, 3):
+        if hasattr(aten, f"{_name}{_rank}d_backward"):
+            lowers(getattr(aten, f"{_name}{_rank}d_backward").default)(functools.partial(_interpolate_backward, _mode))
+
+
+# ---- Adaptive pooling ----
+
+
+def _adaptive(inputs: int, outputs: int) -> Taps:
+    only_if(inputs > 0, "it is empty")
+    starts, ends = (
+        np.arange(outputs)[:, None] * inputs // outputs,
+        -(-np.arange(1, outputs + 1)[:, None] * inputs // outputs),
+    )
+    places = starts + np.arange((ends - starts).max())
+    return Taps(np.where(places < ends, places, -1), np.broadcast_to(1 / (ends - starts), places.shape))
+
+
+def _adaptives(rank: int, x: Sequence[int], y: Sequence[int]) -> list[Taps]:
+    return list(map(_adaptive, x[-rank:], y[-rank:]))
+
+
+def _adaptive_max_pool(rank: int, c: Call, x: Tensor, sizes: Any) -> list[Tensor]:
+    axes = range(x.rank - rank, x.rank)
+    values, places = x, plane_places(x, axes).expand([1] * axes[0] + list(x.shape[-rank:]))
+    for axis, taps in reversed(list(zip(axes, _adaptives(rank, x.shape, c.shape), strict=True))):
+        index = {axis: table(c.hlo, np.maximum.accumulate(taps.places, 1))}  # a short window repeats its last element
+        values, places = take(values, index, axis), take(places, index, axis)
+    windows = range(axes[0] + 1, values.rank, 2)
+    best = values.reduce("maximum", windows)
+    return [best.reshape(c.shape), first_place(values, best, places, windows).reshape(c.shape)]
+
+
+def _register_adaptive(rank: int) -> None:
+    average = f"_adaptive_avg_pool{rank}d"
+    lowers(getattr(aten, average).default)(lambda c, x, sizes: _resample(x.widen(), _adaptives(rank, x.shape, c.shape)))
+    lowers(getattr(aten, f"{average}_backward").default)(
+        lambda c, dy, x: _gradient(dy, _adaptives(rank, x.shape, dy.shape), x.shape)
+    )
+    lowers(getattr(aten, f"adaptive_max_pool{rank}d").default)(functools.partial(_adaptive_max_pool, rank))
+
+
+# ---- Padding ----
+
+Edge = Callable[[NDArray[Any], int], NDArray[Any]]
+EDGES: dict[str, Edge] = {
+    "reflection": lambda places, last: last - abs(last - abs(places)),
+    "replication": lambda places, last: places.clip(0, last),
+}
+
+
+def _paddings(edge: Edge, rank: int, shape: Sequence[int], pads: Sequence[int]) -> list[Taps]:
+    pads = each(pads, 2 * rank)
+    ends = zip(shape[-rank:], pads[-2::-2], pads[::-2], strict=True)
+    return [_copying(edge(np.arange(-low, size + high), size - 1)) for size, low, high in ends]
+
+
+def _register_padding(name: str, rank: int) -> None:
+    paddings = functools.partial(_paddings, EDGES[name], rank)
+    lowers(getattr(aten, f"{name}_pad{rank}d").default)(lambda c, x, pads: _resample(x, paddings(x.shape, pads)))
+    lowers(getattr(aten, f"{name}_pad{rank}d_backward").default)(
+        lambda c, dy, x, pads: _gradient(dy, paddings(x.shape, pads), x.shape)
+    )
+
+
+for _rank in (1, 2, 3):
+    for _name in EDGES:
+        _register_padding(_name, _rank)
+    if _rank > 1:
+        _register_adaptive(_rank)

@@ -1,0 +1,114 @@
+"""Replaces two of torch.nn.functional's calls in dynamo's graph, whose usual traces would run slowly.
+
+PyTorch traces `interpolate` as indexing, whose gradient is a scatter. It traces `instance_norm` as a batch norm on a
+view that merges batch and channels, which no channels-last tensor has."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+from torch.fx import GraphModule
+from torch.nn import functional
+
+# For each mode, the name in ATen, and whether it takes align_corners.
+MODES = {
+    "nearest": ("upsample_nearest", False),
+    "nearest-exact": ("_upsample_nearest_exact", False),
+    "linear": ("upsample_linear", True),
+    "bilinear": ("upsample_bilinear", True),
+    "trilinear": ("upsample_trilinear", True),
+    "bicubic": ("upsample_bicubic", True),
+}
+
+
+@torch.library.custom_op("atrous::interpolate", mutates_args=())
+def interpolate(
+    x: Tensor, sizes: Sequence[int], mode: str, align_corners: bool, scales: Sequence[float] | None
+) -> Tensor:
+    y = functional.interpolate(x, None if scales else sizes, scales, mode, align_corners or None)
+    return y.contiguous(memory_format=suggest_memory_format(x))
+
+
+@interpolate.register_fake
+def _interpolate_shape(x: Tensor, sizes: Sequence[int], *_: Any) -> Tensor:
+    return torch.empty((*x.shape[:2], *sizes), dtype=x.dtype, device=x.device, memory_format=suggest_memory_format(x))
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.shape, ctx.rest = inputs[0].shape, inputs[1:]
+
+
+def _interpolate_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    sizes, mode, align_corners, scales = ctx.rest
+    name, has_corners = MODES[mode]
+    op = getattr(torch.ops.aten, f"{name}{len(sizes)}d_backward").default
+    return op(dy, sizes, ctx.shape, *[align_corners] * has_corners, *(scales or ())), None, None, None, None
+
+
+interpolate.register_autograd(_interpolate_backward, setup_context=_remember)
+
+
+def _interpolate(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    usual = functional.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
+    if mode not in MODES or antialias or not input.is_floating_point() or input.device.type != "cpu":
+        return usual
+    scales = None
+    if scale_factor is not None and not recompute_scale_factor:
+        each = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * (input.ndim - 2)
+        scales = [float(scale) for scale in each]
+    return interpolate(
+        input.to(usual.dtype), usual.shape[2:], mode, bool(align_corners), scales
+    )  # `usual` is dead code
+
+
+def _instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    usual = functional.instance_norm(input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps)
+    if running_mean is not None or running_var is not None or not input.numel() or input.device.type != "cpu":
+        return usual
+    x = input.to(torch.promote_types(input.dtype, torch.float32))
+    y = functional.group_norm(x, x.shape[1], *(None if p is None else p.to(x.dtype) for p in (weight, bias)), eps)
+    return y.to(usual.dtype).contiguous()
+
+
+SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
+    functional.interpolate: _interpolate,
+    functional.instance_norm: _instance_norm,
+}
+
+
+@contextlib.contextmanager
+def substitute(module: GraphModule) -> Iterator[None]:
+    graphs = [inner for inner in module.modules() if isinstance(inner, GraphModule)]
+    nodes = {
+        node: node.target
+        for inner in graphs
+        for node in inner.graph.nodes
+        if node.op == "call_function" and node.target in SUBSTITUTES
+    }
+    for node, target in nodes.items():
+        node.target = SUBSTITUTES[target]
+    try:
+        yield
+    finally:
+        for node, target in nodes.items():
+            node.target = target

@@ -1,0 +1,68 @@
+"""Has AOTAutograd turn dynamo's graph into a forward and a backward graph, with the least saved between them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch._functorch.config
+from torch._dynamo.exc import RestartAnalysis
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
+
+from atrous._settings import Settings
+
+from .decompose import DECOMPOSITIONS
+from .graph import CompiledGraph
+from .region import Home
+from .report import source_line
+from .substitute import substitute
+
+
+def _output_count(module: GraphModule) -> int:
+    return len(module.graph.output_node().args[0])
+
+
+def _is_elsewhere(module: GraphModule) -> bool:
+    values = (node.meta.get("example_value") for node in module.graph.nodes if node.op != "placeholder")
+    devices = {value.device.type for value in values if isinstance(value, torch.Tensor)}
+    return bool(devices) and "cpu" not in devices
+
+
+def compile_graph(module: GraphModule, example_inputs: Sequence[Any], settings: Settings) -> Callable[..., Any]:
+    users_outputs: list[int] = []  # how many of the forward graph's outputs are not just saved
+
+    def partition(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
+        users_outputs.append(num_fwd_outputs)
+        return min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
+
+    def forward(graph: GraphModule, _: Any) -> CompiledGraph:
+        count = users_outputs[-1] if users_outputs else _output_count(graph)
+        return CompiledGraph(
+            graph, [Home.USER] * count + [Home.SAVED] * (_output_count(graph) - count), False, settings
+        )
+
+    def backward(graph: GraphModule, _: Any) -> Any:
+        return torch._dynamo.disable(CompiledGraph(graph, [Home.EAGER] * _output_count(graph), True, settings))
+
+    line = source_line(module.graph.output_node().prev)
+    if _is_elsewhere(module):
+        settings.report("a whole graph", "it is on another device", line)
+        return module.forward
+    try:
+        # A donated buffer would forbid retain_graph=True.
+        with torch._functorch.config.patch(donated_buffer=False), substitute(module):
+            return aot_module_simplified(
+                module,
+                example_inputs,
+                forward,
+                torch._dynamo.disable(backward),
+                partition,
+                DECOMPOSITIONS,
+                keep_inference_input_mutations=True,
+            )
+    except RestartAnalysis:
+        raise
+    except Exception as error:
+        settings.report("a whole graph", f"AOTAutograd could not trace it ({error})", line)
+        return module.forward
