@@ -57,11 +57,13 @@ def run(conv: Conv, which: str, arguments: list[Tensor], *flags: str) -> Tensor:
 
 
 def errors(layers: list[Conv], kind: str) -> Iterator[tuple[float, float, str]]:
-    """For each pass, its error by default and with --exact, as shares of its largest result, and its name."""
+    """For each pass: its errors by default and with --exact, as shares of its largest result, and its name."""
     rng = np.random.default_rng(0)
     for conv in layers:
         for which in PASSES:
-            arguments = [KINDS[kind].get(name, normal)(rng, conv.shapes[name]).astype("f4") for name in OPERANDS[which][:2]]
+            arguments = [
+                KINDS[kind].get(name, normal)(rng, conv.shapes[name]).astype("f4") for name in OPERANDS[which][:2]
+            ]
             right = run(dataclasses.replace(conv, dtype="f64"), which, arguments, "--exact")
             default, exact = (abs(run(conv, which, arguments, *flags) - right).max() for flags in ([], ["--exact"]))
             yield default / abs(right).max(), exact / abs(right).max(), f"{conv.name} {which}"

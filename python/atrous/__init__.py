@@ -47,7 +47,7 @@ def _argument(index: int, value: ArrayLike, shape: Shape) -> NDArray[Any]:
         given = converted if shape.dtype.kind in "fV" or np.array_equal(converted, given) else given
     if given.shape != shape.dims or not np.can_cast(given.dtype, shape.dtype, "equiv"):
         raise Error(f"argument {index} must be {shape}, but is {Shape(given.shape, given.dtype)}")
-    return np.require(given, shape.dtype, "CA")
+    return np.require(given, shape.dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
 
 def _aligned(dims: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

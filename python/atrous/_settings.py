@@ -1,4 +1,4 @@
-"""The options of a framework's back end: the library's own, the compile cache, and what to say of ops that it leaves."""
+"""The options of a framework's back end: the library's own, the cache, and what to say of ops that it leaves."""
 
 import contextlib
 import logging

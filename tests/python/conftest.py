@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,14 @@ def repository(tmp_path_factory):
 def package(tmp_path_factory):
     """The Python package on the library that is already built, laid out as a wheel has it."""
     site = tmp_path_factory.mktemp("site")
-    shell(f"cp -r '{ROOT}/python/atrous' . && ln -s '{BUILD}/python/_native.abi3.so' atrous/", site)
+    shell(f"cp -r '{ROOT}/python/atrous' . && ln -sf '{BUILD}/python/_native.abi3.so' atrous/", site)
+    metadata = site / "atrous-0.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: atrous\nVersion: 0\n")
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
+    lines = [
+        [f"[{group}]", *(f"{name} = {value}" for name, value in points.items())] for group, points in groups.items()
+    ]
+    (metadata / "entry_points.txt").write_text("\n".join(line for group in lines for line in group))
     sys.path.insert(0, str(site))
     return site

@@ -110,6 +110,17 @@ def test_a_contiguous_argument_is_not_copied(atrous):
     assert peak < x.nbytes / 10
 
 
+def test_results_go_into_the_callers_arrays_and_over_a_paired_argument(atrous, subtract):
+    a = A.copy()
+    with pytest.raises(atrous.Error, match="overlaps argument 0"):
+        subtract(a, ONES, out=[a])
+    with pytest.raises(atrous.Error, match=r"out must be writable.*float32\[2, 3\]"):
+        subtract(a, ONES, out=[np.empty((3, 2), np.float32).T])
+    (result,) = atrous.compile(SUBTRACT.replace("TYPE", "f32"), pairs=[(0, 0)])(a, ONES, out=[a])
+    assert result is a
+    np.testing.assert_array_equal(a, A - 1)
+
+
 def test_threads_share_a_program(subtract):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda i: subtract(A, i * ONES)[0], range(200)))

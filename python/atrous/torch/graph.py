@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from atrous._settings import Settings

@@ -97,7 +97,7 @@ def _decompose(op: Any, tree: Any, leaves: tuple[Any, ...], spelling: str) -> Gr
         result = decomposition_table[op](*args, **kwargs)
         if result is NotImplemented:
             raise UnsupportedError(f"atrous has no lowering for {op}")
-        return result
+        return tuple(result) if isinstance(result, tuple) else result  # a named tuple would be traced as a call
 
     with (
         FakeTensorMode(),

@@ -4,16 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch._functorch.config
 from torch._dynamo.exc import RestartAnalysis
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
 from atrous._settings import Settings
 
 from .decompose import DECOMPOSITIONS
 from .graph import CompiledGraph
+from .lower import is_view
 from .region import Home
 from .report import source_line
 from .substitute import substitute
@@ -29,14 +30,30 @@ def _is_elsewhere(module: GraphModule) -> bool:
     return bool(devices) and "cpu" not in devices
 
 
+def _save_what_reads(node: Node) -> None:
+    for user in node.users:
+        if is_view(user):
+            _save_what_reads(user)
+        elif user.op == "call_function" and user.meta.get("partitioner_tag") == "is_forward":
+            user.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def _partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
+    """Left to itself, the partitioner would compute values again from inputs that have since been overwritten."""
+    for update in joint.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
+        _save_what_reads(update.args[0])
+    return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
 def compile_graph(module: GraphModule, example_inputs: Sequence[Any], settings: Settings) -> Callable[..., Any]:
     users_outputs: list[int] = []  # how many of the forward graph's outputs are not just saved
 
     def partition(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
         users_outputs.append(num_fwd_outputs)
-        return min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
+        return _partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
 
     def forward(graph: GraphModule, _: Any) -> CompiledGraph:
+        torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs = []  # or retain_graph=True may be refused
         count = users_outputs[-1] if users_outputs else _output_count(graph)
         return CompiledGraph(
             graph, [Home.USER] * count + [Home.SAVED] * (_output_count(graph) - count), False, settings
@@ -50,8 +67,7 @@ def compile_graph(module: GraphModule, example_inputs: Sequence[Any], settings: 
         settings.report("a whole graph", "it is on another device", line)
         return module.forward
     try:
-        # A donated buffer would forbid retain_graph=True.
-        with torch._functorch.config.patch(donated_buffer=False), substitute(module):
+        with substitute(module):
             return aot_module_simplified(
                 module,
                 example_inputs,

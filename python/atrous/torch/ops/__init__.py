@@ -1,6 +1,16 @@
 """One small function for each ATen op, filed by topic. An op that is not here may still lower, by its decomposition."""
 
-from . import contractions, elementwise, factories, indexing, movement, pooling, reductions, resampling, training  # noqa: F401
+from . import (  # noqa: F401
+    contractions,
+    elementwise,
+    factories,
+    indexing,
+    movement,
+    pooling,
+    reductions,
+    resampling,
+    training,
+)
 from .table import LOWERINGS, Call
 
 __all__ = ["LOWERINGS", "Call"]

@@ -1,11 +1,8 @@
 """Convolutions, matrix products and attention."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import torch
 
 from ..hlo import Dims, braces
 from ..tensor import Tensor, emit, positions, where, working_type

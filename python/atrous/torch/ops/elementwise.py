@@ -94,7 +94,7 @@ def _half_exp(x: Tensor) -> Tensor:
     return root * 0.5 * root
 
 
-for _names, _function in {
+FORMULAS: dict[str, Function] = {
     "abs": lambda x: x if x.dtype == torch.bool else abs(x),
     "floor": lambda x: _rounded("floor", x),
     "ceil": lambda x: _rounded("ceil", x),
@@ -120,7 +120,8 @@ for _names, _function in {
     "tanh_backward": lambda dy, y: dy * (1 - y * y),
     "silu": lambda x: x * apply("logistic", x),
     "silu_backward": lambda dy, x: dy * apply("logistic", x) * (x * (1 - apply("logistic", x)) + 1),
-}.items():
+}
+for _names, _function in FORMULAS.items():
     arithmetic(_names)(_function)
 
 
@@ -276,7 +277,28 @@ arithmetic("addcdiv")(
 arithmetic("fma")(lambda a, b, c: a * b + c)
 arithmetic("lerp")(lambda a, b, t: where(abs(t) < 0.5, a + t * (b - a), b - (b - a) * (1 - t)))
 
-for _name in "abs add addcdiv addcmul clamp_max clamp_min div exp lerp log maximum minimum mul neg pow reciprocal rsqrt sign sqrt sub".split():
+for _name in [
+    "abs",
+    "add",
+    "addcdiv",
+    "addcmul",
+    "clamp_max",
+    "clamp_min",
+    "div",
+    "exp",
+    "lerp",
+    "log",
+    "maximum",
+    "minimum",
+    "mul",
+    "neg",
+    "pow",
+    "reciprocal",
+    "rsqrt",
+    "sign",
+    "sqrt",
+    "sub",
+]:
     lowers(getattr(aten, f"_foreach_{_name}"))(functools.partial(_for_each, LOWERINGS[getattr(aten, _name)]))
 lowers(aten._foreach_copy)(
     lambda c, olds, news, non_blocking=False: [new.expand(old.shape) for old, new in zip(olds, news, strict=True)]

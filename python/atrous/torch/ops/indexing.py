@@ -26,7 +26,7 @@ def _vectors(indices: Indices) -> Tensor:
 
 
 def _picked(x: Tensor, indices: Indices, block: Dims, at: int) -> tuple[Dims, Dims, list[int]]:
-    """What indexing gives: a shape with `block` put at `at` among the other axes, its order, and its windows' places."""
+    """What indexing gives: a shape with `block` at `at` among the other axes, its order, and its windows' places."""
     rest = [axis for axis in range(x.rank) if axis not in indices]
     shape = (*(x.shape[axis] for axis in rest[:at]), *block, *(x.shape[axis] for axis in rest[at:]))
     order = [i + len(block) * (i >= at) for i in (rest.index(axis) for axis in x.order if axis in rest)]

@@ -9,7 +9,8 @@ import torch
 
 from ..hlo import braces
 from ..specs import Spec
-from ..tensor import Tensor, apply, concatenate, positions, resized, where
+from ..tensor import Tensor, apply, concatenate, iota, positions, resized, where
+from .indexing import Indices, put, take
 from .table import Call, aten, lowers, only_if, prims
 
 lowers(aten.clone, aten.alias, aten.detach, aten.lift_fresh, aten.lift_fresh_copy, prims.view_of, prims.clone)(
@@ -141,6 +142,39 @@ def _select_scatter(c: Call, x: Tensor, part: Tensor, axis: int, index: int) -> 
         part.to(x.dtype).reshape(resized(x.shape, {axis: 1})),
         x,
     )
+
+
+# ---- Diagonals and windows ----
+
+
+def _diagonal_places(x: Tensor, offset: int, a: int, b: int) -> Indices:
+    first, second = max(-offset, 0), max(offset, 0)
+    steps = iota(x.hlo, min(x.shape[a] - first, x.shape[b] - second))
+    return {x.axis(a): steps + first, x.axis(b): steps + second}
+
+
+@lowers(aten.diagonal.default, aten.diagonal_copy)
+def _diagonal(c: Call, x: Tensor, offset: int = 0, a: int = 0, b: int = 1) -> Tensor:
+    return take(x, _diagonal_places(x, offset, a, b), x.rank - 2)
+
+
+@lowers(aten.diagonal_scatter)
+def _diagonal_scatter(c: Call, x: Tensor, part: Tensor, offset: int = 0, a: int = 0, b: int = 1) -> Tensor:
+    return x if 0 in part.shape else put(x, _diagonal_places(x, offset, a, b), x.rank - 2, part, "replace")
+
+
+@lowers(aten.diagonal_backward)
+def _diagonal_backward(c: Call, dy: Tensor, shape: Sequence[int], *where_it_lies: int) -> Tensor:
+    return _diagonal_scatter(c, dy.like(0).expand(shape), dy, *where_it_lies)
+
+
+@lowers(aten.unfold, aten.unfold_copy)
+def _unfold(c: Call, x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    if not x.rank:
+        return x.reshape(c.shape)
+    axis = x.axis(axis)
+    places = (iota(c.hlo, c.shape[axis], torch.int64) * step).along(0, 2) + iota(c.hlo, size, torch.int64)
+    return take(x, {axis: places}, axis).move(axis + 1, -1)
 
 
 # ---- Joining, padding and the like ----

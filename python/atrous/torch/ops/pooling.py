@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +50,7 @@ def _window(
 
 def _text(x: Tensor, window: Window, spacings: dict[int, int] | None = None) -> str:
     axes = [window.get(axis, Axis(1, 1, 1, 1, 0, 1)) for axis in x.order]
-    fields = {
+    fields: dict[str, list[Any]] = {
         "size": [a.size for a in axes],
         "stride": [a.stride for a in axes],
         "pad": [f"{a.low}_{a.high}" for a in axes],
@@ -200,12 +200,12 @@ def _average_pool_backward(
     return _slide(shares, "add", back, {axis: a.stride for axis, a in window.items()})
 
 
-for _rank in (2, 3):
-    for _name, _function in {
-        "max_pool{}d_with_indices": _max_pool,
-        "max_pool{}d_with_indices_backward": _max_pool_backward,
-        "avg_pool{}d": _average_pool,
-        "avg_pool{}d_backward": _average_pool_backward,
-        "adaptive_max_pool{}d_backward": scatter_to_places,
-    }.items():
-        lowers(getattr(aten, _name.format(_rank)).default)(functools.partial(_function, _rank))
+POOLS: dict[str, Callable[..., Any]] = {
+    "max_pool{}d_with_indices": _max_pool,
+    "max_pool{}d_with_indices_backward": _max_pool_backward,
+    "avg_pool{}d": _average_pool,
+    "avg_pool{}d_backward": _average_pool_backward,
+    "adaptive_max_pool{}d_backward": scatter_to_places,
+}
+for (_name, _function), _rank in itertools.product(POOLS.items(), (2, 3)):
+    lowers(getattr(aten, _name.format(_rank)).default)(functools.partial(_function, _rank))

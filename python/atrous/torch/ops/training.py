@@ -61,6 +61,13 @@ def _batch_norm_backward(
     return [dx, spread.reshape([x.shape[1]]), shift.reshape([x.shape[1]])]
 
 
+@lowers(aten._weight_norm_interface_backward)
+def _weight_norm_backward(c: Call, dw: Tensor, v: Tensor, g: Tensor, norms: Tensor, axis: int) -> list[Tensor]:
+    dw, v, norms = dw.widen(), v.widen(), norms.widen().reshape(g.shape)
+    dg = (dw * v).sum(other for other in range(v.rank) if other != axis) / norms
+    return [(dw - v * (dg / norms)) * (g.widen() / norms), dg]
+
+
 def _reduced(losses: Tensor, reduction: int, count: Tensor | int) -> Tensor:
     if reduction == NONE:
         return losses

@@ -1,0 +1,140 @@
+"""Each lowering of the PyTorch back end against eager PyTorch: values, gradients, types and strides.
+
+Cases are compiled many to a graph, in f64 and strictly, so none is left to PyTorch."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves
+
+pytestmark = pytest.mark.usefixtures("package")
+
+INDEX = torch.tensor([2, 0, 3, 2])
+LABELS = torch.tensor([[[0, 3, -100, 1, 2, 2]] * 5] * 2)
+FILTER = torch.linspace(-1, 1, 4 * 2 * 27, dtype=torch.float64).sin().view(4, 2, 3, 3, 3)
+
+# x and y are [2, 4, 5, 6], and y is channels-last.
+CASES = {
+    "convolutions": lambda x, y: [
+        F.conv2d(x, y[..., :3, :2], y[:, 0, 0, 0], (2, 1), (1, 2), (1, 2)),
+        F.conv2d(y, x.view(8, 1, 5, 6)[..., :3, :3], padding="same", groups=4),
+        F.conv1d(x[:, :, 0], y[:, :2, 0, :3], stride=2, padding=3, groups=2),
+        F.conv3d(x.view(1, 2, 4, 5, 6), FILTER * y[0, 0, 0, 0], padding=1),
+        F.conv_transpose2d(x, y.transpose(0, 1)[..., :3, :3], None, 2, 1, 1, groups=2),
+        F.conv_transpose1d(x[:, :, 0], y[0, :, :2, :2], dilation=3, output_padding=2),
+        F.conv_transpose3d(x.view(1, 4, 2, 5, 6), FILTER, stride=(1, 2, 3)),
+    ],
+    "products": lambda x, y: [
+        x @ y.mT,
+        F.linear(x, y[0, 0], y[1, 1, :, 0]),
+        torch.baddbmm(x[0, :, :, :5], x[0], y[1].mT, beta=0.5, alpha=2),
+        x[0, 0] @ y[0, 0, 0],
+        F.scaled_dot_product_attention(x, x * 2, x.sin(), is_causal=True),
+        F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], (y[..., :5] > 0.5).contiguous(), enable_gqa=True),
+    ],
+    "norms": lambda x, y: [
+        F.batch_norm(y + 1e4, x[0, :, 0, 0].detach().clone(), x.new_ones(4), x[0, :, 0, 1], x[0, :, 0, 2], True),
+        F.batch_norm(x, x.new_zeros(4), x.new_ones(4), y[0, :, 0, 0]),
+        F.layer_norm(y, [5, 6], x[0, 0], x[0, 1]),
+        F.group_norm(y, 2, x[0, :, 0, 0], x[1, :, 0, 0]),
+        F.instance_norm(y, weight=x[0, :, 0, 0]),
+        F.normalize(x),
+        y.std((0, 2)),
+        torch._weight_norm(x, y[:, :1, :1, :1].contiguous()),
+    ],
+    "pooling": lambda x, y: [
+        F.max_pool2d(y.relu(), 3, 2, 1, return_indices=True),
+        F.max_pool2d(x, 2, 1, 1, 2, ceil_mode=True),
+        F.max_pool2d(y, 5, 1, 2),
+        F.max_pool3d(x, 2),
+        F.avg_pool2d(y, 2),
+        F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
+        F.adaptive_avg_pool2d(y, (3, 4)),
+        F.adaptive_avg_pool2d(y, 1),
+        F.adaptive_max_pool2d(x, (2, 4), return_indices=True),
+    ],
+    "resampling": lambda x, y: [
+        F.interpolate(y, scale_factor=2),
+        F.interpolate(x, (3, 11), mode="nearest-exact"),
+        F.interpolate(y, scale_factor=1.7, mode="bilinear"),
+        F.interpolate(x, (40, 3), mode="bilinear", align_corners=True),
+        F.interpolate(x, (7, 4), mode="bicubic"),
+        F.interpolate(x[0], 13, mode="linear"),
+        F.pad(y, (2, 1, 0, 3), "reflect"),
+        F.pad(x, (2, -1, 1, 3), "replicate"),
+        F.pad(y, (1, -2, 3, 0), value=2),
+        F.pixel_shuffle(y, 2),
+    ],
+    "movement": lambda x, y: [
+        torch.cat([x, y[:, 1:]], 1),
+        torch.stack([x, y], -1),
+        y.reshape(2, 2, 2, 30).transpose(1, 2).reshape(8, 5, 6) + 1,
+        y.flip(1, 3),
+        x.roll((1, -2), (0, 2)),
+        y[:, 1::2, -1].repeat(2, 1, 2),
+        x.sum(1, keepdim=True).expand(-1, 3, -1, -1),
+        [part * 2 for part in y.chunk(3, 2)],
+        (x * 2).unbind(1),
+        x.tril(),
+        x.diagonal(1, 2, 3) * 2,
+        y.unfold(3, 3, 2) * 2,
+    ],
+    "indexing": lambda x, y: [
+        y[:, INDEX, :, INDEX - 4],
+        x[:, :, INDEX[:, None], INDEX],
+        y.index_select(2, INDEX),
+        F.embedding(INDEX, x[0, 0], padding_idx=2),
+        y.gather(2, LABELS.clamp(0)[None, :, :3]),
+        x.scatter_add(2, LABELS.clamp(0)[None], y[:1, :2]),
+        x.index_put((INDEX % 2,), y[0], accumulate=True),
+        y.sort(1, descending=True),
+        x.topk(2, 2),
+        y.max(1),
+        x.cumsum(2),
+    ],
+    "losses": lambda x, y: [
+        F.cross_entropy(y, LABELS, x[0, :, 0, 0].detach().abs()),
+        F.cross_entropy(x[:, :, 0, 0], INDEX[:2], label_smoothing=0.1, reduction="none"),
+        F.binary_cross_entropy(x.sigmoid(), y.detach().sigmoid()),
+        F.binary_cross_entropy_with_logits(x, y.detach()),
+        F.mse_loss(x, y) + F.l1_loss(x, y) + F.smooth_l1_loss(x, y) + F.huber_loss(x, y),
+        F.kl_div(x.log_softmax(1), y.softmax(1), reduction="batchmean"),
+    ],
+    "elementwise": lambda x, y: [
+        [f(y) for f in (F.gelu, F.silu, F.hardswish, F.hardsigmoid, F.relu6, F.elu, F.mish, F.softplus, F.leaky_relu)],
+        [f(x) for f in (torch.sinh, torch.cosh, torch.asinh, torch.atan, torch.sign, torch.trunc)],
+        [f(x.tanh()) for f in (torch.asin, torch.acos, torch.atanh)],
+        [
+            x % y,
+            torch.hypot(x, y),
+            x.copysign(x - 1),
+            x.lerp(y, 0.7),
+            x.abs() ** 0.5,
+            (x * 9).detach() // x.detach().cos(),
+        ],
+        [(x * 9).long() // -2, (x * 9).int() % -4, (x * 99).to(torch.uint8) + 200, x.float() * y[0, 0, 0, 0]],
+        [(x > 0).sum(1), (x > y).any(2), INDEX > 1.5, torch.where(x > 0, y, 0.5)],
+    ],
+}
+
+
+def outcome(function):
+    torch.manual_seed(0)
+    x, y = (torch.randn(2, 4, 5, 6, dtype=torch.float64) for _ in range(2))
+    y = y.contiguous(memory_format=torch.channels_last)
+    results = tree_leaves(function(x.requires_grad_(), y.requires_grad_()))
+    smooth = [result for result in results if result.requires_grad]
+    return results, torch.autograd.grad(smooth, (x, y), [torch.randn(r.shape, dtype=r.dtype) for r in smooth])
+
+
+def long_strides(tensor):
+    return [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_lowerings_match_eager(name):
+    compiled = torch.compile(CASES[name], backend="atrous", fullgraph=True, options={"strict": True, "cache": False})
+    (results, gradients), (expected, expected_gradients) = outcome(compiled), outcome(CASES[name])
+    torch.testing.assert_close(results, expected)
+    torch.testing.assert_close(gradients, expected_gradients)
+    assert list(map(long_strides, results)) == list(map(long_strides, expected))
