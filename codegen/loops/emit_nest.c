@@ -288,12 +288,15 @@ static int64_t tile_rows(const writer *w) {
     return extent >= 2 * lanes && lanes < 16 ? 2 * lanes : min64(extent, lanes);
 }
 
-/* A tile touches too many rows for the hardware to follow. So it fetches one further along the longer of its loops. */
+/* A tile touches too many rows for the hardware to follow. So it fetches one further along the longest of its loops. */
 static void prefetch_for_tile(writer *w, const atri_term *term, atri_ptr at) {
-    enum { DISTANCE = 32, STAYS_IN_CACHE = 1 << 12 };
+    enum { DISTANCE = 32, TILES_AHEAD = 2, STAYS_IN_CACHE = 1 << 12 };
     const atri_loop *across = &w->nest->loops[w->last - 1], *along = across + 1;
-    if (across->extent * along->extent < STAYS_IN_CACHE) return;
-    atri_prefetch(w->e, atri_offset(w->e, at, DISTANCE * term->index.at[w->last - (across->block > along->block)]));
+    int continuing = atri_continuing_loop(w->nest);
+    if (continuing >= 0)
+        atri_prefetch(w->e, atri_offset(w->e, at, TILES_AHEAD * term->index.at[continuing]));
+    else if (across->extent * along->extent >= STAYS_IN_CACHE)
+        atri_prefetch(w->e, atri_offset(w->e, at, DISTANCE * term->index.at[w->last - (across->block > along->block)]));
 }
 
 static void fill_tile(writer *w, int number) {

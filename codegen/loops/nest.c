@@ -151,14 +151,44 @@ bool atri_is_transposed(const atri_nest *nest, const atri_term *term) {
     return nest->transposing && runs_across(nest, term, nest->loop_count - 2);
 }
 
+int atri_continuing_loop(const atri_nest *nest) {
+    enum { SHORT_SIDE = 64 };
+    int across = nest->loop_count - 2;
+    for (int i = 0; nest->transposing && i < nest->term_count; i++) {
+        const atri_term *term = &nest->terms[i];
+        if (!atri_is_output(term) && !atri_is_transposed(nest, term)) continue;
+        int64_t side = nest->loops[across + atri_is_output(term)].extent;
+        for (int loop = 0; side < SHORT_SIDE && loop < across; loop++)
+            if (term->index.at[loop] == side && nest->loops[loop].extent >= SHORT_SIDE) return loop;
+    }
+    return -1;
+}
+
+static void reverse_loop(atri_nest *nest, int loop) {
+    for (int i = 0; i < nest->term_count; i++) {
+        atri_affine *index = &nest->terms[i].index;
+        uint64_t step = (uint64_t)index->at[loop]; /* outside its guard an index may wrap */
+        index->constant = (int64_t)((uint64_t)index->constant + step * (uint64_t)(nest->loops[loop].extent - 1));
+        index->at[loop] = (int64_t)-step;
+    }
+}
+
+/* If some load would run across the loop either way, makes it do so forwards. */
+static bool find_load_across(atri_nest *nest, int loop) {
+    for (int turn = 0; turn < 2; turn++) {
+        for (int i = 0; i < nest->term_count; i++)
+            if (runs_across(nest, &nest->terms[i], loop)) return true;
+        reverse_loop(nest, loop);
+    }
+    return false;
+}
+
 static void arrange_transpose(atri_nest *nest) {
     for (int loop = nest->loop_count - 2; loop >= 0; loop--) {
-        for (int i = 0; i < nest->term_count; i++) {
-            if (nest->loops[loop].extent < 4 || !runs_across(nest, &nest->terms[i], loop)) continue;
-            sink_loop(nest, loop, nest->loop_count - 2);
-            nest->transposing = true;
-            return;
-        }
+        if (nest->loops[loop].extent < 4 || !find_load_across(nest, loop)) continue;
+        sink_loop(nest, loop, nest->loop_count - 2);
+        nest->transposing = true;
+        return;
     }
 }
 

@@ -105,6 +105,19 @@ static void block_loops(atri_nest *nest, int64_t budget) {
     }
 }
 
+/* With a short side, a task takes a narrow strip of the other, and follows it a long way along the continuing loop.
+ * Then it uses whole cache lines on both sides. */
+static void block_strips(atri_nest *nest, int continuing, int64_t budget) {
+    enum { STRIP = 32 };
+    int64_t taken = 1;
+    for (int i = 0; i < nest->loop_count; i++) {
+        atri_loop *loop = &nest->loops[i];
+        loop->block = i < nest->loop_count - 2 ? 1 : loop->extent < 2 * STRIP ? loop->extent : STRIP;
+        taken *= loop->block;
+    }
+    nest->loops[continuing].block = balanced(nest->loops[continuing].extent, 4 * budget / taken, 1);
+}
+
 static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost, const atri_target *target) {
     atri_kernel kernel = {.emit = atri_emit_nest, .schedule = nest, .schedule_size = atri_nest_size(nest), .tasks = 1};
     atri_text why = {.arena = arena};
@@ -130,7 +143,11 @@ static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost
 atri_kernel atri_cut_nest(atri_arena *arena, atri_nest *nest, const atri_target *target) {
     body_cost cost = cost_of(arena, nest);
     nest->lanes = choose_lanes(nest, cost, target);
-    block_loops(nest, (int64_t)(TASK_CYCLES / cycles_per_element(cost, target)) + 1);
+    int64_t budget = (int64_t)(TASK_CYCLES / cycles_per_element(cost, target)) + 1;
+    if (atri_continuing_loop(nest) >= 0)
+        block_strips(nest, atri_continuing_loop(nest), budget);
+    else
+        block_loops(nest, budget);
     return kernel_for(arena, nest, cost, target);
 }
 

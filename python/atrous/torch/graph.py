@@ -126,7 +126,8 @@ class CompiledGraph:
 
 
 def _conform(spec: Any, value: Any) -> Any:
-    return spec.conform(value) if isinstance(spec, Spec) else value
+    """The token that orders side effects is traced as a tensor, and arrives as None."""
+    return spec.conform(value) if isinstance(spec, Spec) and value is not None else value
 
 
 def _method(function: Callable[..., Any], first: Any) -> Callable[..., Any]:

@@ -277,28 +277,10 @@ arithmetic("addcdiv")(
 arithmetic("fma")(lambda a, b, c: a * b + c)
 arithmetic("lerp")(lambda a, b, t: where(abs(t) < 0.5, a + t * (b - a), b - (b - a) * (1 - t)))
 
-for _name in [
-    "abs",
-    "add",
-    "addcdiv",
-    "addcmul",
-    "clamp_max",
-    "clamp_min",
-    "div",
-    "exp",
-    "lerp",
-    "log",
-    "maximum",
-    "minimum",
-    "mul",
-    "neg",
-    "pow",
-    "reciprocal",
-    "rsqrt",
-    "sign",
-    "sqrt",
-    "sub",
-]:
+for _name in (
+    *("abs", "add", "addcdiv", "addcmul", "clamp_max", "clamp_min", "div", "exp", "lerp", "log", "maximum"),
+    *("minimum", "mul", "neg", "pow", "reciprocal", "rsqrt", "sign", "sqrt", "sub"),
+):
     lowers(getattr(aten, f"_foreach_{_name}"))(functools.partial(_for_each, LOWERINGS[getattr(aten, _name)]))
 lowers(aten._foreach_copy)(
     lambda c, olds, news, non_blocking=False: [new.expand(old.shape) for old, new in zip(olds, news, strict=True)]
