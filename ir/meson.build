@@ -12,6 +12,8 @@ compiler_sources += files(
   'build/build.c',
   'build/convolve.c',
   'build/elementwise.c',
+  'build/functions.c',
+  'build/random.c',
   'build/leaves.c',
   'build/request.c',
   'build/tensor.c',

@@ -2,6 +2,8 @@
 #include "ir/text/compose.h"
 
 #include "ir/build/build.h"
+#include "ir/build/functions.h"
+#include "ir/build/random.h"
 #include "support/integer.h"
 
 #include <inttypes.h>
@@ -78,10 +80,16 @@ static atr_value norm_gradient(const atr_value *operands, atri_composed_attrs gi
     return atr_tuple(x->graph, ATR_VALUES(dx, feature_sum(product, given), feature_sum(dy, given)));
 }
 
+static atr_value random_bits(const atr_value *operands, atri_composed_attrs given) {
+    ATRI_REQUIRE(given.declared->type == ATR_TUPLE && given.declared->count == 2,
+                 "expected two results: the next state, and the bits");
+    return atri_random_bits(operands[0], (atri_generator)given.generator, given.declared->items[1]);
+}
+
 static const atri_composition compositions[] = {
     {"copy", "copy mhlo.copy sdy.sharding_constraint sdy.reshard", 1, ATRI_TAKES_NOTHING, copy},
     {"bitcast", "bitcast", 1, ATRI_TAKES_NOTHING, copy}, /* but for the layouts, which the HLO reader sees to */
-    {"real", "real stablehlo.real", 1, ATRI_TAKES_NOTHING, copy},
+    {"real", "real stablehlo.real chlo.conj", 1, ATRI_TAKES_NOTHING, copy},
     {"imag", "imag stablehlo.imag", 1, ATRI_TAKES_NOTHING, imaginary_part},
     {"square", "chlo.square", 1, ATRI_TAKES_NOTHING, square},
     {"set-dimension-size", "set-dimension-size stablehlo.set_dimension_size", 2, ATRI_TAKES_AXIS, resize},
@@ -90,6 +98,25 @@ static const atri_composition compositions[] = {
     {"batch-norm-training", "batch-norm-training stablehlo.batch_norm_training", 3, ATRI_TAKES_EPSILON_AND_AXIS,
      norm_training},
     {"batch-norm-grad", "batch-norm-grad stablehlo.batch_norm_grad", 5, ATRI_TAKES_EPSILON_AND_AXIS, norm_gradient},
+    {"rng-bit-generator", "rng-bit-generator stablehlo.rng_bit_generator", 1, ATRI_TAKES_GENERATOR, random_bits},
+    {"acos", "acos chlo.acos", 1, .types = ATRI_FLOAT, ATR_F32, .unary = atri_acos},
+    {"asin", "asin chlo.asin", 1, .types = ATRI_FLOAT, ATR_F32, .unary = atri_asin},
+    {"atan", "chlo.atan", 1, .types = ATRI_FLOAT, ATR_F32, .unary = atri_atan},
+    {"acosh", "acosh chlo.acosh", 1, .types = ATRI_FLOAT, ATR_F32, .unary = atri_acosh},
+    {"asinh", "asinh chlo.asinh", 1, .types = ATRI_FLOAT, ATR_F32, .unary = atri_asinh},
+    {"atanh", "atanh chlo.atanh", 1, .types = ATRI_FLOAT, ATR_F32, .unary = atri_atanh},
+    {"cosh", "cosh chlo.cosh", 1, .types = ATRI_FLOAT, ATR_F32, .unary = atri_cosh},
+    {"sinh", "sinh chlo.sinh", 1, .types = ATRI_FLOAT, ATR_F32, .unary = atri_sinh},
+    {"bessel-i1e", "chlo.bessel_i1e", 1, .types = ATRI_FLOAT, ATR_F32, .unary = atri_bessel_i1e},
+    {"lgamma", "chlo.lgamma", 1, .types = ATRI_FLOAT, ATR_F64, .unary = atri_lgamma},
+    {"digamma", "chlo.digamma", 1, .types = ATRI_FLOAT, ATR_F64, .unary = atri_digamma},
+    {"polygamma", "chlo.polygamma", 2, .types = ATRI_FLOAT, ATR_F64, .binary = atri_polygamma},
+    {"zeta", "chlo.zeta", 2, .types = ATRI_FLOAT, ATR_F64, .binary = atri_zeta},
+    {"is-inf", "chlo.is_inf", 1, .types = ATRI_FLOAT, .unary = atri_is_inf},
+    {"is-pos-inf", "chlo.is_pos_inf", 1, .types = ATRI_FLOAT, .unary = atri_is_pos_inf},
+    {"is-neg-inf", "chlo.is_neg_inf", 1, .types = ATRI_FLOAT, .unary = atri_is_neg_inf},
+    {"next-after", "chlo.next_after", 2, .types = ATRI_FLOAT, .binary = atri_next_after},
+    {"mulhi", "chlo.mulhi", 2, .types = ATRI_INTEGER, .binary = atri_mulhi},
 };
 
 const atri_composition *atri_find_composition(atri_span name) {
@@ -98,11 +125,24 @@ const atri_composition *atri_find_composition(atri_span name) {
     return NULL;
 }
 
+static atr_value apply_function(const atri_composition *function, atr_value a, atr_value b) {
+    atr_type type = atri_type(a);
+    ATRI_REQUIRE(atri_is(type, function->types), "expected %s, given %s",
+                 function->types == ATRI_FLOAT ? "floats" : "integers", atri_shape_text(a->graph, a->shape));
+    ATRI_REQUIRE(a->shape == b->shape, "expected operands of one shape, given %s and %s",
+                 atri_shape_text(a->graph, a->shape), atri_shape_text(a->graph, b->shape));
+    atr_type working = atr_type_size(function->narrowest) > atr_type_size(type) ? function->narrowest : type;
+    a = atri_as_type(a, working);
+    atr_value y = function->unary ? function->unary(a) : function->binary(a, atri_as_type(b, working));
+    return working == type ? y : atr_convert(y, type);
+}
+
 atr_value atri_compose(const atri_composition *composition, atr_values operands, atri_composed_attrs given) {
     ATRI_REQUIRE(operands.count == composition->arity, "expected %d operand%s, given %d", composition->arity,
                  composition->arity == 1 ? "" : "s", operands.count);
+    if (!composition->make) return apply_function(composition, operands.at[0], operands.at[operands.count - 1]);
     int rank = atri_rank(operands.at[0]);
-    ATRI_REQUIRE(composition->takes == ATRI_TAKES_NOTHING || (given.axis >= 0 && given.axis < rank),
+    ATRI_REQUIRE(composition->takes < ATRI_TAKES_AXIS || (given.axis >= 0 && given.axis < rank),
                  "expected an axis below the rank, %d, given %" PRId64, rank, given.axis);
     return composition->make(operands.at, given);
 }

@@ -126,15 +126,13 @@ void atri_default_fields(atri_op op, atri_attrs *attrs) {
 }
 
 static const char foreign_ops[] =
-    "acos acosh add-dependency after-all all-gather all-gather-done all-gather-start all-reduce all-reduce-done "
-    "all-reduce-start all-to-all asin asinh async-done async-start async-update atanh cholesky "
-    "collective-broadcast collective-permute "
-    "collective-permute-done collective-permute-start complex copy-done copy-start cosh create-token cross-replica-sum "
+    "add-dependency after-all all-gather all-gather-done all-gather-start all-reduce all-reduce-done all-reduce-start "
+    "all-to-all async-done async-start async-update cholesky collective-broadcast collective-permute "
+    "collective-permute-done collective-permute-start complex copy-done copy-start create-token cross-replica-sum "
     "custom-call domain dynamic-broadcast-in-dim dynamic-conv dynamic-gather dynamic-iota dynamic-pad dynamic-reshape "
     "einsum fft get-dimension-size infeed map outfeed partition-id ragged-all-to-all ragged-dot real-dynamic-slice "
-    "recv recv-done reduce-scatter replica-id rng rng-bit-generator rng-get-and-update-state scaled-dot scan send "
-    "send-done sinh stochastic-convert torch-index-select triangular-solve unary-einsum "
-    "uniform-dequantize uniform-quantize";
+    "recv recv-done reduce-scatter replica-id rng rng-get-and-update-state scaled-dot scan send send-done "
+    "stochastic-convert torch-index-select triangular-solve unary-einsum uniform-dequantize uniform-quantize";
 
 /* StableHLO's names are HLO's with a dialect and underscores. Any name in another dialect may be right. */
 static bool is_foreign(char *name) {

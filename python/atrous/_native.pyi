@@ -1,6 +1,6 @@
 """The extension module, whose source is in python/native/. Dims and lists of numbers cross as packed bytes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._compile import Binding, Code, Leaf
@@ -27,6 +27,9 @@ def compile(
 ) -> Code:
     """`leaves` is empty, or has an entry for each parameter of the module."""
 
+def check(text: bytes, /) -> None:
+    """Raises what reading the module would."""
+
 def describe(code: Code, /) -> tuple[list[Port], list[Port], int]:
     """Its arguments, its results, and the bytes of workspace that it needs."""
 
@@ -38,3 +41,6 @@ def bind_tensors(code: Code, ports: bytes, exchange_api: object, team: Sequence[
 
 def call_on_tensors(binding: Binding, tensors: list[Any], /) -> list[Any] | None:
     """Returns the results that it made. None, with nothing done, if a tensor is not as its port says."""
+
+def xla_handler(load: Callable[[bytes], Code], /) -> tuple[object, object, object]:
+    """Capsules of the handler for XLA's custom calls, and of its state's type id and type info."""

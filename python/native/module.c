@@ -9,18 +9,55 @@ PyObject *atri_raise(const atr_error *error) {
     return PyErr_Format(kinds[error->status], "%s", error->message);
 }
 
-const atr_program *atri_program_in(PyObject *capsule) { return PyCapsule_GetPointer(capsule, program_name); }
-static void free_program(PyObject *capsule) { atr_program_free(PyCapsule_GetPointer(capsule, program_name)); }
+const atr_program *atri_program_in(PyObject *capsule) {
+    const atri_code *code = PyCapsule_GetPointer(capsule, program_name);
+    return code ? code->program : NULL;
+}
+
+atri_code *atri_keep_code(PyObject *capsule) {
+    atri_code *code = PyCapsule_GetPointer(capsule, program_name);
+    if (code) code->users++;
+    return code;
+}
+
+void atri_release_code(void *code) {
+    if (--((atri_code *)code)->users) return;
+    atr_program_free(((atri_code *)code)->program);
+    free(code);
+}
+
+static void release_capsule(PyObject *capsule) { atri_release_code(PyCapsule_GetPointer(capsule, program_name)); }
+
+static PyObject *new_capsule(atr_program *program) {
+    atri_code *code = malloc(sizeof *code);
+    if (!code) {
+        atr_program_free(program);
+        return PyErr_NoMemory();
+    }
+    *code = (atri_code){program, 1};
+    PyObject *capsule = PyCapsule_New(code, program_name, release_capsule);
+    if (!capsule) atri_release_code(code);
+    return capsule;
+}
+
+atr_status atri_run_in_workspace(const atr_program *program, void *const *buffers, const atr_run_options *options,
+                                 atr_error *error) {
+    atri_block *workspace = atri_take_workspace(atr_workspace_size(program, options));
+    if (!workspace) {
+        *error = (atr_error){.status = ATR_OUT_OF_MEMORY, .message = "out of memory for the workspace"};
+        return error->status;
+    }
+    atr_status status = atr_run(program, (const void *const *)buffers, buffers + atr_argument_count(program),
+                                workspace->bytes, options, error);
+    atri_release_workspace(workspace);
+    return status;
+}
 
 bool atri_call(const atr_program *program, void *const *buffers, const atr_run_options *options) {
-    atri_block *workspace = atri_take_workspace(atr_workspace_size(program, options));
-    if (!workspace) return PyErr_NoMemory();
     atr_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    atr_status status = atr_run(program, (const void *const *)buffers, buffers + atr_argument_count(program),
-                                workspace->bytes, options, &error);
+    atr_status status = atri_run_in_workspace(program, buffers, options, &error);
     PyEval_RestoreThread(thread);
-    atri_release_workspace(workspace);
     return status ? atri_raise(&error) != NULL : true;
 }
 
@@ -88,10 +125,19 @@ static PyObject *compile(PyObject *module, PyObject *args) {
     atr_program *program = atr_compile(graph, &options, &error);
     atr_graph_free(graph);
     PyEval_RestoreThread(thread);
-    if (!program) return atri_raise(&error);
-    PyObject *capsule = PyCapsule_New(program, program_name, free_program);
-    if (!capsule) atr_program_free(program);
-    return capsule;
+    return program ? new_capsule(program) : atri_raise(&error);
+}
+
+static PyObject *check(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *text;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "y#", &text, &size)) return NULL;
+    atr_error error;
+    atr_graph *graph = atr_parse(text, (size_t)size, NULL, &error);
+    if (!graph) return atri_raise(&error);
+    atr_graph_free(graph);
+    Py_RETURN_NONE;
 }
 
 static PyObject *shapes(const atr_program *program, int count, atr_shape (*shape_of)(const atr_program *, int)) {
@@ -116,10 +162,12 @@ static PyObject *describe(PyObject *module, PyObject *capsule) {
 
 static PyMethodDef functions[] = {
     {"compile", compile, METH_VARARGS},
+    {"check", check, METH_VARARGS},
     {"describe", describe, METH_O},
     {"call_on_arrays", atri_call_on_arrays, METH_VARARGS},
     {"bind_tensors", atri_bind_tensors, METH_VARARGS},
     {"call_on_tensors", atri_call_on_tensors, METH_VARARGS},
+    {"xla_handler", atri_xla_handler, METH_O},
     {0},
 };
 

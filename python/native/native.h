@@ -18,14 +18,28 @@
 PyObject *atri_raise(const atr_error *error);
 /* The program in a capsule that `compile` made, or NULL with an exception. */
 const atr_program *atri_program_in(PyObject *capsule);
-/* Runs without the GIL, in a borrowed workspace. `buffers` has the arguments and then the results. */
+
+/* What such a capsule holds. Whoever keeps it may outlive the capsule, and needs no GIL to release it. */
+typedef struct atri_code {
+    atr_program *program;
+    _Atomic int users;
+} atri_code;
+
+atri_code *atri_keep_code(PyObject *capsule);
+void atri_release_code(void *code);
+
+/* Runs in a borrowed workspace. `buffers` has the arguments and then the results. */
+atr_status atri_run_in_workspace(const atr_program *program, void *const *buffers, const atr_run_options *options,
+                                 atr_error *error);
+/* The same from Python: it lets go of the GIL meanwhile, and raises any error. */
 bool atri_call(const atr_program *program, void *const *buffers, const atr_run_options *options);
 
-/* ---- arrays.c and tensors.c: the two ways to call a program ---- */
+/* ---- arrays.c, tensors.c and xla.c: the three ways to call a program ---- */
 
 PyObject *atri_call_on_arrays(PyObject *module, PyObject *args);
 PyObject *atri_bind_tensors(PyObject *module, PyObject *args);
 PyObject *atri_call_on_tensors(PyObject *module, PyObject *args);
+PyObject *atri_xla_handler(PyObject *module, PyObject *loader);
 
 /* ---- memory.c. Any thread may call these, with or without the GIL. ---- */
 

@@ -109,7 +109,10 @@ static const atri_field *fields_of(const instruction *in) {
     static const atri_field fused[] = {{"calls", ATRI_FIELD_BODY, 0}, {0}}, none[] = {{0}};
     static const atri_field norm[] = {
         {"epsilon", ATRI_FIELD_LITERAL}, {"feature_index", ATRI_FIELD_INT, offsetof(atri_attrs, index)}, {0}};
-    const atri_field *const taken[] = {none, atri_ops[ATRI_REVERSE].fields, norm};
+    static const char *const generators[] = {"rng_default", "rng_three_fry", "rng_philox", NULL};
+    static const atri_field random[] = {
+        {"algorithm", ATRI_FIELD_ENUM, offsetof(atri_attrs, index), .words = generators}, {0}};
+    const atri_field *const taken[] = {none, random, atri_ops[ATRI_REVERSE].fields, norm};
     if (in->composition) return taken[in->composition->takes];
     if (in->op == ATRI_CONDITIONAL && in->operands.count && atri_type(in->operands.at[0]) == ATR_PRED) return either;
     if (atri_ops[in->op].class == ATRI_LEAF && in->op != ATRI_IOTA) return none;
@@ -134,7 +137,7 @@ static void read_attributes(atri_hlo *r, instruction *in) {
         s->blame = name.at;
         int i = 0;
         while (fields[i].name && !atri_span_is(name, fields[i].name)) i++;
-        if (atri_span_in(name, ATRI_ACCURACY_ATTRIBUTES)) {
+        if (atri_span_in(name, ATRI_ACCURACY_ATTRIBUTES) && !(in->composition && fields[i].name)) {
             const char *value = s->at;
             atri_hlo_skip_value(s);
             atri_note_accuracy(&in->accuracy, name, (atri_span){value, (size_t)(s->last - value)});
@@ -207,7 +210,7 @@ static atr_value read_expression(atri_hlo *r, computation *c) {
     atri_spec spec = {in.op, atri_values(in.operands), {in.bodies.count, in.bodies.at}, &in.attrs, shape};
     if (!in.composition) return atri_make_written(s, spec, in.accuracy);
 
-    atri_composed_attrs given = {in.epsilon, in.epsilon ? in.attrs.index : in.attrs.axes.at[0]};
+    atri_composed_attrs given = {in.epsilon, in.epsilon ? in.attrs.index : in.attrs.axes.at[0], in.attrs.index, shape};
     atr_value value = atri_compose(in.composition, spec.operands, given);
     if (atri_span_is(in.name, "bitcast")) value = atri_relayout(s, value, in.operand_shape, shape, shape_at);
     check_shape(s, shape_at, shape, value);

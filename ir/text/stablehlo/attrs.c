@@ -272,9 +272,17 @@ static void convert_slice(atri_scanner *s, const atri_mlir_op *operation, atri_s
     while (atri_more(s, "]", slice->starts.count)) atri_scan_range(s, slice);
 }
 
-/* #stablehlo<comparison_direction LT>, or just LT */
-static int64_t scan_enum(atri_scanner *s, const atri_field *field) {
+static void open_enumerator(atri_scanner *s) {
     if (atri_accept(s, "#stablehlo<")) atri_scan_word(s, "an enumeration's name");
+}
+
+int atri_scan_enumerator(atri_scanner *s, const char *const *words) {
+    open_enumerator(s);
+    return atri_scan_choice(s, words);
+}
+
+static int64_t scan_enum(atri_scanner *s, const atri_field *field) {
+    open_enumerator(s);
     if (field->optional && atri_span_in(atri_peek_word(s), "SIGNED UNSIGNED NOTYPE")) return field->fallback;
     return atri_scan_choice(s, field->words);
 }

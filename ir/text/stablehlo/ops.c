@@ -142,14 +142,18 @@ static atr_value build_call(atri_mlir *m, const atri_mlir_op *operation, const a
                      (atri_spec){ATRI_CALL, atri_values(operation->operands), ATRI_BODIES(callee), NULL, declared});
 }
 
-static atr_value build_composition(atri_scanner *s, const atri_mlir_op *operation) {
-    atri_composed_attrs given = {0};
+static atr_value build_composition(atri_scanner *s, const atri_mlir_op *operation, const atri_shape *declared) {
+    atri_composed_attrs given = {.declared = declared};
     expect_count("region", operation->regions.count, 0);
     if (operation->composition->takes == ATRI_TAKES_EPSILON_AND_AXIS) {
         atri_visit_required(s, operation->attributes, "epsilon");
         given.epsilon = atri_scan_literal(s, atri_array(s->graph, ATR_F32, ATR_NO_DIMS), "[]");
     }
-    if (operation->composition->takes != ATRI_TAKES_NOTHING) {
+    if (operation->composition->takes == ATRI_TAKES_GENERATOR) {
+        atri_visit_required(s, operation->attributes, "algorithm rng_algorithm");
+        given.generator = atri_scan_enumerator(s, (const char *[]){"DEFAULT", "THREE_FRY", "PHILOX", NULL});
+    }
+    if (operation->composition->takes >= ATRI_TAKES_AXIS) {
         atri_visit_required(s, operation->attributes, given.epsilon ? "feature_index" : "dimension dim");
         given.axis = atri_scan_int(s);
     }
@@ -174,7 +178,7 @@ static void read_attributes(atri_scanner *s, const atri_mlir_op *operation, atri
 
 static atr_value build_node(atri_mlir *m, atri_mlir_op *operation, const atri_shape *declared) {
     atri_scanner *s = m->s;
-    if (operation->composition) return build_composition(s, operation);
+    if (operation->composition) return build_composition(s, operation, declared);
     if (operation->op == ATRI_CONDITIONAL) return build_conditional(s, operation, declared);
     if (operation->op == ATRI_CALL) return build_call(m, operation, declared);
     atri_attrs attrs;

@@ -60,6 +60,8 @@ bool atri_visit(atri_scanner *s, atri_attributes attributes, const char *names);
 void atri_visit_required(atri_scanner *s, atri_attributes attributes, const char *names);
 /* A list of integers, in any of its spellings. */
 atr_dims atri_scan_list(atri_scanner *s);
+/* #stablehlo<comparison_direction LT>, or just LT. Returns its place among `words`. */
+int atri_scan_enumerator(atri_scanner *s, const char *const *words);
 /* Reads the attributes that the op has in HLO. */
 void atri_convert_attributes(atri_scanner *s, const atri_mlir_op *operation, atri_attrs *attrs);
 atri_accuracy atri_read_accuracy(atri_attributes attributes);

@@ -76,9 +76,41 @@ def test_64_bit_mode(jit):
     assert f(1.0).dtype == jnp.float32
 
 
-def test_it_must_be_outermost(jit):
-    with pytest.raises(TypeError, match="must be outermost"):
-        jax.grad(jit(jnp.sin))(1.0)
+def test_donated_arguments_stay_valid(jit):
+    x = jnp.arange(4.0)
+    assert_same(jit(lambda x: x + 1, donate_argnums=0)(x), x + 1)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [jax.jit, jax.vmap, lambda f: jax.grad(lambda x: f(x).sum()), lambda f: lambda x: jax.lax.map(f, x)],
+    ids=["jit", "vmap", "grad", "map"],
+)
+def test_it_composes(jit, transform):
+    def f(x):
+        return jnp.sin(x) * x
+
+    x, ours = jnp.arange(6.0).reshape(2, 3), transform(jit(f))
+    assert_same(ours(x), transform(f)(x))
+    hlo = jax.jit(ours).lower(x).compile().as_text()
+    assert 'custom_call_target="atrous"' in hlo
+    assert " sine(" not in hlo
+
+
+def test_only_the_marked_function_is_taken(jit):
+    hlo = jax.jit(lambda x: jnp.tanh(jit(jnp.sin)(x))).lower(jnp.ones(3)).compile().as_text()
+    assert " tanh(" in hlo
+    assert " sine(" not in hlo
+
+
+def test_options_reach_the_library(jit):
+    atrous = import_module("atrous")
+    with pytest.raises(atrous.Error, match="unknown option 'fast'"):
+        jit(jnp.sin, fast=True)
+    with pytest.raises(atrous.Error, match="nonesuch"):
+        jit(jnp.sin, strategy="nonesuch")(1.0)
+    with pytest.raises(atrous.UnsupportedError, match=r"test_jit.py:\d+: atrous leaves stablehlo.fft to XLA"):
+        jit(lambda x: jnp.abs(jnp.fft.rfft(x)), strict=True)(jnp.ones(8))
 
 
 def test_the_example_trains_as_jax_does(package):

@@ -1,0 +1,62 @@
+"""Runs JAX's compiled functions in atrous: all of them after `enable`, or one at a time through `jit`.
+
+hook.py     takes each module on its way to XLA's compiler
+rewrite.py  chooses what to cut in it, with work.py to say what is large enough to gain
+sharded.py  turns a module for many devices into what one device runs
+cut.py      cuts it into regions, around what atrous does not take
+region.py   puts a custom call in place of a region
+ffi.py      compiles what such a call holds
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+
+from atrous._settings import Settings
+
+from . import hook
+
+__all__ = ["enable", "jit"]
+
+
+def enable(**options: Any) -> None:
+    """Does what ATROUS_JAX=1 does. docs/jax.md lists the options."""
+    hook.take_all(Settings("XLA", options))
+    jax.clear_caches()  # type: ignore[no-untyped-call]
+
+
+def jit(
+    function: Callable[..., Any],
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    donate_argnums: int | Iterable[int] = (),
+    donate_argnames: str | Iterable[str] = (),
+    **options: Any,
+) -> Callable[..., Any]:
+    """Like `jax.jit`, for one function that runs in atrous, however small it is.
+
+    Donation is accepted, and not used: arguments stay valid. No result is weakly typed.
+    """
+
+    @functools.wraps(function)
+    def marked(*args: Any, **kwargs: Any) -> Any:
+        return jax.tree.map(_strongly_typed, function(*args, **kwargs))
+
+    marked.__name__ = hook.mark(marked.__name__, options)
+    numbers = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
+    names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
+    jitted = jax.jit(marked, static_argnums=numbers or None, static_argnames=names or None)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return jitted(*args, **kwargs)
+
+    return call
+
+
+def _strongly_typed(result: Any) -> Any:
+    its = jax.typeof(result)
+    return jax.lax.convert_element_type(result, its.dtype) if its.weak_type else result
