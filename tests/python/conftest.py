@@ -49,10 +49,7 @@ def repository(tmp_path_factory):
 def package(tmp_path_factory):
     """The Python package on the library that is already built, laid out as a wheel has it."""
     site = tmp_path_factory.mktemp("site")
-    shell(
-        f"cp -r '{ROOT}/python/atrous' '{ROOT}/python/jax_plugins' . && ln -sf '{BUILD}/python/_native.abi3.so' atrous/",
-        site,
-    )
+    shell(f"cp -r atrous jax_plugins {site} && ln -sf '{BUILD}/python/_native.abi3.so' {site}/atrous/", ROOT / "python")
     metadata = site / "atrous-0.dist-info"
     metadata.mkdir()
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: atrous\nVersion: 0\n")

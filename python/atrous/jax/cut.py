@@ -83,7 +83,7 @@ class Cutter:
         if len(op.regions):
             return self._ask([op])
         attributes = tuple((name, op.attributes[name]) for name in op.attributes)
-        key = op.name, attributes, tuple(op.operands.types), tuple(op.results.types)
+        key = op.name, attributes, tuple(value.type for value in (*op.operands, *op.results))
         if key not in self._refusals:
             self._refusals[key] = self._ask([op])
         return self._refusals[key]
@@ -117,6 +117,8 @@ class Cutter:
         *ops, end = ops_of(body)
         values = dict(zip(body.arguments, call.operands, strict=True))
         copies = copy_ops(ops, ir.InsertionPoint(call), values)
+        for op in copies:
+            op.location = ir.Location.callsite(op.location, [call.location])
         for old, new in zip(call.results, end.operands, strict=True):
             old.replace_all_uses_with(values[new])
         call.erase()

@@ -5,15 +5,17 @@ its work only in a dump. So the module is compiled once for the dump, which then
 
 import copy
 import itertools
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jax.extend import mlir
 from jax.extend.mlir.dialects import func, sdy
 
-from .mlir import Block, Op, blocks_of, callee_of, functions_of, ir, ops_of, run_passes, walk
+from .mlir import Block, Op, blocks_of, callee_of, functions_of, ir, ops_of, walk
 
 MESH, BODY = "atrous_devices", "atrous_per_device"
 
@@ -59,6 +61,7 @@ def _partitioned(module: Any, options: Any, in_xla: Callable[[Any, Any], Any]) -
             ("xla_dump_to", folder),
             ("xla_dump_hlo_pass_re", "spmd-partitioning"),
             ("xla_dump_hlo_as_proto", True),
+            ("xla_enable_rgv3_materialization", False),  # lists the devices of each collective
             ("xla_backend_optimization_level", 0),
         ]
         in_xla(module, options)
@@ -67,7 +70,10 @@ def _partitioned(module: Any, options: Any, in_xla: Callable[[Any, Any], Any]) -
     # The module is the first field: a tag, and its length in digits of 7 bits.
     start = next(i for i in itertools.count(1) if proto[i] < 128) + 1
     length = sum((digit & 127) << 7 * i for i, digit in enumerate(proto[1:start]))
-    return ir.Module.parse(mlir.hlo_to_stablehlo(proto[start : start + length]))
+    new = ir.Module.parse(mlir.hlo_to_stablehlo(proto[start : start + length]))
+    if any(op.name == "sdy.mesh" for op in ops_of(new.body)):
+        raise ValueError("a collective is given by a mesh, whose order of devices is lost on the way from HLO")
+    return new
 
 
 def _items(sharding: str, count: int) -> list[str]:
@@ -79,18 +85,42 @@ def _items(sharding: str, count: int) -> list[str]:
     return [sharding[start : depths.index(1, start) + 1] for start in starts]
 
 
-def _in_shardy(shardings: list[str], types: list[Any]) -> tuple[Op, list[Any]]:
-    """A mesh, and XLA's shardings in terms of it."""
-    arguments = ", ".join(f'%a{i}: {types[i]} {{mhlo.sharding = "{text}"}}' for i, text in enumerate(shardings))
-    stub = ir.Module.parse(f"func.func @main({arguments}) {{ return }}")
-    run_passes(stub, "xla-sdy-stablehlo-import-pipeline")
-    stub = ir.Module.parse(str(stub).replace("@mesh", f"@{MESH}"))
-    mesh = next(op for op in ops_of(stub.body) if op.name == "sdy.mesh")
-    return mesh, [its["sdy.sharding"] for its in functions_of(stub.operation)["main"].attributes["arg_attrs"]]
+def _tiles(sharding: str, rank: int, devices: int) -> Any:
+    """For each axis of an array and each device, the number of the tile that the device holds."""
+    if sharding == "{replicated}":
+        return np.zeros((rank, devices), int)
+    found = re.match(r"{devices=\[(.*?)\]<=\[(.*?)\](?:T\((.*?)\))?", sharding)
+    if not found:
+        raise ValueError(f"the sharding {sharding} is not on a mesh")
+    counts, dims, order = (text and [int(n) for n in text.split(",")] for text in found.groups())
+    holders = np.arange(devices).reshape(dims).transpose(order or range(len(dims)))
+    return np.array(np.unravel_index(holders.argsort(axis=None), counts)[:rank])
+
+
+def _in_shardy(shardings: list[str], types: list[Any], devices: int) -> tuple[Op, list[Any]]:
+    """A mesh, and XLA's shardings in terms of it. Along an axis of the mesh, each tile's number is linear."""
+    arrays = [_tiles(text, its.rank, devices) for text, its in zip(shardings, types, strict=True)]
+    tiles, sizes, stride = np.concatenate(arrays), {}, 1
+    while stride < devices:
+        ends = (
+            n for n in itertools.count(2) if n * stride >= devices or any(tiles[:, n * stride] != n * tiles[:, stride])
+        )
+        sizes[stride] = next(ends)
+        stride *= sizes[stride]
+    rebuilt = sum(np.outer(tiles[:, s], np.arange(devices) // s % size) for s, size in sizes.items())
+    if stride != devices or not np.array_equal(tiles, rebuilt):
+        raise ValueError("the shardings have no mesh in common")
+
+    def axes(tile: Any) -> str:
+        return "{" + ", ".join(f'"by{s}"' for s in sorted(sizes, key=lambda s: -tile[s]) if tile[s]) + "}"
+
+    mesh = ", ".join(f'"by{s}"={sizes[s]}' for s in reversed(sizes))
+    parsed = [ir.Attribute.parse(f"#sdy.sharding<@{MESH}, [{', '.join(map(axes, array))}]>") for array in arrays]
+    return ir.Operation.parse(f"sdy.mesh @{MESH} = <[{mesh}]>").operation, parsed
 
 
 def _with_shardings(function: Op, name: str, shardings: list[Any]) -> Any:
-    olds = function.attributes[name] if name in function.attributes else [[]] * len(shardings)  # noqa: SIM401
+    olds = function.attributes[name] if name in function.attributes else [[]] * len(shardings)
     kept = [{entry.name: entry.attr for entry in old if entry.name != "mhlo.sharding"} for old in olds]
     return ir.ArrayAttr.get([ir.DictAttr.get(k | {"sdy.sharding": s}) for k, s in zip(kept, shardings, strict=True)])
 
@@ -102,7 +132,9 @@ def per_device(module: Any, options: Any, in_xla: Callable[[Any, Any], Any]) -> 
     outer, inner = whole.attributes["function_type"].value, part.attributes["function_type"].value
     texts = [text.value for text in attributes["mhlo.spmd_parameters_shardings"]] if outer.inputs else []
     texts += _items(attributes["mhlo.spmd_output_sharding"].value, len(outer.results))
-    mesh, shardings = _in_shardy(texts, [*outer.inputs, *outer.results])
+    mesh, shardings = _in_shardy(
+        texts, [*outer.inputs, *outer.results], options.executable_build_options.num_partitions
+    )
     ins, outs = shardings[: len(outer.inputs)], shardings[len(outer.inputs) :]
 
     for op in walk(new.operation):

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-jax.config.update("jax_num_cpu_devices", 1 if "RANK" in os.environ else 2)
+jax.config.update("jax_num_cpu_devices", 1 if "RANK" in os.environ else 6)
 RNG = np.random.default_rng(0)
 X, W = RNG.standard_normal((4, 8, 12, 12), "f4"), RNG.standard_normal((8, 8, 3, 3), "f4") / 8
 WHOLE, SPLIT = jax.P(), jax.P("batch")
@@ -49,7 +49,7 @@ def callback_in_a_loop():
 def fft_in_a_branch_of_a_scan():
     def turn(w, x, i):
         x = lax.cond(i % 2 == 0, lambda: spectral(layer(x, w)), lambda: layer(x, w))
-        return x, x.mean()
+        return x, x.var()
 
     return jax.grad(lambda w, x: lax.scan(lambda x, i: turn(w, x, i), x, jnp.arange(3))[1].sum()), W, X
 
@@ -58,12 +58,13 @@ def large_constants():
     return lambda w: layer(jnp.asarray(X), w) + np.arange(12.0), W
 
 
-def mesh():
-    return jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Auto,))
+def mesh(**more):
+    sizes = more | {"batch": 2}
+    return jax.make_mesh(tuple(sizes.values()), tuple(sizes), (jax.sharding.AxisType.Auto,) * len(sizes))
 
 
-def placed(array, spec):
-    return jax.make_array_from_callback(array.shape, jax.NamedSharding(mesh(), spec), array.__getitem__)
+def placed(array, spec, **more):
+    return jax.make_array_from_callback(array.shape, jax.NamedSharding(mesh(**more), spec), array.__getitem__)
 
 
 def shard_map():
@@ -86,6 +87,11 @@ def sharded_by_batch():
 
 def sharded_by_rows():
     return lambda w, x: layer(layer(x, w), w), placed(W, WHOLE), placed(X, jax.P(None, None, "batch"))
+
+
+def sharded_on_two_axes():
+    w, x = placed(W, jax.P("batch"), rows=3), placed(X, jax.P("batch", None, "rows"), rows=3)
+    return jax.grad(loss, (0, 1)), w, x
 
 
 def run(name):

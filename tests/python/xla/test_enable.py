@@ -12,7 +12,7 @@ import pytest
 from conftest import ROOT, shell
 
 PROGRAMS = """plain around_an_fft around_lapack callback_in_a_loop fft_in_a_branch_of_a_scan large_constants
-    shard_map pmap sharded_by_batch sharded_by_rows""".split()  # noqa: SIM905
+    shard_map pmap sharded_by_batch sharded_by_rows sharded_on_two_axes""".split()  # noqa: SIM905
 OURS = 'custom_call_target="atrous"'
 PRELUDE = f"""
 import sys, jax, jax.numpy as jnp, numpy as np
