@@ -29,6 +29,7 @@ from .work import Meter, elements_of
 CONTROL = {"stablehlo.while", "stablehlo.case", "stablehlo.if", "sdy.manual_computation"}
 REMADE = {"stablehlo.constant", "stablehlo.iota", "stablehlo.broadcast_in_dim"}  # by each region that reads them
 LARGEST_CONSTANT = 4096  # elements; more are passed as an argument, and not through text
+UNSTABLE_SORT = re.compile(r'"stablehlo.sort"\([^)]*,.*is_stable = false')  # of several arrays
 NO_REASON = " "  # for leaving an op that computes nothing
 
 
@@ -91,8 +92,11 @@ class Cutter:
     def _ask(self, ops: list[Op]) -> str:
         """Why the library would not read the ops, or nothing."""
         ops = self._with_remade(ops)
+        text = text_of(ops, inputs_of(ops), [], self.functions)
+        if UNSTABLE_SORT.search(text):
+            return "it is not stable, so only XLA knows its order of ties"
         try:
-            _native.check(text_of(ops, inputs_of(ops), [], self.functions).encode())
+            _native.check(text.encode())
         except _native.Error as error:
             return re.sub(r"^\S*\d+:\d+: ", "", str(error))
         return ""
