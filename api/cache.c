@@ -88,8 +88,9 @@ static atri_text key_of(atri_pipeline *pipeline) {
     const atr_options *options = &pipeline->options;
     atri_printf(&k.text, "atrous %s %s, LLVM %s\n", atr_version(), ATRI_SOURCE_DIGEST,
                 atri_llvm_version(&pipeline->arena));
-    atri_printf(&k.text, "%s %s %s, %d x %d, %" PRId64 " %" PRId64 "\n", target->triple, target->cpu, target->features,
-                target->registers, target->vector_bytes, target->l1_bytes, target->l2_bytes);
+    atri_printf(&k.text, "%s %s %s, %d x %d, %d, %" PRId64 " %" PRId64 "\n", target->triple, target->cpu,
+                target->features, target->registers, target->vector_bytes, target->amx, target->l1_bytes,
+                target->l2_bytes);
     put_string(&k.text, options->strategy);
     put_number(&k.text, options->no_optimize);
     put_number(&k.text, options->exact);

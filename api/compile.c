@@ -54,6 +54,11 @@ static void build_compiled(atri_pipeline *pipeline, owned_program *owned) {
     if (missing)
         atri_fail(ATR_UNSUPPORTED, "this host cannot run code for the CPU '%s': it lacks %s", pipeline->target->cpu,
                   missing);
+    if (pipeline->target->amx == ATRI_AMX_HARDWARE && !atri_may_use_amx()) {
+        atri_target *without = atri_copy(&pipeline->arena, pipeline->target, sizeof *without);
+        without->amx = ATRI_NO_AMX;
+        pipeline->target = without;
+    }
     atri_code code = pipeline->options.cache ? atri_cached(pipeline, generate) : generate(pipeline);
     owned->program.plan = keep_plan(&owned->arena, code.plan);
     owned->program.kernels = atri_load_kernels(&owned->arena, &code);

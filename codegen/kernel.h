@@ -18,6 +18,7 @@ typedef struct atri_kernel {
     int64_t scratch_bytes;
     double flops;  /* of the direct algorithm */
     double cycles; /* an estimate, for all tasks on one core */
+    bool uses_amx;
     /* The first `updated` results start as copies of the first `updated` operands, which get no buffer of their own. */
     int updated;
     /* If not NULL, task t writes all of the result's elements in [partition[t], partition[t + 1]), and no others.

@@ -25,7 +25,9 @@ typedef struct model {
     uint64_t needs;
     int64_t l1_kib, l2_kib;
     double bytes_per_cycle;
+    double bf16_dot_rate;
     bool fast_gather; /* elsewhere scalar loads beat the instruction */
+    bool has_amx;     /* which a plan needs only if a kernel uses it */
 } model;
 
 /* The first row of an architecture is its baseline. */
@@ -35,10 +37,11 @@ static const model cpus[] = {
     {"x86-64-v3", V3, 32, 512, 8},
     {"x86-64-v4", V4, 32, 1024, 8},
     {"znver3", V3 | F(SSE4A), 32, 512, 8},
-    {"znver4", ZEN4, 32, 1024, 16}, /* a 64-byte FMA takes it two turns */
-    {"znver5", ZEN4 | F(AVXVNNI), 48, 1024, 8},
+    {"znver4", ZEN4, 32, 1024, 16, 2}, /* a 64-byte FMA takes it two turns */
+    {"znver5", ZEN4 | F(AVXVNNI), 48, 1024, 8, 2},
     {"skylake-avx512", V4, 32, 1024, 3}, /* a Xeon's last cache is hardly faster than its memory */
-    {"sapphirerapids", ICELAKE | F(AVXVNNI) | F(AVX512BF16) | F(AVX512FP16), 48, 2048, 3, .fast_gather = true},
+    {"sapphirerapids", ICELAKE | F(AVXVNNI) | F(AVX512BF16) | F(AVX512FP16), 48, 2048, 3, 0.5, .fast_gather = true,
+     .has_amx = true},
     {"generic", F(AARCH64), 32, 512, 8},
     {"neoverse-n1", N1, 64, 1024, 8},
     {"neoverse-v2", N1 | F(SVE) | F(SVE2) | F(I8MM) | F(BF16), 64, 1024, 5},
@@ -83,7 +86,8 @@ static atri_target *describe(atri_arena *arena, const model *row, const char *fe
         .has_fma = arm || row->needs & F(FMA),
         .has_masks = avx512,
         .has_f16 = arm || row->needs & F(F16C),
-        .has_bf16_dot = row->needs & F(AVX512BF16),
+        .bf16_dot_rate = row->needs & F(AVX512BF16) ? row->bf16_dot_rate : 0,
+        .amx = row->has_amx ? ATRI_AMX_HARDWARE : ATRI_NO_AMX,
         .l1_bytes = row->l1_kib << 10,
         .l2_bytes = row->l2_kib << 10,
         .bytes_per_cycle = row->bytes_per_cycle,
@@ -111,7 +115,9 @@ static atri_target *native(atri_arena *arena) {
     const char *name = ask_llvm(arena, LLVMGetHostCPUName);
     model host = *(row_named(name) ? row_named(name) : nearest(atri_host_features()));
     host.name = name;
-    host.needs = atri_host_features();
+    host.needs = atri_host_features() & ~F(AMX_BF16);
+    host.has_amx =
+        atri_host_features() & F(AMX_BF16) && (host.needs & ICELAKE) == ICELAKE && host.needs & F(AVX512BF16);
     long l1 = sysconf(_SC_LEVEL1_DCACHE_SIZE) >> 10, l2 = sysconf(_SC_LEVEL2_CACHE_SIZE) >> 10;
     if (l1 > 0) host.l1_kib = l1;
     if (l2 > 0) host.l2_kib = l2;

@@ -6,14 +6,18 @@
 
 #include <stdbool.h>
 
+/* The model does what the tile instructions do, bit for bit, so that tests run their kernels on any machine. */
+typedef enum atri_amx_kind { ATRI_NO_AMX, ATRI_AMX_HARDWARE, ATRI_AMX_MODEL } atri_amx_kind;
+
 typedef struct atri_target {
     const char *triple, *cpu, *features; /* in LLVM's spelling */
     uint64_t needs;                      /* those of runtime/cpu.h */
     int vector_bytes, registers;
     bool has_fma;
-    bool has_masks;             /* a masked load or store costs what a plain one does */
-    bool has_f16;               /* converts f16 in hardware */
-    bool has_bf16_dot;          /* AVX-512's vdpbf16ps */
+    bool has_masks;       /* a masked load or store costs what a plain one does */
+    bool has_f16;         /* converts f16 in hardware */
+    double bf16_dot_rate; /* the products that vdpbf16ps makes in the time of an FMA's one; 0 without it */
+    atri_amx_kind amx;
     int64_t l1_bytes, l2_bytes; /* of one core */
     double bytes_per_cycle;     /* that one core streams from beyond its L2, for each cycle of two vector FMAs */
 } atri_target;

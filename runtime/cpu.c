@@ -7,9 +7,11 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum { EAX, EBX, ECX, EDX };
-enum { XMM = 0, YMM = 0x6, ZMM = 0xe6, R31 = 1 << 19 }; /* bits of XCR0 */
+enum { XMM = 0, YMM = 0x6, ZMM = 0xe6, TMM = 3 << 17, R31 = 1 << 19 }; /* bits of XCR0 */
 
 static bool has(unsigned leaf, unsigned subleaf, int word, int bit, unsigned saved) {
     unsigned words[4] = {0}, enabled = 0;
@@ -19,10 +21,17 @@ static bool has(unsigned leaf, unsigned subleaf, int word, int bit, unsigned sav
     return (enabled & saved) == saved;
 }
 
+static bool ask_for_tiles(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA);
+}
+
 #define X86(name, ...) features |= has(__VA_ARGS__) ? ATRI_FEATURE(name) : 0;
 #define ARM(...)
 #else
 #include <sys/auxv.h>
+
+static bool ask_for_tiles(void) { return false; }
 
 #define X86(...)
 #define ARM(name, entry, bit) features |= getauxval(entry) >> (bit) & 1 ? ATRI_FEATURE(name) : 0;
@@ -39,6 +48,12 @@ uint64_t atri_host_features(void) {
 
 #undef X86
 #undef ARM
+
+bool atri_may_use_amx(void) {
+    static atomic_bool granted;
+    if (!granted && atri_host_features() & ATRI_FEATURE(AMX_BF16)) granted = ask_for_tiles();
+    return granted;
+}
 
 const char *atri_missing_feature(uint64_t features) {
     static const char *const names[] = {

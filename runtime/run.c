@@ -194,6 +194,10 @@ atr_status atr_run(const atr_program *program, const void *const *arguments, voi
     if (status) return status;
     const char *missing = atri_missing_feature(r.plan->features);
     if (missing) return atri_report(error, ATR_UNSUPPORTED, "the program needs %s, which this CPU lacks", missing);
+    if (r.plan->features & ATRI_FEATURE(AMX_BF16) && !atri_may_use_amx())
+        return atri_report(error, ATR_UNSUPPORTED,
+                           "the program needs AMX, which Linux refuses this process: the kernel is older than 5.16, "
+                           "or a thread's alternate signal stack is too small");
     if (!workspace) return atri_report(error, ATR_INVALID, "the workspace is NULL");
     divide_workspace(&r, workspace);
     atri_extent whole = {(uintptr_t)workspace, (uintptr_t)workspace + atri_workspace_size(r.plan, r.options.threads)};

@@ -185,9 +185,20 @@ START_TEST(calls_nothing) {
 }
 END_TEST
 
+/* LLVM 19 aborted on this, with AVX-512. */
+START_TEST(nested_selects_compile_in_a_tail_of_one_lane) {
+    atr_graph *graph = new_graph();
+    atr_value x = atr_parameter(graph, ATR_F32, ATR_DIMS(49)), zero = atr_scalar(graph, ATR_F32, 0);
+    atr_value inner = atr_select(atr_compare(x, ATR_NE, zero), atr_scalar(graph, ATR_F32, -100), x);
+    atr_return(graph, ATR_VALUES(atr_select(atr_compare(x, ATR_EQ, zero), zero, inner)));
+    ASSERT_CONTAINS(print(graph, ATR_ASM, ATR_OPTIONS(.target = "x86_64-linux-gnu", .cpu = "x86-64-v4")), "\tret");
+}
+END_TEST
+
 static void add(TCase *tests) {
     tcase_add_loop_test(tests, matches_the_evaluator, 0, WAYS * TYPES);
     tcase_add_loop_test(tests, calls_nothing, 0, 6);
+    tcase_add_test(tests, nested_selects_compile_in_a_tail_of_one_lane);
 }
 
 int main(void) { return run_suite("elementwise", add); }

@@ -12,8 +12,8 @@
 #include <math.h>
 #include <string.h>
 
-static const atri_strategy *const strategies[] = {&atri_matmul,  &atri_direct,   &atri_im2col,
-                                                  &atri_sliding, &atri_winograd, &atri_fft};
+static const atri_strategy *const strategies[] = {&atri_matmul,   &atri_direct, &atri_im2col, &atri_sliding,
+                                                  &atri_winograd, &atri_fft,    &atri_amx};
 
 const char *atr_strategy_name(int index) {
     return index >= 0 && index < ATRI_LENGTH(strategies) ? strategies[index]->name : NULL;

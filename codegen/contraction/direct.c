@@ -278,10 +278,10 @@ static double cycles_of(const atri_problem *p, const schedule *s) {
            (p->constant_filter ? 0 : atri_traffic(p, 2 * filter, c->sum_type));
 }
 
-/* vdpbf16ps does twice an FMA's work, but flushes subnormals. */
+/* On Zen, vdpbf16ps does twice an FMA's work, but flushes subnormals. */
 static bool takes_bf16x2(const atri_problem *p, const atri_contraction *c) {
     bool in_bf16 = c->given_type == ATR_BF16 && c->sum_type == ATR_F32;
-    return in_bf16 && p->target->has_bf16_dot && !p->exact && c->in % 2 == 0 && c->pixel % 2 == 0;
+    return in_bf16 && p->target->bf16_dot_rate > 1 && !p->exact && c->in % 2 == 0 && c->pixel % 2 == 0;
 }
 
 /* Like atri_pack_filter, with each two rows interleaved. */

@@ -189,7 +189,7 @@ static atri_reg window_is_blank(writer *w, atri_reg after_blank) {
 /* Runs lie along the innermost axis of x that is long enough. */
 static int run_axis(const writer *w) {
     int features = w->c->rank, last = features - 1;
-    return w->c->for_filter || w->c->in < min64(RUN, w->terms.axes[last].most) ? last : features;
+    return features && (w->c->for_filter || w->c->in < min64(RUN, w->terms.axes[last].most)) ? last : features;
 }
 
 static int64_t runs_along(const writer *w, int axis) {
@@ -290,6 +290,19 @@ atri_reg atri_correct(atri_emitter *e, const atri_contraction *c, const atri_gua
     if (!c->for_filter) w.blank = window_is_blank(&w, after_blank ? after_blank : w.blank);
     for_vectors(&w, results->channels, correct);
     return w.blank;
+}
+
+static void recompute(writer *w, atri_reg channel, int count) {
+    atri_emitter *e = w->e;
+    atri_reg values = load(w, w->results->values, channel, count);
+    atri_reg suspects = atri_not(e, compare_to(e, atri_abs(e, values), ATR_LT, INFINITY));
+    ATRI_IF (e, atri_any(e, suspects))
+        atri_store_as(e, atri_at(e, w->results->values, channel, 1), w->c->sum_type,
+                      clear_or_recompute(w, values, suspects, channel, count), count);
+}
+
+void atri_recompute_non_finite(atri_emitter *e, const atri_contraction *c, const atri_guarded *results) {
+    for_vectors(&(writer){e, c, results, terms_of(e, c, results)}, results->channels, recompute);
 }
 
 /* ---- Guarding w ---- */

@@ -43,6 +43,9 @@ atri_reg atri_has_suspects(atri_emitter *e, const atri_contraction *c, const atr
  * At most one of an axis' stride, dilation and lhs dilation may be above 1. */
 atri_reg atri_correct(atri_emitter *e, const atri_contraction *c, const atri_guarded *results, atri_reg after_blank);
 
+/* The whole guard for a strategy whose finite results are right. It needs no floors. */
+void atri_recompute_non_finite(atri_emitter *e, const atri_contraction *c, const atri_guarded *results);
+
 /* For w: guards all taps of one `in` feature, for `channels` out features from `out` on. `buffers` are x, y and w. */
 void atri_guard_taps(atri_emitter *e, const atri_contraction *c, const atri_ptr buffers[3], atri_ptr floors,
                      atri_reg in, atri_reg group, atri_reg out, int64_t channels);

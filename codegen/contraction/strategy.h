@@ -30,7 +30,7 @@ typedef struct atri_strategy {
     const struct atri_strategy *(*delegate)(const atri_problem *problem);
 } atri_strategy;
 
-extern const atri_strategy atri_matmul, atri_direct, atri_im2col, atri_sliding, atri_winograd, atri_fft;
+extern const atri_strategy atri_matmul, atri_direct, atri_im2col, atri_sliding, atri_winograd, atri_fft, atri_amx;
 
 /* What replaces a convolution or a dot. */
 atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options);

@@ -22,6 +22,7 @@ typedef struct atri_emitter {
     atri_arena *arena; /* this thread's, for as long as the module */
     atri_reg task;     /* s64 */
     atri_reg scratch;
+    atri_reg model_tiles; /* where the model of AMX keeps its registers */
     struct LLVMOpaqueContext *context;
     struct LLVMOpaqueModule *module;
     struct LLVMOpaqueBuilder *builder;
@@ -134,6 +135,7 @@ atri_ptr atri_stack(atri_emitter *e, atr_type type, int64_t count);
 atri_ptr atri_table(atri_emitter *e, atr_type type, int64_t count, const void *data); /* read-only; NULL for zeros */
 atri_ptr atri_at(atri_emitter *e, atri_ptr base, atri_reg index, int64_t stride);     /* base + index * stride */
 atri_ptr atri_offset(atri_emitter *e, atri_ptr base, int64_t elements);
+atri_reg atri_address(atri_emitter *e, atri_ptr at); /* s64 */
 atri_ptr atri_choose(atri_emitter *e, atri_reg condition, atri_ptr a, atri_ptr b);
 
 atri_reg atri_load(atri_emitter *e, atri_ptr from, int lanes);
@@ -148,6 +150,22 @@ atri_reg atri_gather(atri_emitter *e, atri_ptr base, atri_reg indices, atri_reg 
 /* Keeps a load where it stands. Otherwise LLVM merges and moves the loads of an unrolled tile until they spill. */
 atri_reg atri_pin(atri_reg load);
 void atri_prefetch(atri_emitter *e, atri_ptr at);
+void atri_prefetch_to_l2(atri_emitter *e, atri_ptr at);
+
+/* ---- AMX. It has 8 tile registers, each of 16 rows of 64 bytes. ---- */
+
+/* These set the thread's tiles up, and release them, since other libraries configure them in their own way. */
+void atri_amx_begin(atri_emitter *e);
+void atri_amx_end(atri_emitter *e);
+void atri_amx_zero(atri_emitter *e, int tile);
+/* What is `streamed` is not read again soon, and does not push other data out of L1. */
+void atri_amx_load(atri_emitter *e, int tile, atri_ptr from, int64_t row_bytes, bool streamed);
+void atri_amx_store(atri_emitter *e, int tile, atri_ptr to, int64_t row_bytes);
+/* c[i][j] += the sum over k of the dot product of a[i][k] and b[k][j]. Elements of c are f32, and the others
+ * ATRI_BF16X2. Subnormals count as zero, going in and coming out. */
+void atri_amx_multiply(atri_emitter *e, int c, int a, int b);
+/* Rounds two vectors of 16 f32 to one of bf16, and flushes subnormals. Only with ATRI_AMX_HARDWARE. */
+atri_reg atri_bf16_instruction(atri_emitter *e, atri_reg low, atri_reg high);
 
 /* ---- Variables and control ---- */
 

@@ -48,6 +48,10 @@ atri_ptr atri_offset(atri_emitter *e, atri_ptr base, int64_t elements) {
     return atri_at(e, base, atri_index(e, elements), 1);
 }
 
+atri_reg atri_address(atri_emitter *e, atri_ptr at) {
+    return LLVMBuildPtrToInt(e->builder, at.address, atri_llvm_type(e, ATR_S64, 0), "");
+}
+
 atri_ptr atri_choose(atri_emitter *e, atri_reg condition, atri_ptr a, atri_ptr b) {
     return (atri_ptr){atri_select(e, condition, a.address, b.address), a.type};
 }
@@ -126,7 +130,7 @@ void atri_store_first(atri_emitter *e, atri_ptr to, atri_reg value, int count) {
         atri_reg arguments[] = {value, to.address, NULL, first_lanes(e, lanes, count)};
         masked(e, "llvm.masked.store", LLVMTypeOf(value), to.type, 1, arguments);
     } else {
-        atri_store(e, to, resized(e, value, count));
+        atri_store(e, to, count == 1 ? atri_lane(e, value, 0) : resized(e, value, count));
     }
 }
 
@@ -135,9 +139,12 @@ atri_reg atri_pin(atri_reg load) {
     return load;
 }
 
-void atri_prefetch(atri_emitter *e, atri_ptr at) {
-    enum { TO_READ = 0, KEEP_IN_EVERY_CACHE = 3, DATA = 1 };
-    atri_reg arguments[] = {at.address, atri_bits(e, ATR_S32, 0, TO_READ),
-                            atri_bits(e, ATR_S32, 0, KEEP_IN_EVERY_CACHE), atri_bits(e, ATR_S32, 0, DATA)};
+static void prefetch(atri_emitter *e, atri_ptr at, uint64_t locality) {
+    enum { TO_READ = 0, DATA = 1 };
+    atri_reg arguments[] = {at.address, atri_bits(e, ATR_S32, 0, TO_READ), atri_bits(e, ATR_S32, 0, locality),
+                            atri_bits(e, ATR_S32, 0, DATA)};
     atri_intrinsic(e, "llvm.prefetch", 4, arguments);
 }
+
+void atri_prefetch(atri_emitter *e, atri_ptr at) { prefetch(e, at, 3); }
+void atri_prefetch_to_l2(atri_emitter *e, atri_ptr at) { prefetch(e, at, 2); }

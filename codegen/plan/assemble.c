@@ -1,6 +1,7 @@
 /* Writing the planned steps out: as the runtime's plan, and as text. */
 #include "codegen/plan/assemble.h"
 
+#include "runtime/cpu.h"
 #include "support/integer.h"
 
 #include <inttypes.h>
@@ -177,6 +178,8 @@ atri_schedule atri_assemble(atri_planner *p, const atri_function *function, cons
         constants += round_up((*each)->shape->bytes, ATRI_ALIGNMENT);
     }
     ATRI_EACH (action, p->actions) add_action(&a, action);
+    ATRI_EACH (kernel, a.schedule.kernels)
+        if ((*kernel)->uses_amx && p->target->amx == ATRI_AMX_HARDWARE) a.header.features |= ATRI_FEATURE(AMX_BF16);
     a.header.kernels = a.schedule.kernels.count;
     a.schedule.plan = write_plan(&a, function, aliases, constants);
     if (!dump) return a.schedule;

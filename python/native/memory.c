@@ -31,7 +31,8 @@ static atri_block *new_block(size_t size) {
 }
 
 static void free_block(atri_block *block) {
-    if (block->size >= HUGE_PAGE) madvise(block->bytes, block->size, MADV_DONTNEED); /* malloc might hold on to it */
+    /* malloc might hold on to it. madvise clears whole pages, and a last, partial one is not all ours. */
+    if (block->size >= HUGE_PAGE) madvise(block->bytes, block->size / HUGE_PAGE * HUGE_PAGE, MADV_DONTNEED);
     free(block->bytes);
     free(block);
 }

@@ -9,6 +9,7 @@ from importlib import import_module
 
 import numpy as np
 import pytest
+from conftest import shell
 
 SUBTRACT = """ENTRY e {
   a = TYPE[2,3] parameter(0)
@@ -119,6 +120,19 @@ def test_results_go_into_the_callers_arrays_and_over_a_paired_argument(atrous, s
     (result,) = atrous.compile(SUBTRACT.replace("TYPE", "f32"), pairs=[(0, 0)])(a, ONES, out=[a])
     assert result is a
     np.testing.assert_array_equal(a, A - 1)
+
+
+def test_a_workspace_that_is_outgrown_takes_no_neighbour_with_it(package, tmp_path):
+    (tmp_path / "grow.py").write_text("""
+import atrous, numpy
+for n in range(1_000_003, 1_900_000, 100_003):
+    x, neighbours = numpy.ones(n, "f4"), [bytearray(b"1" * 3000) for _ in range(300)]
+    text = "x = T parameter(0) s = T sine(x) b = T opt-barrier(s) y = T reverse(b), dimensions={0}"
+    program = atrous.compile("ENTRY e {" + text.replace("T ", f"f32[{n}] ") + "}")
+    assert program.workspace_bytes > 2**21 and (program(x)[0] > 0.8).all()
+    assert all(0 not in each for each in neighbours)
+""")
+    shell(f"{sys.executable} grow.py", tmp_path, PYTHONPATH=package, MALLOC_MMAP_MAX_=0)
 
 
 def test_threads_share_a_program(subtract):

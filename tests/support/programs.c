@@ -29,7 +29,9 @@ const atr_program *compile_wide(const atr_graph *graph, const atr_options *optio
     atri_target wide = *atri_find_target(&test_arena, NULL, NULL);
     wide.vector_bytes = 64;
     wide.registers = 32;
-    wide.has_masks = wide.has_bf16_dot = true;
+    wide.has_masks = true;
+    wide.bf16_dot_rate = 2;
+    wide.amx = ATRI_AMX_MODEL;
     return compile_for(graph, options, &wide);
 }
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.exc import RestartAnalysis
+from torch._functorch import config
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
@@ -42,7 +43,10 @@ def _partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
     """Left to itself, the partitioner would compute values again from inputs that have since been overwritten."""
     for update in joint.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
         _save_what_reads(update.args[0])
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    # An activation is computed again even for a filter gradient, which needs it in memory. That costs about the time
+    # that it saves, and a third less is kept.
+    with config.patch(ban_recompute_materialized_backward=False):
+        return min_cut_rematerialization_partition(joint, inputs, **options)
 
 
 def compile_graph(module: GraphModule, example_inputs: Sequence[Any], settings: Settings) -> Callable[..., Any]:

@@ -1,0 +1,435 @@
+/* The AMX strategy, which multiplies packed pixels on the matrix unit. raster.h and product.h have its terms.
+ *
+ *     for y:  for range of positions, for block of out features                        one task
+ *                 B = pack(w[block])
+ *                 for chunk of the range
+ *                     A = pack(x[chunk and its halo])
+ *                     for 32 positions, for phase, for panel of 32 out features
+ *                         y = sum over step of in, over tap: A[the tap's plane, positions + its offset] * B[tap]
+ *
+ *     for w:  for range of positions, for block of in and of out features              one task
+ *                 for chunk of the range
+ *                     A = transposed pack(x[chunk and its halo]), B = pack(y[chunk])
+ *                     for two tiles of 16 in features and a tap, for panel of 32 out features
+ *                         part[range] += sum over step of positions: A[the tap's plane, positions + its offset] * B
+ *             w = the sum of the parts
+ *
+ * While it multiplies, it prefetches the next chunk's pixels. Results that are not finite go to the guard. */
+#include "codegen/contraction/amx/amx.h"
+
+#include "codegen/contraction/guard.h"
+#include "support/integer.h"
+#include "support/text.h"
+
+#include <inttypes.h>
+
+typedef atri_amx_schedule schedule;
+
+enum { TILE = ATRI_AMX_TILE, BLOCK = ATRI_AMX_BLOCK, LINE = ATRI_AMX_LINE };
+
+typedef struct range {
+    atri_reg first, size;
+} range;
+
+typedef struct writer {
+    atri_emitter *e;
+    const schedule *s;
+    atri_amx_layout at;
+    atri_pixel_table x, y;
+    atri_ptr taps, phases; /* each phase's first entry of `taps`, which has pairs of offsets into A and B */
+    range groups, in, out, positions, chunk;
+    atri_reg part, group;
+    atri_var steps; /* so far in this chunk */
+    atri_var watch;
+} writer;
+
+/* Splitting makes NaN of an Inf. So does the zero y of a position that is no output. */
+static bool needs_guard(const schedule *s) {
+    return atri_pieces(s->c.given_type) > 1 || (s->c.for_filter && s->raster.halo);
+}
+
+static int64_t filter_size(const atri_contraction *c) { return atri_taps(c) * c->in * c->groups * c->out; }
+static atr_type part_type(const schedule *s) { return atri_amx_parts(s) > 1 ? ATR_F32 : s->c.result_type; }
+static atri_ptr bytes_at(const writer *w, int64_t offset) { return atri_scratch(w->e, offset, ATR_U8); }
+static atri_reg end_of(atri_emitter *e, range r) { return atri_add(e, r.first, r.size); }
+
+static range take_range(atri_emitter *e, atri_reg *task, int64_t size, int64_t extent) {
+    atri_reg first = atri_times(e, atri_take_digit(e, task, ceil_div(extent, size)), size);
+    return (range){first, atri_block_size(e, first, size, extent)};
+}
+
+static void list_taps(writer *w) {
+    const atri_contraction *c = &w->s->c;
+    const atri_raster *r = &w->s->raster;
+    int64_t *taps = ATRI_NEW(w->e->arena, int64_t, 2 * atri_taps(c)), count = 0, plane, offset;
+    int64_t *phases = ATRI_NEW(w->e->arena, int64_t, r->phases + 1);
+    for (int64_t phase = 0; phase < r->phases; phases[++phase] = count) {
+        for (int64_t tap = 0; tap < atri_taps(c); tap++) {
+            if (!atri_find_tap(c, r, phase, tap, &plane, &offset)) continue;
+            taps[2 * count] = plane * w->at.a_plane + offset * (c->for_filter ? 2 : LINE);
+            taps[2 * count++ + 1] = tap * ceil_div(c->in, BLOCK) * ATRI_AMX_STEP_BYTES;
+        }
+    }
+    w->taps = atri_table(w->e, ATR_S64, 2 * atri_taps(c), taps);
+    w->phases = atri_table(w->e, ATR_S64, r->phases + 1, phases);
+}
+
+static atri_reg look_up(atri_emitter *e, atri_ptr table, atri_reg row, int64_t width, int64_t column) {
+    return atri_load(e, atri_offset(e, atri_at(e, table, row, width), column), 0);
+}
+
+/* ---- Packing and prefetching ---- */
+
+/* The task's features of the group at hand, in one plane of x or y. */
+static atri_amx_source pixels_of(const writer *w, const atri_pixel_table *table, atri_reg plane) {
+    int64_t features = table->of_x ? w->s->c.in : w->s->c.out;
+    range ours = table->of_x ? w->in : w->out;
+    return (atri_amx_source){w->s->c.given_type, atri_at(w->e, table->entries, plane, table->count),
+                             .first_column = atri_step_by(w->e, ours.first, w->group, features), .columns = ours.size,
+                             .granule = features};
+}
+
+static void pack_x(const writer *w) {
+    atri_emitter *e = w->e;
+    atri_reg positions = atri_plus(e, w->chunk.size, w->at.x_positions - w->s->chunk);
+    ATRI_RANGE (e, plane, w->s->raster.planes) {
+        atri_amx_source from = pixels_of(w, &w->x, plane);
+        atri_amx_packed to = {atri_at(e, bytes_at(w, w->at.a), plane, w->at.a_plane), w->at.a_stride, w->at.a_piece};
+        if (w->s->c.for_filter)
+            atri_pack_transposed(e, &from, positions, to, bytes_at(w, w->at.temporary));
+        else
+            atri_pack_rows(e, &from, positions, to);
+    }
+}
+
+/* For y, each group has its own B. */
+static atri_ptr packed_b(const writer *w) {
+    int64_t group_bytes = w->s->c.for_filter ? 0 : w->at.b_piece / w->s->task_groups;
+    return atri_at(w->e, bytes_at(w, w->at.b), atri_sub(w->e, w->group, w->groups.first), group_bytes);
+}
+
+static void pack_filter(const writer *w) {
+    atri_emitter *e = w->e;
+    const atri_contraction *c = &w->s->c;
+    int64_t row = c->groups * c->out, terms = round_up(c->in, BLOCK);
+    ATRI_RANGE (e, tap, atri_taps(c)) {
+        atri_amx_source from = {c->given_type,
+                                .first = atri_at(e, atri_buffer(e, 1, c->given_type), tap, c->in * row),
+                                .zeros = w->x.outside,
+                                .stride = row,
+                                .real_rows = atri_index(e, c->in),
+                                .first_column = atri_step_by(e, w->out.first, w->group, c->out),
+                                .columns = w->out.size,
+                                .granule = c->out};
+        atri_amx_packed to = {atri_at(e, packed_b(w), tap, terms * LINE), w->at.b_panel, w->at.b_piece};
+        atri_pack_pairs(e, &from, atri_index(e, terms), to);
+    }
+}
+
+static int64_t steps_in_chunk(const schedule *s) {
+    int64_t rows = s->c.for_filter ? ceil_div(atri_amx_row_tiles(s), 2) : atri_taps(&s->c) * ceil_div(s->c.in, BLOCK);
+    return s->task_groups * rows * ceil_div(s->task_out, BLOCK) * (s->chunk / BLOCK);
+}
+
+/* One step's share of the pixels that the next chunk adds. A *run* is some cache lines of one pixel. */
+static void prefetch(const writer *w, const atri_pixel_table *table) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    int64_t features = table->of_x ? s->c.in : s->c.out, planes = table->of_x ? s->raster.planes : s->raster.phases;
+    int64_t bytes = s->task_groups * (table->of_x ? s->task_in : s->task_out) * atri_type_bytes(table->tensor.type);
+    int64_t lines = ceil_div(bytes, LINE), most = (int64_t)8 * atri_pieces(s->c.given_type);
+    int64_t wanted = min64(ceil_div(lines * planes * s->chunk, steps_in_chunk(s)), most);
+    int64_t runs_in_pixel = max64(lines / wanted, 1), run = min64(ceil_div(lines, runs_in_pixel), most);
+    int64_t runs = ceil_div(wanted, run), first = table->of_x ? w->at.x_positions : s->chunk;
+    atri_reg column = atri_step_by(e, (table->of_x ? w->in : w->out).first, w->groups.first, features);
+    atri_reg step = atri_get(e, w->steps);
+    ATRI_IF (e, atri_within(e, step, runs_in_pixel * planes * s->chunk / runs)) {
+        for (int64_t i = 0; i < runs; i++) {
+            atri_reg number = atri_plus(e, atri_times(e, step, runs), i);
+            atri_reg place = atri_take_digit(e, &number, runs_in_pixel), plane = atri_take_digit(e, &number, planes);
+            atri_ptr entry = atri_at(e, table->entries, atri_step_by(e, number, plane, table->count), 1);
+            atri_ptr pixel =
+                atri_at(e, atri_load_pointer(e, atri_offset(e, entry, first), table->tensor.type), column, 1);
+            pixel = atri_at(e, (atri_ptr){pixel.address, ATR_U8}, place, run * LINE);
+            for (int64_t k = 0; k < run; k++) atri_prefetch_to_l2(e, atri_offset(e, pixel, k * LINE));
+        }
+    }
+}
+
+/* ---- Blocks ---- */
+
+static atri_amx_block block_of(const writer *w, int columns) {
+    const schedule *s = w->s;
+    return (atri_amx_block){s->c.given_type,
+                            columns,
+                            s->c.for_filter ? w->at.a_stride : LINE,
+                            w->at.a_piece,
+                            w->at.b_piece,
+                            .streams_b = atri_pieces(s->c.given_type) * w->at.b_piece > w->e->target->l1_bytes / 2};
+}
+
+static void step(const writer *w, const atri_amx_block *block, const atri_ptr a[2], atri_ptr b) {
+    atri_amx_step(w->e, block, a, b);
+    prefetch(w, &w->x);
+    prefetch(w, &w->y);
+    atri_set(w->e, w->steps, atri_plus(w->e, atri_get(w->e, w->steps), 1));
+}
+
+static atri_reg column_of(const writer *w, atri_reg panel) {
+    return atri_step_by(w->e, atri_step_by(w->e, w->out.first, panel, BLOCK), w->group, w->s->c.out);
+}
+
+/* `number` counts the phases of each 32 positions. */
+static void block_for_y(const writer *w, atri_reg number, atri_reg panel, int columns) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_amx_block block = block_of(w, columns);
+    atri_reg phase = atri_take_digit(e, &number, s->raster.phases), position = atri_times(e, number, BLOCK);
+    bool one_phase = s->raster.phases == 1 && atri_density(&s->c) == 1;
+    atri_reg first = one_phase ? atri_index(e, 0) : look_up(e, w->phases, phase, 1, 0);
+    atri_reg end = one_phase ? atri_index(e, atri_taps(&s->c)) : look_up(e, w->phases, phase, 1, 1);
+    atri_amx_clear(e, &block);
+    ATRI_RANGE (e, k, ceil_div(s->c.in, BLOCK)) {
+        atri_ptr rows = atri_at(e, atri_at(e, bytes_at(w, w->at.a), position, LINE), k, w->at.a_stride);
+        atri_ptr b = atri_at(e, atri_at(e, packed_b(w), panel, w->at.b_panel), k, ATRI_AMX_STEP_BYTES);
+        ATRI_FOR (e, tap, first, end, 1) {
+            atri_ptr a = atri_at(e, rows, look_up(e, w->taps, tap, 2, 0), 1);
+            step(w, &block, (atri_ptr[]){a, atri_offset(e, a, (int64_t)TILE * LINE)},
+                 atri_at(e, b, look_up(e, w->taps, tap, 2, 1), 1));
+        }
+    }
+    atri_ptr spilled = atri_amx_spill(e, &block);
+    atri_ptr pixels = atri_at(e, w->y.entries, atri_step_by(e, position, phase, w->y.count), 1);
+    ATRI_RANGE (e, i, BLOCK) {
+        atri_amx_row row = atri_amx_sums(e, &block, spilled, i);
+        if (needs_guard(s)) atri_watch(e, w->watch, row);
+        atri_ptr pixel = atri_load_pointer(e, atri_at(e, pixels, i, 1), s->c.result_type);
+        atri_amx_write(e, &block, row, atri_at(e, pixel, column_of(w, panel), 1));
+    }
+}
+
+/* Adds one tile's sums to those of the chunks before, which are in `totals`. The last chunk writes the part. */
+static void finish_tile(const writer *w, const atri_amx_block *block, atri_ptr spilled, atri_ptr totals, atri_reg tile,
+                        atri_reg panel) {
+    atri_emitter *e = w->e;
+    const atri_contraction *c = &w->s->c;
+    bool one_chunk = w->s->task_positions <= w->s->chunk;
+    atri_reg is_first = atri_compare(e, w->chunk.first, ATR_EQ, w->positions.first);
+    atri_reg is_last = atri_compare(e, end_of(e, w->chunk), ATR_EQ, end_of(e, w->positions));
+    atri_ptr before = atri_choose(e, is_first, atri_table(e, ATR_F32, (int64_t)TILE * BLOCK, NULL), totals);
+    if (one_chunk) is_last = atri_bits(e, ATR_PRED, 0, 1);
+    ATRI_IF (e, atri_not(e, is_last)) {
+        ATRI_RANGE (e, i, TILE) {
+            atri_amx_row row = atri_amx_sums(e, block, spilled, i);
+            atri_amx_add(e, &row, atri_at(e, before, i, BLOCK));
+            atri_amx_write(e, block, row, atri_at(e, totals, i, BLOCK));
+        }
+    }
+    ATRI_IF (e, is_last) {
+        atri_reg tap = atri_take_digit(e, &tile, atri_taps(c)), in = atri_times(e, tile, TILE);
+        atri_ptr part = atri_at(e, atri_buffer(e, 2, part_type(w->s)), w->part, filter_size(c));
+        part = atri_at(e, part, atri_step_by(e, atri_add(e, w->in.first, in), tap, c->in), c->groups * c->out);
+        ATRI_FOR (e, i, atri_index(e, 0), atri_lesser(e, atri_sub(e, w->in.size, in), atri_index(e, TILE)), 1) {
+            atri_amx_row row = atri_amx_sums(e, block, spilled, i);
+            if (!one_chunk) atri_amx_add(e, &row, atri_at(e, before, i, BLOCK));
+            if (needs_guard(w->s)) atri_watch(e, w->watch, row);
+            atri_amx_write(e, block, row, atri_at(e, atri_at(e, part, i, c->groups * c->out), column_of(w, panel), 1));
+        }
+    }
+}
+
+static atri_reg row_tiles(const writer *w) {
+    atri_reg tiles = atri_plus(w->e, w->in.size, TILE - 1);
+    atri_take_digit(w->e, &tiles, TILE);
+    return atri_times(w->e, tiles, atri_taps(&w->s->c));
+}
+
+/* `number` counts pairs of tiles. A last tile that has no partner is multiplied twice, and written once. */
+static void block_for_w(const writer *w, atri_reg number, atri_reg panel, int columns) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_amx_block block = block_of(w, columns);
+    atri_reg first = atri_times(e, number, 2);
+    atri_ptr a[2], b = atri_at(e, packed_b(w), panel, w->at.b_panel);
+    for (int i = 0; i < 2; i++) {
+        atri_reg tile = atri_lesser(e, atri_plus(e, first, i), atri_plus(e, row_tiles(w), -1));
+        atri_reg offset = look_up(e, w->taps, atri_take_digit(e, &tile, atri_taps(&s->c)), 2, 0);
+        a[i] = atri_at(e, bytes_at(w, w->at.a), atri_step_by(e, offset, tile, TILE * w->at.a_stride), 1);
+    }
+    atri_amx_clear(e, &block);
+    ATRI_FOR (e, k, atri_index(e, 0), w->chunk.size, BLOCK)
+        step(w, &block, (atri_ptr[]){atri_at(e, a[0], k, 2), atri_at(e, a[1], k, 2)}, atri_at(e, b, k, LINE));
+    atri_ptr spilled = atri_amx_spill(e, &block);
+    atri_reg place =
+        atri_step_by(e, number, atri_sub(e, w->group, w->groups.first), ceil_div(atri_amx_row_tiles(s), 2));
+    place = atri_step_by(e, panel, place, ceil_div(s->task_out, BLOCK));
+    atri_ptr totals = atri_at(e, atri_scratch(e, w->at.totals, ATR_F32), place, (int64_t)BLOCK * BLOCK);
+    ATRI_RANGE (e, i, 2)
+        finish_tile(w, &block, atri_at(e, spilled, i, (int64_t)TILE * BLOCK),
+                    atri_at(e, totals, i, (int64_t)TILE * BLOCK), atri_add(e, first, i), panel);
+}
+
+static void multiply_chunk(const writer *w) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    void (*block)(const writer *, atri_reg, atri_reg, int) = s->c.for_filter ? block_for_w : block_for_y;
+    atri_reg rows = s->c.for_filter ? atri_plus(e, row_tiles(w), 1) : atri_times(e, w->chunk.size, s->raster.phases);
+    atri_take_digit(e, &rows, s->c.for_filter ? 2 : BLOCK);
+    atri_reg panels = w->out.size, rest = atri_take_digit(e, &panels, BLOCK);
+    ATRI_FOR (e, number, atri_index(e, 0), rows, 1) {
+        ATRI_FOR (e, panel, atri_index(e, 0), panels, 1) block(w, number, panel, BLOCK);
+        if (s->c.out % BLOCK)
+            ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0)))
+                block(w, number, panels, (int)(s->c.out % BLOCK));
+    }
+}
+
+/* ---- The guard ---- */
+
+/* Guards some columns of one pixel of y, or of one row of w. */
+static void guard_row(atri_emitter *e, const atri_contraction *c, const atri_ptr buffers[3], atri_reg row, range groups,
+                      range out) {
+    atri_guarded results = {.channels = gcd64(c->out, c->lanes), .other_varies = true};
+    atri_reg rest = row, in = c->for_filter ? atri_take_digit(e, &rest, c->in) : atri_index(e, 0);
+    for (int i = c->rank - 1; i >= 0; i--)
+        results.places[i] = atri_take_digit(e, &rest, c->for_filter ? c->axes[i].taps : c->axes[i].outputs);
+    atri_ptr x = atri_at(e, buffers[0], c->for_filter ? in : rest, c->for_filter ? 1 : atri_x_strides(c).at[c->rank]);
+    ATRI_FOR (e, group, groups.first, end_of(e, groups), 1) {
+        ATRI_FOR (e, feature, out.first, end_of(e, out), results.channels) {
+            atri_reg column = atri_step_by(e, feature, group, c->out);
+            results.values = atri_at(e, buffers[2], atri_step_by(e, column, row, c->groups * c->out), 1);
+            results.x = atri_at(e, x, group, c->in);
+            results.other = atri_at(e, buffers[1], column, 1);
+            atri_recompute_non_finite(e, c, &results);
+        }
+    }
+}
+
+static void guard_chunk(const writer *w) {
+    atri_emitter *e = w->e;
+    const atri_contraction *c = &w->s->c;
+    atri_ptr buffers[] = {w->x.tensor, atri_buffer(e, 1, c->given_type), w->y.tensor};
+    atri_reg start = atri_address(e, w->y.tensor);
+    ATRI_RANGE (e, phase, w->s->raster.phases) {
+        ATRI_FOR (e, i, atri_index(e, 0), w->chunk.size, 1) {
+            atri_reg offset = atri_sub(e, look_up(e, atri_at(e, w->y.entries, i, 1), phase, w->y.count, 0), start);
+            int64_t pixel_bytes = c->groups * c->out * atri_type_bytes(c->result_type);
+            ATRI_IF (e, atri_within(e, offset, atri_pixels(c) * pixel_bytes))
+                guard_row(e, c, buffers, atri_div(e, offset, atri_index(e, pixel_bytes)), w->groups, w->out);
+        }
+    }
+    atri_set(e, w->watch, atri_zero(e, ATR_U32, TILE));
+}
+
+/* For w it is a kernel of its own, after the parts are added up. Each task of the main one has left it a pred. */
+static void emit_filter_guard(atri_emitter *e, const void *data) {
+    const schedule *s = data;
+    const atri_contraction *c = &s->c;
+    atri_ptr buffers[] = {atri_buffer(e, 1, c->given_type), atri_buffer(e, 2, c->given_type),
+                          atri_buffer(e, 3, part_type(s))};
+    atri_reg zero = atri_index(e, 0);
+    atri_var found = atri_variable(e, atri_zero(e, ATR_PRED, 0));
+    ATRI_RANGE (e, task, atri_amx_parts(s) * atri_amx_blocks(s))
+        atri_set(e, found, atri_or(e, atri_get(e, found), look_up(e, atri_buffer(e, 0, ATR_PRED), task, 1, 0)));
+    ATRI_IF (e, atri_get(e, found))
+        ATRI_RANGE (e, row, atri_taps(c) * c->in)
+            guard_row(e, c, buffers, row, (range){zero, atri_index(e, c->groups)},
+                      (range){zero, atri_index(e, c->out)});
+}
+
+/* ---- The kernel ---- */
+
+static void emit_chunk(writer *w) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_list_pixels(e, &s->c, &s->raster, &w->x, w->chunk.first);
+    atri_list_pixels(e, &s->c, &s->raster, &w->y, w->chunk.first);
+    w->steps = atri_variable(e, atri_index(e, 0));
+    ATRI_FOR (e, group, w->groups.first, end_of(e, w->groups), 1) {
+        w->group = group;
+        pack_x(w);
+        atri_amx_source y = pixels_of(w, &w->y, atri_index(e, 0));
+        if (s->c.for_filter)
+            atri_pack_pairs(e, &y, w->chunk.size, (atri_amx_packed){packed_b(w), w->at.b_panel, w->at.b_piece});
+        multiply_chunk(w);
+    }
+    if (needs_guard(s) && !s->c.for_filter)
+        ATRI_IF (e, atri_saw_non_finite(e, w->watch)) guard_chunk(w);
+}
+
+static void emit(atri_emitter *e, const void *data) {
+    const schedule *s = data;
+    const atri_contraction *c = &s->c;
+    writer w = {e, s, atri_amx_layout_of(s), .part = e->task, .watch = atri_new_watch(e)};
+    atri_ptr zeros = atri_scratch(e, w.at.zeros, c->given_type);
+    w.x = (atri_pixel_table){true, atri_scratch(e, w.at.x_table, ATR_S64), atri_buffer(e, 0, c->given_type), zeros,
+                             w.at.x_entries};
+    w.y = (atri_pixel_table){false, atri_scratch(e, w.at.y_table, ATR_S64),
+                             c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 2, c->result_type),
+                             c->for_filter ? zeros : atri_scratch(e, w.at.spare, c->result_type), w.at.y_entries};
+    w.out = take_range(e, &w.part, s->task_out, c->out);
+    w.in = take_range(e, &w.part, s->task_in, c->in);
+    w.groups = take_range(e, &w.part, s->task_groups, c->groups);
+    w.positions.first = atri_times(e, w.part, s->task_positions);
+    w.positions.size = atri_block_size(e, w.positions.first, s->task_positions, round_up(s->raster.positions, BLOCK));
+    list_taps(&w);
+    atri_clear(e, bytes_at(&w, w.at.zeros), w.at.spare - w.at.zeros);
+    if (!c->for_filter) {
+        ATRI_FOR (e, group, w.groups.first, end_of(e, w.groups), 1) {
+            w.group = group;
+            pack_filter(&w);
+        }
+    }
+    atri_amx_begin(e);
+    atri_reg end = end_of(e, w.positions);
+    ATRI_FOR (e, first, w.positions.first, end, s->chunk) {
+        w.chunk = (range){first, atri_lesser(e, atri_sub(e, end, first), atri_index(e, s->chunk))};
+        emit_chunk(&w);
+    }
+    atri_amx_end(e);
+    if (needs_guard(s) && c->for_filter)
+        atri_store(e, atri_at(e, atri_buffer(e, 3, ATR_PRED), e->task, 1), atri_saw_non_finite(e, w.watch));
+}
+
+static atr_value build_for_w(const atri_problem *p, atri_kernel kernel, atr_value x) {
+    const schedule *s = kernel.schedule;
+    atr_dims dims = ATR_DIMS(atri_amx_parts(s), filter_size(&s->c));
+    if (!needs_guard(s))
+        return atri_sum_parts(atri_contraction_node(p, kernel, ATR_VALUES(x, p->other), part_type(s), dims));
+    const atri_shape *shapes[] = {atri_array(x->graph, part_type(s), dims),
+                                  atri_array(x->graph, ATR_PRED, ATR_DIMS(kernel.tasks))};
+    kernel.why = atri_format(&x->graph->arena, "%s\n    %s", kernel.why, p->rivals);
+    atr_value both = atri_kernel_node(&kernel, ATR_VALUES(x, p->other), atri_tuple_shape(x->graph, 2, shapes));
+    atr_value w = atri_sum_parts(atr_tuple_element(both, 0));
+    atri_kernel guard = {kernel.strategy, .why = "the guard on NaN and Inf", .emit = emit_filter_guard,
+                         .schedule = s,   .schedule_size = sizeof *s,        .tasks = 1,
+                         .updated = 1};
+    return atri_kernel_node(&guard, ATR_VALUES(w, atr_tuple_element(both, 1), x, p->other), w->shape);
+}
+
+static atr_value build(const atri_problem *p, atri_kernel kernel) {
+    const schedule *s = kernel.schedule;
+    atri_contraction c = p->c;
+    atr_value x = s->merges_taps ? atri_merge_taps(&c, p->x) : p->x;
+    atri_arena *arena = &x->graph->arena;
+    kernel.uses_amx = true;
+    kernel.tasks = atri_amx_parts(s) * atri_amx_blocks(s);
+    kernel.scratch_bytes = atri_amx_layout_of(s).size;
+    kernel.why = atri_format(arena,
+                             "%d bf16 products; %" PRId64 " positions in %" PRId64 " planes, with a halo of %" PRId64
+                             "; a task has %" PRId64 " of them in chunks of %" PRId64 ", for %" PRId64
+                             " groups of %" PRId64 " in and %" PRId64 " out",
+                             atri_piece_products(c.given_type), s->raster.positions, s->raster.planes, s->raster.halo,
+                             s->task_positions, s->chunk, s->task_groups, s->task_in, s->task_out);
+    if (c.for_filter) return build_for_w(p, kernel, x);
+    if (atri_amx_blocks(s) == 1 && atri_density(&c) == 1) {
+        int64_t *partition = ATRI_NEW(arena, int64_t, kernel.tasks + 1);
+        for (int64_t i = 0; i <= kernel.tasks; i++)
+            partition[i] = atri_outputs_before(&c, &s->raster, i * s->task_positions) * c.groups * c.out;
+        kernel.partition = partition;
+    }
+    return atri_contraction_node(p, kernel, ATR_VALUES(x, atri_prepared(p->other, p->other)), c.result_type,
+                                 ATR_DIMS(atri_pixels(&c), c.groups * c.out));
+}
+
+const atri_strategy atri_amx = {"amx", .exact = false, sizeof(schedule), atri_plan_amx, build, emit};
