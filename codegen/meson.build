@@ -12,6 +12,7 @@ compiler_sources += files(
   'contraction/matmul.c',
   'contraction/tile.c',
   'contraction/amx/amx.c',
+  'contraction/amx/pack.c',
   'contraction/amx/plan.c',
   'contraction/amx/product.c',
   'contraction/amx/raster.c',

@@ -15,6 +15,7 @@ suites = [
   'rounds',
   'runtime',
   'strategies',
+  'amx',
   'accuracy',
   'promises',
   'threads',

@@ -25,6 +25,7 @@ static const layer layers[] = {
     {2, {300}, 18, 18, {32}, {PADDED, .low = {31}, .groups = 18}},
     {1, {200}, 1, 1, {30}, {SAME}, ATR_F64},
     {1, {150}, 5, 5, {17}, {SAME, .groups = 5}, ATR_BF16},
+    {1, {16, 16}, 32, 32, {3, 3}, {SAME}},
 };
 
 static int64_t elements_of(tensors all, int tensor) {
@@ -70,15 +71,17 @@ typedef struct subject {
     const atr_program *programs[8];
 } subject;
 
-/* The layer in each strategy that applies to it. Odd layers are scheduled for wide vectors. */
+/* The layer in each strategy that applies to it. Even layers are scheduled for wide vectors, and the model of AMX. */
 static subject compile_strategies(int number) {
     subject s = {layer_graph(layers[number], ALL_PASSES)};
     for (int i = 0; atr_strategy_name(i); i++) {
         const atr_options *options = ATR_OPTIONS(.strategy = atr_strategy_name(i));
-        if (!strstr(print(s.graph, ATR_SCHEDULE, options), "(forced)")) continue;
+        const atr_options *on_xeon =
+            ATR_OPTIONS(.strategy = options->strategy, .target = "x86_64", .cpu = "sapphirerapids");
+        if (!strstr(print(s.graph, ATR_SCHEDULE, number % 2 ? options : on_xeon), "(forced)")) continue;
         ck_assert_int_lt(s.count, ATRI_LENGTH(s.programs));
         s.names[s.count] = options->strategy;
-        s.programs[s.count++] = (number % 2 ? compile_wide : compile)(s.graph, options);
+        s.programs[s.count++] = (number % 2 ? compile : compile_wide)(s.graph, options);
     }
     ck_assert_int_gt(s.count, 0);
     return s;

@@ -54,7 +54,7 @@ atr_graph *parse_file(const char *path);
 
 const char *print(const atr_graph *graph, atr_stage stage, const atr_options *options);
 const atr_program *compile(const atr_graph *graph, const atr_options *options);
-/* Schedules as for AVX-512, with 32 registers of 64 bytes and masks, in instructions that the host can run. */
+/* Schedules as for AVX-512, with 32 registers of 64 bytes, masks and AMX, in instructions that the host can run. */
 const atr_program *compile_wide(const atr_graph *graph, const atr_options *options);
 
 /* ---- Running ---- */

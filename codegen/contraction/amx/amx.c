@@ -14,7 +14,8 @@
  *                         part[range] += sum over step of positions: A[the tap's plane, positions + its offset] * B
  *             w = the sum of the parts
  *
- * While it multiplies, it prefetches the next chunk's pixels. Results that are not finite go to the guard. */
+ * While it multiplies, it prefetches the next chunk. Packing that between the steps as well gains nothing. Results that
+ * are not finite go to the guard. */
 #include "codegen/contraction/amx/amx.h"
 
 #include "codegen/contraction/guard.h"
@@ -36,6 +37,7 @@ typedef struct writer {
     const schedule *s;
     atri_amx_layout at;
     atri_pixel_table x, y;
+    atri_ptr a, b;
     atri_ptr taps, phases; /* each phase's first entry of `taps`, which has pairs of offsets into A and B */
     range groups, in, out, positions, chunk;
     atri_reg part, group;
@@ -80,79 +82,89 @@ static atri_reg look_up(atri_emitter *e, atri_ptr table, atri_reg row, int64_t w
 
 /* ---- Packing and prefetching ---- */
 
-/* The task's features of the group at hand, in one plane of x or y. */
-static atri_amx_source pixels_of(const writer *w, const atri_pixel_table *table, atri_reg plane) {
-    int64_t features = table->of_x ? w->s->c.in : w->s->c.out;
-    range ours = table->of_x ? w->in : w->out;
-    return (atri_amx_source){w->s->c.given_type, atri_at(w->e, table->entries, plane, table->count),
-                             .first_column = atri_step_by(w->e, ours.first, w->group, features), .columns = ours.size,
-                             .granule = features};
-}
+static int64_t filter_steps(const atri_contraction *c) { return atri_taps(c) * ceil_div(c->in, BLOCK); }
 
-static void pack_x(const writer *w) {
-    atri_emitter *e = w->e;
-    atri_reg positions = atri_plus(e, w->chunk.size, w->at.x_positions - w->s->chunk);
-    ATRI_RANGE (e, plane, w->s->raster.planes) {
-        atri_amx_source from = pixels_of(w, &w->x, plane);
-        atri_amx_packed to = {atri_at(e, bytes_at(w, w->at.a), plane, w->at.a_plane), w->at.a_stride, w->at.a_piece};
-        if (w->s->c.for_filter)
-            atri_pack_transposed(e, &from, positions, to, bytes_at(w, w->at.temporary));
-        else
-            atri_pack_rows(e, &from, positions, to);
-    }
+/* Of the task's features in the group at hand. */
+static atri_packing packing_of(const writer *w, bool of_x, atri_reg rows, atri_ptr to) {
+    const schedule *s = w->s;
+    int64_t features = of_x ? s->c.in : s->c.out, columns = of_x ? s->task_in : s->task_out;
+    range ours = of_x ? w->in : w->out;
+    atri_packed_form a_form = s->c.for_filter ? ATRI_A_BY_ROWS : ATRI_A_BY_STEPS;
+    return (atri_packing){of_x ? a_form : ATRI_B_BY_PANELS,
+                          rows,
+                          columns,
+                          s->c.given_type,
+                          .first_column = atri_step_by(w->e, ours.first, w->group, features),
+                          .real_columns = features % columns ? ours.size : NULL,
+                          .to = to,
+                          .outer = of_x ? w->at.a_stride : w->at.b_panel,
+                          .piece = of_x ? w->at.a_piece : w->at.b_piece};
 }
 
 /* For y, each group has its own B. */
 static atri_ptr packed_b(const writer *w) {
     int64_t group_bytes = w->s->c.for_filter ? 0 : w->at.b_piece / w->s->task_groups;
-    return atri_at(w->e, bytes_at(w, w->at.b), atri_sub(w->e, w->group, w->groups.first), group_bytes);
+    return atri_at(w->e, w->b, atri_sub(w->e, w->group, w->groups.first), group_bytes);
 }
 
-static void pack_filter(const writer *w) {
+static void pack_filter(writer *w, atri_ptr filter, range steps) {
     atri_emitter *e = w->e;
     const atri_contraction *c = &w->s->c;
-    int64_t row = c->groups * c->out, terms = round_up(c->in, BLOCK);
-    ATRI_RANGE (e, tap, atri_taps(c)) {
-        atri_amx_source from = {c->given_type,
-                                .first = atri_at(e, atri_buffer(e, 1, c->given_type), tap, c->in * row),
-                                .zeros = w->x.outside,
-                                .stride = row,
-                                .real_rows = atri_index(e, c->in),
-                                .first_column = atri_step_by(e, w->out.first, w->group, c->out),
-                                .columns = w->out.size,
-                                .granule = c->out};
-        atri_amx_packed to = {atri_at(e, packed_b(w), tap, terms * LINE), w->at.b_panel, w->at.b_piece};
-        atri_pack_pairs(e, &from, atri_index(e, terms), to);
+    ATRI_FOR (e, step, steps.first, end_of(e, steps), 1) {
+        atri_reg tap = step, in = atri_times(e, atri_take_digit(e, &tap, ceil_div(c->in, BLOCK)), BLOCK);
+        ATRI_FOR (e, group, w->groups.first, end_of(e, w->groups), 1) {
+            w->group = group;
+            atri_packing p =
+                packing_of(w, false, atri_index(e, BLOCK), atri_at(e, packed_b(w), step, ATRI_AMX_STEP_BYTES));
+            p.stride = c->groups * c->out;
+            p.first = atri_at(e, filter, atri_step_by(e, in, tap, c->in), p.stride);
+            p.real_rows = c->in % BLOCK ? atri_sub(e, atri_index(e, c->in), in) : NULL;
+            atri_emit_packing(e, &p);
+        }
+    }
+}
+
+static void pack_pixels(const writer *w, const atri_pixel_table *table) {
+    atri_emitter *e = w->e;
+    atri_reg rows = atri_plus(e, w->chunk.size, table->of_x ? w->at.x_positions - w->s->chunk : 0);
+    ATRI_RANGE (e, plane, table->of_x ? w->s->raster.planes : 1) {
+        atri_packing p = packing_of(w, table->of_x, rows, table->of_x ? atri_at(e, w->a, plane, w->at.a_plane) : w->b);
+        p.table = atri_at(e, table->entries, plane, table->count);
+        atri_emit_packing(e, &p);
     }
 }
 
 static int64_t steps_in_chunk(const schedule *s) {
-    int64_t rows = s->c.for_filter ? ceil_div(atri_amx_row_tiles(s), 2) : atri_taps(&s->c) * ceil_div(s->c.in, BLOCK);
+    int64_t rows = s->c.for_filter ? ceil_div(atri_amx_row_tiles(s), 2) : filter_steps(&s->c);
     return s->task_groups * rows * ceil_div(s->task_out, BLOCK) * (s->chunk / BLOCK);
+}
+
+/* How many of `count` things are due after `step` of `steps`. */
+static atri_reg due(atri_emitter *e, int64_t count, atri_reg step, int64_t steps) {
+    atri_reg scaled = atri_times(e, step, count);
+    atri_take_digit(e, &scaled, steps);
+    return scaled;
 }
 
 /* One step's share of the pixels that the next chunk adds. A *run* is some cache lines of one pixel. */
 static void prefetch(const writer *w, const atri_pixel_table *table) {
+    enum { LONGEST_RUN = 8 };
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     int64_t features = table->of_x ? s->c.in : s->c.out, planes = table->of_x ? s->raster.planes : s->raster.phases;
     int64_t bytes = s->task_groups * (table->of_x ? s->task_in : s->task_out) * atri_type_bytes(table->tensor.type);
-    int64_t lines = ceil_div(bytes, LINE), most = (int64_t)8 * atri_pieces(s->c.given_type);
-    int64_t wanted = min64(ceil_div(lines * planes * s->chunk, steps_in_chunk(s)), most);
-    int64_t runs_in_pixel = max64(lines / wanted, 1), run = min64(ceil_div(lines, runs_in_pixel), most);
-    int64_t runs = ceil_div(wanted, run), first = table->of_x ? w->at.x_positions : s->chunk;
+    int64_t lines = ceil_div(bytes, LINE), steps = steps_in_chunk(s);
+    int64_t runs = ceil_div(lines, min64(ceil_div(lines * planes * s->chunk, steps), LONGEST_RUN));
+    int64_t run = ceil_div(lines, runs), all = runs * planes * s->chunk;
+    atri_ptr entries = atri_offset(e, table->entries, table->of_x ? w->at.x_positions : s->chunk);
     atri_reg column = atri_step_by(e, (table->of_x ? w->in : w->out).first, w->groups.first, features);
     atri_reg step = atri_get(e, w->steps);
-    ATRI_IF (e, atri_within(e, step, runs_in_pixel * planes * s->chunk / runs)) {
-        for (int64_t i = 0; i < runs; i++) {
-            atri_reg number = atri_plus(e, atri_times(e, step, runs), i);
-            atri_reg place = atri_take_digit(e, &number, runs_in_pixel), plane = atri_take_digit(e, &number, planes);
-            atri_ptr entry = atri_at(e, table->entries, atri_step_by(e, number, plane, table->count), 1);
-            atri_ptr pixel =
-                atri_at(e, atri_load_pointer(e, atri_offset(e, entry, first), table->tensor.type), column, 1);
-            pixel = atri_at(e, (atri_ptr){pixel.address, ATR_U8}, place, run * LINE);
-            for (int64_t k = 0; k < run; k++) atri_prefetch_to_l2(e, atri_offset(e, pixel, k * LINE));
-        }
+    ATRI_FOR (e, i, due(e, all, step, steps), due(e, all, atri_plus(e, step, 1), steps), 1) {
+        atri_reg number = i, place = atri_take_digit(e, &number, runs), plane = atri_take_digit(e, &number, planes);
+        atri_ptr entry = atri_at(e, entries, atri_step_by(e, number, plane, table->count), 1);
+        atri_ptr pixel = atri_at(e, atri_load_pointer(e, entry, table->tensor.type), column, 1);
+        pixel = atri_at(e, (atri_ptr){pixel.address, ATR_U8}, place, run * LINE);
+        for (int64_t k = 0; k < run; k++) atri_prefetch_to_l2(e, atri_offset(e, pixel, k * LINE));
     }
 }
 
@@ -190,7 +202,7 @@ static void block_for_y(const writer *w, atri_reg number, atri_reg panel, int co
     atri_reg end = one_phase ? atri_index(e, atri_taps(&s->c)) : look_up(e, w->phases, phase, 1, 1);
     atri_amx_clear(e, &block);
     ATRI_RANGE (e, k, ceil_div(s->c.in, BLOCK)) {
-        atri_ptr rows = atri_at(e, atri_at(e, bytes_at(w, w->at.a), position, LINE), k, w->at.a_stride);
+        atri_ptr rows = atri_at(e, atri_at(e, w->a, position, LINE), k, w->at.a_stride);
         atri_ptr b = atri_at(e, atri_at(e, packed_b(w), panel, w->at.b_panel), k, ATRI_AMX_STEP_BYTES);
         ATRI_FOR (e, tap, first, end, 1) {
             atri_ptr a = atri_at(e, rows, look_up(e, w->taps, tap, 2, 0), 1);
@@ -254,7 +266,7 @@ static void block_for_w(const writer *w, atri_reg number, atri_reg panel, int co
     for (int i = 0; i < 2; i++) {
         atri_reg tile = atri_lesser(e, atri_plus(e, first, i), atri_plus(e, row_tiles(w), -1));
         atri_reg offset = look_up(e, w->taps, atri_take_digit(e, &tile, atri_taps(&s->c)), 2, 0);
-        a[i] = atri_at(e, bytes_at(w, w->at.a), atri_step_by(e, offset, tile, TILE * w->at.a_stride), 1);
+        a[i] = atri_at(e, w->a, atri_step_by(e, offset, tile, TILE * w->at.a_stride), 1);
     }
     atri_amx_clear(e, &block);
     ATRI_FOR (e, k, atri_index(e, 0), w->chunk.size, BLOCK)
@@ -347,39 +359,54 @@ static void emit_chunk(writer *w) {
     w->steps = atri_variable(e, atri_index(e, 0));
     ATRI_FOR (e, group, w->groups.first, end_of(e, w->groups), 1) {
         w->group = group;
-        pack_x(w);
-        atri_amx_source y = pixels_of(w, &w->y, atri_index(e, 0));
-        if (s->c.for_filter)
-            atri_pack_pairs(e, &y, w->chunk.size, (atri_amx_packed){packed_b(w), w->at.b_panel, w->at.b_piece});
+        pack_pixels(w, &w->x);
+        if (s->c.for_filter) pack_pixels(w, &w->y);
         multiply_chunk(w);
     }
-    if (needs_guard(s) && !s->c.for_filter)
-        ATRI_IF (e, atri_saw_non_finite(e, w->watch)) guard_chunk(w);
+    if (!needs_guard(s) || s->c.for_filter) return;
+    ATRI_IF (e, atri_saw_non_finite(e, w->watch)) guard_chunk(w);
 }
 
+/* Finds a task's block of the filter, and leaves the rest of its number in w->part. */
+static void find_block(writer *w, atri_reg task, int shared_buffer) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_reg rest = w->part = task, block = atri_take_digit(e, &rest, atri_amx_blocks(s));
+    w->out = take_range(e, &w->part, s->task_out, s->c.out);
+    w->in = take_range(e, &w->part, s->task_in, s->c.in);
+    w->groups = take_range(e, &w->part, s->task_groups, s->c.groups);
+    w->b = s->shares_filter ? atri_at(e, atri_buffer(e, shared_buffer, ATR_U8), block, w->at.b_bytes)
+                            : bytes_at(w, w->at.b);
+}
+
+enum { FILTER_TASK_STEPS = 4 };
+
+static void emit_shared_filter(atri_emitter *e, const void *data) {
+    const schedule *s = data;
+    writer w = {e, s, atri_amx_layout_of(s)};
+    find_block(&w, e->task, 1);
+    pack_filter(&w, atri_buffer(e, 0, s->c.given_type), take_range(e, &w.part, FILTER_TASK_STEPS, filter_steps(&s->c)));
+}
+
+/* Its buffers are x, then y and w, or else w, the packed w if that is shared, and y. */
 static void emit(atri_emitter *e, const void *data) {
     const schedule *s = data;
     const atri_contraction *c = &s->c;
-    writer w = {e, s, atri_amx_layout_of(s), .part = e->task, .watch = atri_new_watch(e)};
-    atri_ptr zeros = atri_scratch(e, w.at.zeros, c->given_type);
+    writer w = {e, s, atri_amx_layout_of(s), .watch = atri_new_watch(e)};
+    atri_ptr zeros = atri_scratch(e, w.at.zeros, c->given_type), other = atri_buffer(e, 1, c->given_type);
     w.x = (atri_pixel_table){true, atri_scratch(e, w.at.x_table, ATR_S64), atri_buffer(e, 0, c->given_type), zeros,
                              w.at.x_entries};
     w.y = (atri_pixel_table){false, atri_scratch(e, w.at.y_table, ATR_S64),
-                             c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 2, c->result_type),
+                             c->for_filter ? other : atri_buffer(e, 2 + (int)s->shares_filter, c->result_type),
                              c->for_filter ? zeros : atri_scratch(e, w.at.spare, c->result_type), w.at.y_entries};
-    w.out = take_range(e, &w.part, s->task_out, c->out);
-    w.in = take_range(e, &w.part, s->task_in, c->in);
-    w.groups = take_range(e, &w.part, s->task_groups, c->groups);
+    find_block(&w, e->task, 2);
     w.positions.first = atri_times(e, w.part, s->task_positions);
     w.positions.size = atri_block_size(e, w.positions.first, s->task_positions, round_up(s->raster.positions, BLOCK));
+    w.a = bytes_at(&w, w.at.a);
     list_taps(&w);
     atri_clear(e, bytes_at(&w, w.at.zeros), w.at.spare - w.at.zeros);
-    if (!c->for_filter) {
-        ATRI_FOR (e, group, w.groups.first, end_of(e, w.groups), 1) {
-            w.group = group;
-            pack_filter(&w);
-        }
-    }
+    if (!c->for_filter && !s->shares_filter)
+        pack_filter(&w, other, (range){atri_index(e, 0), atri_index(e, filter_steps(c))});
     atri_amx_begin(e);
     atri_reg end = end_of(e, w.positions);
     ATRI_FOR (e, first, w.positions.first, end, s->chunk) {
@@ -407,6 +434,18 @@ static atr_value build_for_w(const atri_problem *p, atri_kernel kernel, atr_valu
     return atri_kernel_node(&guard, ATR_VALUES(w, atr_tuple_element(both, 1), x, p->other), w->shape);
 }
 
+static atr_value shared_filter(const atri_problem *p, const schedule *s, atr_value filter) {
+    int64_t bytes = atri_amx_blocks(s) * atri_amx_layout_of(s).b_bytes;
+    atri_kernel kernel = {"amx",
+                          .why = "packing the filter",
+                          .emit = emit_shared_filter,
+                          .schedule = s,
+                          .schedule_size = sizeof *s,
+                          .tasks = atri_amx_blocks(s) * ceil_div(filter_steps(&s->c), FILTER_TASK_STEPS),
+                          .cycles = atri_traffic(p, (double)bytes, ATR_U8)};
+    return atri_kernel_node(&kernel, ATR_VALUES(filter), atri_array(filter->graph, ATR_U8, ATR_DIMS(bytes)));
+}
+
 static atr_value build(const atri_problem *p, atri_kernel kernel) {
     const schedule *s = kernel.schedule;
     atri_contraction c = p->c;
@@ -415,12 +454,12 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     kernel.uses_amx = true;
     kernel.tasks = atri_amx_parts(s) * atri_amx_blocks(s);
     kernel.scratch_bytes = atri_amx_layout_of(s).size;
-    kernel.why = atri_format(arena,
-                             "%d bf16 products; %" PRId64 " positions in %" PRId64 " planes, with a halo of %" PRId64
-                             "; a task has %" PRId64 " of them in chunks of %" PRId64 ", for %" PRId64
-                             " groups of %" PRId64 " in and %" PRId64 " out",
-                             atri_piece_products(c.given_type), s->raster.positions, s->raster.planes, s->raster.halo,
-                             s->task_positions, s->chunk, s->task_groups, s->task_in, s->task_out);
+    kernel.why = atri_format(
+        arena,
+        "%d bf16 products; %" PRId64 " positions in %" PRId64 " planes, with a halo of %" PRId64 "; a task has %" PRId64
+        " of them in chunks of %" PRId64 ", for %" PRId64 " groups of %" PRId64 " in and %" PRId64 " out%s",
+        atri_piece_products(c.given_type), s->raster.positions, s->raster.planes, s->raster.halo, s->task_positions,
+        s->chunk, s->task_groups, s->task_in, s->task_out, s->shares_filter ? "; one packed filter" : "");
     if (c.for_filter) return build_for_w(p, kernel, x);
     if (atri_amx_blocks(s) == 1 && atri_density(&c) == 1) {
         int64_t *partition = ATRI_NEW(arena, int64_t, kernel.tasks + 1);
@@ -428,7 +467,9 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
             partition[i] = atri_outputs_before(&c, &s->raster, i * s->task_positions) * c.groups * c.out;
         kernel.partition = partition;
     }
-    return atri_contraction_node(p, kernel, ATR_VALUES(x, atri_prepared(p->other, p->other)), c.result_type,
+    atr_value w = atri_prepared(p->other, p->other),
+              operands[] = {x, w, s->shares_filter ? shared_filter(p, s, w) : NULL};
+    return atri_contraction_node(p, kernel, (atr_values){2 + (int)s->shares_filter, operands}, c.result_type,
                                  ATR_DIMS(atri_pixels(&c), c.groups * c.out));
 }
 

@@ -9,6 +9,7 @@ typedef struct atri_amx_schedule {
     atri_contraction c;
     atri_raster raster;
     int64_t merges_taps;
+    int64_t shares_filter;                  /* for y: a kernel before this one packs the filter, for all tasks */
     int64_t chunk, task_positions;          /* positions that are packed at once, and in a task's range */
     int64_t task_groups, task_in, task_out; /* several groups only with all their features; for y, all of `in` */
 } atri_amx_schedule;
@@ -17,8 +18,8 @@ typedef struct atri_amx_schedule {
 typedef struct atri_amx_layout {
     int64_t x_positions;          /* that are packed for a chunk */
     int64_t x_entries, y_entries; /* in a plane of a table, which runs a chunk ahead for prefetching */
-    int64_t a_stride, a_plane, a_piece, b_panel, b_piece;
-    int64_t zeros, spare, x_table, y_table, a, b, temporary, totals, size;
+    int64_t a_stride, a_plane, a_piece, b_panel, b_piece, b_bytes;
+    int64_t zeros, spare, x_table, y_table, a, b, totals, size;
 } atri_amx_layout;
 
 atri_amx_layout atri_amx_layout_of(const atri_amx_schedule *s);

@@ -22,7 +22,7 @@ atri_amx_layout atri_amx_layout_of(const schedule *s) {
     const atri_contraction *c = &s->c;
     int64_t pieces = atri_pieces(c->given_type), panels = ceil_div(s->task_out, BLOCK);
     atri_amx_layout at = {.x_positions = s->chunk + round_up(s->raster.halo, c->for_filter ? BLOCK : 1)};
-    at.x_entries = round_up(at.x_positions, TILE) + s->chunk;
+    at.x_entries = round_up(at.x_positions, BLOCK) + s->chunk;
     at.y_entries = 2 * s->chunk;
     at.a_stride = atri_padded_row(at.x_positions * (c->for_filter ? 2 : LINE), ATR_U8);
     at.a_plane = at.a_stride * (c->for_filter ? round_up(s->task_in, TILE) : ceil_div(c->in, BLOCK));
@@ -35,8 +35,8 @@ atri_amx_layout atri_amx_layout_of(const schedule *s) {
     at.y_table = at.x_table + s->raster.planes * at.x_entries * 8;
     at.a = at.y_table + s->raster.phases * at.y_entries * 8;
     at.b = at.a + pieces * at.a_piece;
-    at.temporary = at.b + pieces * at.b_piece;
-    at.totals = at.temporary + atri_transposing_bytes(c->given_type);
+    at.b_bytes = pieces * at.b_piece;
+    at.totals = at.b + (s->shares_filter ? 0 : at.b_bytes);
     int64_t totals = s->task_groups * round_up(atri_amx_row_tiles(s), 2) * TILE * panels * BLOCK * 4;
     at.size = at.totals + (c->for_filter && s->task_positions > s->chunk ? totals : 0);
     return at;
@@ -60,10 +60,11 @@ static double chunk_cycles(const search *q, const schedule *s, const atri_amx_la
     atr_type type = c->given_type;
     double pieces = atri_pieces(type), taps = (double)atri_taps(c), chunk = (double)s->chunk;
     double in = (double)round_up(s->task_in, c->for_filter ? TILE : BLOCK);
-    double x = (double)(s->raster.planes * at->x_positions) * in * atri_packing_cycles(type, c->for_filter);
+    double x = (double)(s->raster.planes * at->x_positions) * in *
+               atri_packing_cycles(type, c->for_filter ? ATRI_A_BY_ROWS : ATRI_A_BY_STEPS);
     if (c->for_filter) {
         int far = far_operands(q, pieces * chunk * (taps > 1 ? LINE / 2 : LINE), pieces * (double)at->b_piece);
-        return x + chunk * (double)round_up(s->task_out, BLOCK) * atri_packing_cycles(type, false) +
+        return x + chunk * (double)round_up(s->task_out, BLOCK) * atri_packing_cycles(type, ATRI_B_BY_PANELS) +
                (double)ceil_div(atri_amx_row_tiles(s), 2) * atri_amx_cycles(type, s->task_out, chunk / BLOCK, far);
     }
     double phases = (double)s->raster.phases, steps = taps / phases * in / BLOCK;
@@ -74,7 +75,7 @@ static double chunk_cycles(const search *q, const schedule *s, const atri_amx_la
 }
 
 static double cycles_of(const search *q, const schedule *s) {
-    const double table_entry = 1.5, chunk_overhead = 100;
+    const double table_entry = 2.5, chunk_overhead = 100, barrier = 1e4;
     const atri_problem *p = q->p;
     const atri_contraction *c = &s->c;
     atri_amx_layout at = atri_amx_layout_of(s);
@@ -84,7 +85,8 @@ static double cycles_of(const search *q, const schedule *s) {
     double cycles = blocks * chunks *
                     ((double)s->task_groups * (chunk_cycles(q, s, &at) + chunk_overhead) + table_entry * tables / 2);
     /* What does not fit L2 comes from the next cache each time. */
-    cycles *= 1 + 3 * fmax((double)at.size / (double)p->target->l2_bytes - 0.6, 0);
+    double live = (double)(at.size + s->shares_filter * at.b_bytes), l2 = (double)p->target->l2_bytes;
+    cycles *= 1 + 3 * fmax(live / l2 - 0.6, 0);
 
     /* Each block reads its features of x and y. Those are prefetched, and the filter is not. */
     double x = fmin((double)(s->raster.planes * s->raster.positions * c->in),
@@ -97,9 +99,12 @@ static double cycles_of(const search *q, const schedule *s) {
         cycles += atri_traffic(p, parts * filter, parts > 1 ? ATR_F32 : c->result_type) / 2;
         after = parts > 1 ? atri_traffic(p, parts * filter, ATR_F32) / 2 : 0;
     } else {
-        bool stays = filter * (double)atr_type_size(c->given_type) + (double)at.size < (double)p->target->l2_bytes;
-        cycles += parts * filter * atri_packing_cycles(c->given_type, false) +
-                  atri_traffic(p, (stays ? 1 : parts) * filter, c->given_type);
+        double packing = filter * atri_packing_cycles(c->given_type, ATRI_B_BY_PANELS),
+               reading = atri_traffic(p, filter, c->given_type);
+        double size = s->shares_filter ? blocks * (double)at.b_bytes : filter * (double)atr_type_size(c->given_type);
+        double fetches = size + live - (double)(s->shares_filter * at.b_bytes) < l2 * 3 / 4 ? fmin(parts, 2) : parts;
+        cycles += fetches * atri_traffic(p, size, ATR_U8) +
+                  (s->shares_filter ? packing + reading + barrier : parts * packing);
         after = blocks > 1 || s->raster.phases > 1 ? atri_cost_of_unfused_epilogue(p) : 0;
     }
     return atri_in_tasks(cycles, parts * blocks) + after;
@@ -109,9 +114,8 @@ static double cycles_of(const search *q, const schedule *s) {
 static int64_t longest_chunk(const search *q, const schedule *s) {
     int64_t pieces = atri_pieces(s->c.given_type), least = s->c.for_filter ? (pieces > 1 ? 8 : 16) * BLOCK : BLOCK;
     int64_t features = s->raster.planes * round_up(s->task_in, BLOCK) + (s->c.for_filter ? s->task_out : 0);
-    int64_t fitting = q->p->target->l2_bytes / 4 / (features * pieces * 2) - s->raster.halo;
-    return clamp64(min64(max64(8 * s->raster.halo, least), fitting), BLOCK, (int64_t)2 * ATRI_LONGEST_CHAIN) / BLOCK *
-           BLOCK;
+    int64_t fitting = q->p->target->l2_bytes / 3 / (features * pieces * 2) - s->raster.halo;
+    return max64(min64(max64(8 * s->raster.halo, least), fitting), BLOCK) / BLOCK * BLOCK;
 }
 
 static void try_parts(search *q, schedule s) {
@@ -120,9 +124,11 @@ static void try_parts(search *q, schedule s) {
     for (int64_t parts = fewest; parts <= steps && parts <= 64 * fewest; parts *= 2) {
         s.task_positions = ceil_div(steps, parts) * BLOCK;
         s.chunk = round_up(ceil_div(s.task_positions, ceil_div(s.task_positions, longest)), BLOCK);
-        double cycles = cycles_of(q, &s);
-        if (cycles < q->least) q->best = s;
-        q->least = fmin(q->least, cycles);
+        for (s.shares_filter = 0; s.shares_filter <= (!s.c.for_filter && parts > 1); s.shares_filter++) {
+            double cycles = cycles_of(q, &s);
+            if (cycles < q->least) q->best = s;
+            q->least = fmin(q->least, cycles);
+        }
     }
 }
 
@@ -135,7 +141,8 @@ static void try_blocks(search *q, schedule s) {
     const atri_contraction *c = &s.c;
     double at_best = (double)(s.raster.positions * atri_taps(c) * c->groups) * atri_piece_products(c->given_type) *
                      (double)(ceil_div(c->in, TILE) * ceil_div(c->out, TILE)) / 2;
-    if (s.raster.positions + s.raster.halo > INT32_MAX || at_best > q->least) return;
+    int64_t largest = max64(c->batch * atri_inputs(c) * c->pixel, atri_pixels(c) * c->groups * c->out);
+    if (max64(s.raster.positions + s.raster.halo, largest) > INT32_MAX / 2 || at_best > q->least) return;
     s.task_in = c->in;
     s.task_out = c->out;
     for (s.task_groups = c->groups; s.task_groups > 1; s.task_groups = ceil_div(s.task_groups, 2)) try_parts(q, s);

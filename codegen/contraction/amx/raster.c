@@ -63,36 +63,41 @@ int64_t atri_outputs_before(const atri_contraction *c, const atri_raster *r, int
     return min64(position * size + before, atri_pixels(c));
 }
 
+static atri_reg like(atri_reg vector, int64_t constant) { return atri_like_bits(vector, (uint64_t)constant); }
+
+static atri_reg is_below(atri_emitter *e, atri_reg places, int64_t limit) {
+    return atri_compare_unsigned(e, places, ATR_LT, like(places, limit));
+}
+
 void atri_list_pixels(atri_emitter *e, const atri_contraction *c, const atri_raster *r, const atri_pixel_table *table,
                       atri_reg first) {
-    enum { LANES = 8 };
+    enum { LANES = 32 };
     const atri_raster_axis *axes = table->of_x ? r->x : r->y;
     atr_dims strides = table->of_x ? atri_x_strides(c) : atri_y_strides(c);
     ATRI_FOR (e, entry, atri_index(e, 0), atri_index(e, table->count), LANES) {
-        atri_reg rest = atri_cast(e, atri_add(e, first, entry), ATR_S64, ATR_U32), pixels[ATRI_MAX_SPATIAL];
-        atri_reg offsets = atri_index(e, 0);
-        rest = atri_add(e, rest, atri_ramp(e, ATR_U32, LANES, 1));
+        atri_reg rest = atri_cast(e, atri_add(e, first, entry), ATR_S64, ATR_S32), pixels[ATRI_MAX_SPATIAL];
+        rest = atri_add(e, rest, atri_ramp(e, ATR_S32, LANES, 1));
+        atri_reg offsets = like(rest, 0);
         for (int i = c->rank - 1; i >= 0; i--) {
-            atri_reg extent = atri_like_bits(rest, (uint64_t)r->extents[i]), whole = rest;
-            rest = atri_binary(e, ATRI_OVER_UNSIGNED, whole, extent);
-            atri_reg place = atri_cast(e, atri_sub(e, whole, atri_mul(e, rest, extent)), ATR_U32, ATR_S64);
-            pixels[i] = atri_times(e, place, axes[i].step);
-            offsets = atri_step_by(e, offsets, place, axes[i].step * strides.at[i]);
+            atri_reg whole = rest;
+            rest = atri_binary(e, ATRI_OVER_UNSIGNED, whole, like(rest, r->extents[i]));
+            atri_reg place = atri_sub(e, whole, atri_mul(e, rest, like(rest, r->extents[i])));
+            pixels[i] = atri_add(e, atri_mul(e, place, like(place, axes[i].step)), like(place, axes[i].first));
+            offsets = atri_add(e, offsets, atri_mul(e, pixels[i], like(place, strides.at[i])));
         }
-        atri_reg images = atri_cast(e, rest, ATR_U32, ATR_S64), in_batch = atri_within(e, images, c->batch);
-        offsets = atri_step_by(e, offsets, images, strides.at[c->rank]);
+        offsets =
+            atri_cast(e, atri_add(e, offsets, atri_mul(e, rest, like(rest, strides.at[c->rank]))), ATR_S32, ATR_S64);
+        atri_ptr corners = atri_at(e, table->tensor, offsets, 1);
         ATRI_RANGE (e, plane, table->of_x ? r->planes : r->phases) {
-            atri_reg digits = plane, real = in_batch;
-            atri_ptr tensor = table->tensor;
+            atri_reg digits = plane, real = is_below(e, rest, c->batch), offset = atri_index(e, 0);
             for (int i = c->rank - 1; i >= 0; i--) {
-                atri_reg digit = atri_take_digit(e, &digits, axes[i].planes);
-                atri_reg shift = atri_step_by(e, atri_index(e, axes[i].first), digit, axes[i].plane_step);
-                int64_t limit = table->of_x ? c->axes[i].inputs : c->axes[i].outputs;
-                real = atri_and(e, real, atri_within(e, atri_add(e, pixels[i], shift), limit));
-                tensor = atri_at(e, tensor, shift, strides.at[i]);
+                atri_reg shift = atri_times(e, atri_take_digit(e, &digits, axes[i].planes), axes[i].plane_step);
+                atri_reg pixel = atri_add(e, pixels[i], atri_cast(e, shift, ATR_S64, ATR_S32));
+                real = atri_and(e, real, is_below(e, pixel, table->of_x ? c->axes[i].inputs : c->axes[i].outputs));
+                offset = atri_step_by(e, offset, shift, strides.at[i]);
             }
             atri_store(e, atri_at(e, table->entries, atri_step_by(e, entry, plane, table->count), 1),
-                       atri_choose(e, real, atri_at(e, tensor, offsets, 1), table->outside).address);
+                       atri_choose(e, real, atri_at(e, corners, offset, 1), table->outside).address);
         }
     }
 }

@@ -37,7 +37,8 @@ bool atri_find_tap(const atri_contraction *c, const atri_raster *r, int64_t phas
 /* The outputs that come before a position, where there is one phase. */
 int64_t atri_outputs_before(const atri_contraction *c, const atri_raster *r, int64_t position);
 
-/* The addresses of the pixels at some positions, as [plane or phase][count]. `count` is a multiple of 16. */
+/* The addresses of the pixels at some positions, as [plane or phase][count]. `count` is a multiple of 32.
+ * Positions and offsets must fit 32 bits. */
 typedef struct atri_pixel_table {
     bool of_x;
     atri_ptr entries, tensor, outside; /* a position that is no pixel has the address `outside` */

@@ -9,6 +9,12 @@
 
 typedef atri_winograd_schedule schedule;
 
+atri_amx_sizes atri_winograd_sizes(const schedule *s, int64_t tiles) {
+    bool for_filter = s->c.for_filter;
+    return (atri_amx_sizes){for_filter ? s->block_in : tiles, round_up(s->block_out, s->c.lanes),
+                            for_filter ? tiles : s->block_in, for_filter};
+}
+
 atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     atr_type type = s->c.sum_type;
     int64_t size = (int64_t)atr_type_size(type), widest = round_up(max64(s->block_in, s->block_out), 64);
@@ -34,7 +40,8 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     at.x = at.temporary + round_up((s->c.rank - 1) * grid * size, 64);
     at.y = at.x + at.points * at.x_point * size * (s->task_out > s->block_out ? s->c.in / s->block_in : 1);
     at.w = at.y + at.points * at.y_point * size;
-    at.size = at.w + (s->shares_filter ? 0 : at.points * at.w_point * size);
+    at.packed = at.w + (s->shares_filter ? 0 : at.points * at.w_point * size);
+    at.size = at.packed + (s->uses_amx ? atri_amx_product_bytes(atri_winograd_sizes(s, s->block_tiles)) : 0);
     return at;
 }
 
@@ -77,6 +84,17 @@ static effort effort_of(int rank, const atri_matrix *const *matrices, bool trans
         e.setup += lines * (3 + (bounded && axis == (transposed ? rank - 1 : 0) ? 1.5 * m->columns : 0));
     }
     return e;
+}
+
+/* Of one point, over all tiles. */
+static double amx_cycles(const schedule *s) {
+    int64_t whole = s->tiles / s->task_tiles, rest = s->tiles % s->task_tiles;
+    int64_t sizes[] = {s->block_tiles, s->task_tiles % s->block_tiles, rest % s->block_tiles};
+    int64_t counts[] = {whole * (s->task_tiles / s->block_tiles) + rest / s->block_tiles, whole, 1};
+    double cycles = 0;
+    for (int i = 0; i < 3; i++)
+        cycles += sizes[i] ? (double)counts[i] * atri_amx_product_cycles(atri_winograd_sizes(s, sizes[i])) : 0;
+    return cycles;
 }
 
 static double cycles_of(const search *q, const schedule *s) {
@@ -124,6 +142,7 @@ static double cycles_of(const search *q, const schedule *s) {
         product = rows / s->tile.rows * atri_product_cycles(s->tile, s->tile.rows, s->block_out, (double)s->block_in) +
                   20 * blocks + (ins - 1) / ins * tiles * (double)at.y_row / c->lanes * (0.5 + spilled);
     }
+    if (s->uses_amx) product = amx_cycles(s) + product / points;
     double cycles = x_cost + y_cost + w_cost + product * points * groups * ins * outs;
     cycles +=
         (atri_with_traffic(q->p, 0) + atri_with_traffic(q->p, cycles) - cycles) / 2; /* transforms hide little of it */
@@ -141,21 +160,23 @@ static void try_tiles_for_w(search *q, schedule s) {
     for (int64_t parts = ceil_div(s.tiles, ATRI_LONGEST_TILE_SUM);
          parts <= ceil_div(s.tiles, 16) && parts <= 64 + s.tiles / 1024; parts *= 2) {
         s.task_tiles = ceil_div(s.tiles, parts);
-        for (int64_t most = 16; most <= 64; most *= 2) {
-            s.block_tiles = round_up(ceil_div(s.task_tiles, ceil_div(s.task_tiles, most)), 4);
+        for (int64_t most = 16 << 2 * s.uses_amx; most <= 64 << 2 * s.uses_amx; most *= 2) {
+            s.block_tiles =
+                round_up(ceil_div(s.task_tiles, ceil_div(s.task_tiles, most)), s.uses_amx ? ATRI_AMX_BLOCK : 4);
             consider(q, &s);
         }
     }
 }
 
 static void try_tiles_for_y(search *q, schedule s) {
-    for (int64_t parts = 1; parts <= ceil_div(s.tiles, s.tile.rows) && parts <= 64 + s.tiles / 256; parts *= 2) {
+    int64_t rows = s.uses_amx ? ATRI_AMX_BLOCK : s.tile.rows, fewest = s.uses_amx ? rows : 12;
+    for (int64_t parts = 1; parts <= ceil_div(s.tiles, rows) && parts <= 64 + s.tiles / 256; parts *= 2) {
         int64_t share = ceil_div(s.tiles, parts), lines = max64(share / s.line_tiles, 1);
-        int64_t sizes[] = {round_up(share, s.tile.rows), lines * s.line_tiles, max64(lines - 1, 1) * s.line_tiles};
+        int64_t sizes[] = {round_up(share, rows), lines * s.line_tiles, max64(lines - 1, 1) * s.line_tiles};
         for (int i = 0; i < (s.task_out == s.c.out ? 3 : 1); i++) {
             s.task_tiles = sizes[i];
-            for (int64_t most = 12; most <= 192 && most < 2 * s.task_tiles + 12; most *= 2) {
-                s.block_tiles = round_up(ceil_div(s.task_tiles, ceil_div(s.task_tiles, most)), s.tile.rows);
+            for (int64_t most = fewest; most <= 192 && most < 2 * s.task_tiles + fewest; most *= 2) {
+                s.block_tiles = round_up(ceil_div(s.task_tiles, ceil_div(s.task_tiles, most)), rows);
                 for (s.shares_filter = q->p->constant_filter; s.shares_filter < 2; s.shares_filter++) consider(q, &s);
             }
         }
@@ -183,6 +204,7 @@ static void try_blocks(search *q, schedule s) {
              s.block_out = smaller_block(c->out, s.block_out, c->lanes)) {
             s.tile = atri_choose_tile(q->p, c->for_filter ? s.block_in : round_up(s.tiles, 12), s.block_out,
                                       c->for_filter ? ATRI_MAX_TILE_ROWS : 12);
+            if (s.uses_amx) s.tile = (atri_tile_shape){8, ATRI_AMX_BLOCK / c->lanes, c->lanes, c->sum_type};
             s.task_out = s.block_out;
             (c->for_filter ? try_tiles_for_w : try_tiles_for_y)(q, s);
             s.task_out = c->out;
@@ -236,11 +258,16 @@ static void try_filterings(search *q, const atri_filtering *const *axes) {
         y[i] = &axes[i]->y;
     }
     double at_best = points * (double)s.tiles * (double)(c->groups * c->in) * (double)ceil_div(c->out, c->lanes) / 2;
-    if (!order || at_best * 1.1 > q->least) return;
+    bool splits = q->p->target->amx && c->given_type == ATR_F32 && c->sum_type == ATR_F32 &&
+                  c->lanes == ATRI_AMX_TILE && min64(c->in, c->out) >= ATRI_AMX_BLOCK;
+    if (!order || at_best * (splits ? 0.6 : 1.1) > q->least) return;
     q->x = effort_of(c->rank, x, false, true);
     q->w = effort_of(c->rank, w, c->for_filter, false);
     q->y = effort_of(c->rank, y, !c->for_filter, true);
-    try_blocks(q, s);
+    bool only_amx = splits && q->p->target->amx == ATRI_AMX_MODEL; /* which is there to test those kernels */
+    if (at_best * 1.1 <= q->least && !only_amx) try_blocks(q, s);
+    s.uses_amx = true;
+    if (splits) try_blocks(q, s);
 }
 
 double atri_plan_winograd(const atri_problem *p, void *result) {

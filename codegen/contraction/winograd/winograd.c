@@ -149,7 +149,8 @@ static void find_floors(const writer *w, atri_ptr products, atri_ptr floors) {
     int64_t lanes = s->c.lanes, channels = s->block_out, whole = channels / lanes * lanes;
     int64_t chain =
         s->c.for_filter ? s->block_tiles + s->task_tiles / s->block_tiles : s->block_in + s->c.in / s->block_in;
-    double roundings = (s->c.for_filter ? 2 : 3) * w->growth, drift = (double)chain / 4 * atri_rounding(floors.type);
+    double roundings = (double)((s->c.for_filter ? 2 : 3) + s->uses_amx) * w->growth,
+           drift = (double)chain / 4 * atri_rounding(floors.type);
     for (int last = 0; last < 2; last++) {
         ATRI_FOR (e, i, atri_index(e, last ? whole : 0), atri_index(e, last ? channels : whole), lanes) {
             atri_reg product = atri_load(e, atri_at(e, products, i, 1), (int)lanes);
@@ -261,8 +262,7 @@ typedef struct products {
 } products;
 
 /* Meanwhile it prefetches the next point's blocks, which may be beyond L2. */
-static void multiply_points(atri_emitter *e, const void *context) {
-    const products *all = context;
+static atri_product product_of(atri_emitter *e, const products *all, atri_reg point) {
     const schedule *s = all->w->s;
     const atri_winograd_layout *at = &all->w->at;
     bool for_filter = s->c.for_filter;
@@ -272,39 +272,52 @@ static void multiply_points(atri_emitter *e, const void *context) {
     /* For y, the rows past the last tile hold old data, and are never used. */
     atri_reg rows = atri_plus(e, all->b.tiles, s->tile.rows - 1);
     rows = atri_sub(e, rows, atri_binary(e, ATRI_MODULO_UNSIGNED, rows, atri_index(e, s->tile.rows)));
-    ATRI_RANGE (e, point, at->points) {
-        atri_ptr x = atri_at(e, all->b.x, point, at->x_point), w = atri_at(e, all->b.w, point, at->w_point);
-        atri_ptr y = atri_at(e, all->b.y, point, at->y_point);
-        atri_product p = {
-            .tile = s->tile,
-            .rows = for_filter ? atri_index(e, s->block_in) : rows,
-            .columns = atri_index(e, columns),
-            .last_rows = (int)(for_filter ? s->block_in % s->tile.rows : 0),
-            .last_columns = (int)(columns % width),
-            .depth = for_filter ? all->b.tiles : atri_index(e, s->block_in),
-            .accumulate = all->accumulate,
-            .a = x,
-            .a_row = for_filter ? 1 : at->x_row,
-            .a_step = for_filter ? at->x_row : 1,
-            .b = for_filter ? y : w,
-            .b_panel = for_filter ? width : width * s->block_in,
-            .b_step = for_filter ? at->y_row : width,
-            .c = for_filter ? w : y,
-            .c_row = at->y_row,
-            .prefetched = {{atri_offset(e, w, at->w_point), w_row, w_row},
-                           {atri_offset(e, x, at->x_point), x_row, x_row}},
-        };
-        if (at->points * at->w_point * (int64_t)atr_type_size(w.type) < e->target->l2_bytes / 2)
-            p.prefetched[0].columns = 0;
+    atri_ptr x = atri_at(e, all->b.x, point, at->x_point), w = atri_at(e, all->b.w, point, at->w_point);
+    atri_ptr y = atri_at(e, all->b.y, point, at->y_point);
+    atri_product p = {
+        .tile = s->tile,
+        .rows = for_filter ? atri_index(e, s->block_in) : rows,
+        .columns = atri_index(e, columns),
+        .last_rows = (int)(for_filter ? s->block_in % s->tile.rows : 0),
+        .last_columns = (int)(columns % width),
+        .depth = for_filter ? all->b.tiles : atri_index(e, s->block_in),
+        .accumulate = all->accumulate,
+        .a = x,
+        .a_row = for_filter ? 1 : at->x_row,
+        .a_step = for_filter ? at->x_row : 1,
+        .b = for_filter ? y : w,
+        .b_panel = for_filter ? width : width * s->block_in,
+        .b_step = for_filter ? at->y_row : width,
+        .c = for_filter ? w : y,
+        .c_row = at->y_row,
+        .prefetched = {{atri_offset(e, w, at->w_point), w_row, w_row}, {atri_offset(e, x, at->x_point), x_row, x_row}},
+    };
+    if (at->points * at->w_point * (int64_t)atr_type_size(w.type) < e->target->l2_bytes / 2)
+        p.prefetched[0].columns = 0;
+    return p;
+}
+
+static int64_t amx_points(const writer *w) { return w->s->uses_amx ? w->at.points - 1 : 0; }
+
+static void multiply_in_vectors(atri_emitter *e, const void *context) {
+    const products *all = context;
+    ATRI_FOR (e, point, atri_index(e, amx_points(all->w)), atri_index(e, all->w->at.points), 1) {
+        atri_product p = product_of(e, all, point);
         atri_emit_product(e, &p);
     }
 }
 
-/* Inline, LLVM would keep the transforms' constants in registers throughout, and spill the sums. */
 static void multiply(const writer *w, const block *b, atri_reg accumulate) {
+    atri_emitter *e = w->e;
     products all = {w, *b, accumulate};
+    ATRI_RANGE (e, point, amx_points(w)) {
+        atri_product p = product_of(e, &all, point);
+        atri_emit_amx_product(e, &p, atri_winograd_sizes(w->s, w->s->block_tiles),
+                              atri_scratch(e, w->at.packed, ATR_U8));
+    }
+    /* Inline, LLVM would keep the transforms' constants in registers throughout, and spill the sums. */
     atri_reg *uses[] = {&all.b.tiles, &all.b.x.address, &all.b.w.address, &all.b.y.address, &all.accumulate};
-    atri_emit_apart(w->e, ATRI_LENGTH(uses), uses, multiply_points, &all);
+    atri_emit_apart(e, ATRI_LENGTH(uses), uses, multiply_in_vectors, &all);
 }
 
 static atri_ptr transformed_filter(const writer *w, int buffer, const block *b) {
@@ -350,6 +363,7 @@ static void emit(atri_emitter *e, const void *data) {
     w->group = atri_take_digit(e, &part, c->groups);
     b.out = out;
     atri_reg first = atri_times(e, part, s->task_tiles), end = atri_block_end(e, first, s->task_tiles, s->tiles);
+    if (s->uses_amx) atri_amx_begin(e);
     ATRI_FOR (e, tile, first, end, s->block_tiles) {
         b.tile = tile;
         b.tiles = atri_lesser(e, atri_sub(e, end, tile), atri_index(e, s->block_tiles));
@@ -361,6 +375,7 @@ static void emit(atri_emitter *e, const void *data) {
             block_for_y(w, b, out);
         }
     }
+    if (s->uses_amx) atri_amx_end(e);
     if (c->for_filter) finish_w(w, &b, part);
 }
 
@@ -446,6 +461,8 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
                 " in and %" PRId64 " out; registers hold %d rows by %d vectors%s",
                 s.task_tiles, s.task_out, s.block_tiles, s.block_in, s.block_out, s.tile.rows, s.tile.vectors,
                 s.shares_filter ? "; one transformed filter" : "");
+    if (s.uses_amx) atri_printf(&why, "; products on AMX");
+    kernel.uses_amx = s.uses_amx;
     kernel.why = why.chars;
     kernel.tasks = atri_winograd_tasks(&s);
     kernel.scratch_bytes = atri_winograd_layout_of(&s).size;

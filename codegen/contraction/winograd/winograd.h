@@ -2,7 +2,7 @@
 #ifndef ATRI_WINOGRAD_H
 #define ATRI_WINOGRAD_H
 
-#include "codegen/contraction/tile.h"
+#include "codegen/contraction/amx/product.h"
 #include "codegen/contraction/winograd/toom.h"
 
 typedef struct atri_winograd_schedule {
@@ -13,17 +13,20 @@ typedef struct atri_winograd_schedule {
     int64_t block_tiles, block_in, block_out; /* the last two divide `in` and `out` */
     int64_t task_tiles, task_out;
     int64_t shares_filter; /* a kernel before this one transforms the filter, for all tasks */
+    int64_t uses_amx;      /* for every point but the guard's, which would overflow */
 } atri_winograd_schedule;
 
 /* The strides of the transformed blocks, and where they lie in a task's scratch. */
 typedef struct atri_winograd_layout {
-    int64_t points;                                        /* with the guard's, which is the last */
-    int64_t x_row, y_row;                                  /* in elements; a result W has the rows of Y */
-    int64_t x_point, w_point, y_point;                     /* likewise */
-    int64_t zeros, spare, sizes, temporary, x, w, y, size; /* in bytes of scratch */
+    int64_t points;                                                /* with the guard's, which is the last */
+    int64_t x_row, y_row;                                          /* in elements; a result W has the rows of Y */
+    int64_t x_point, w_point, y_point;                             /* likewise */
+    int64_t zeros, spare, sizes, temporary, x, w, y, packed, size; /* in bytes of scratch */
 } atri_winograd_layout;
 
 atri_winograd_layout atri_winograd_layout_of(const atri_winograd_schedule *s);
+/* Of one point's product, in a block of so many tiles. */
+atri_amx_sizes atri_winograd_sizes(const atri_winograd_schedule *s, int64_t tiles);
 int64_t atri_winograd_tasks(const atri_winograd_schedule *s);
 /* Does each task write one contiguous range of y? Then an epilogue can follow it. */
 bool atri_winograd_writes_ranges(const atri_winograd_schedule *s);
