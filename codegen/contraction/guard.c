@@ -192,8 +192,11 @@ static int run_axis(const writer *w) {
     return features && (w->c->for_filter || w->c->in < min64(RUN, w->terms.axes[last].most)) ? last : features;
 }
 
+/* Where x and y are both sparse, many elements of w are true zeros, and only a whole scan shows that. */
+static int64_t run_length(const writer *w) { return w->c->for_filter ? 4 * RUN : RUN; }
+
 static int64_t runs_along(const writer *w, int axis) {
-    return ceil_div(w->terms.axes[axis].most, axis == run_axis(w) ? RUN : 1);
+    return ceil_div(w->terms.axes[axis].most, axis == run_axis(w) ? run_length(w) : 1);
 }
 
 static atri_reg load_operand(const writer *w, atri_ptr from, bool varies, atri_reg channel, int count) {
@@ -207,10 +210,10 @@ static atri_reg sum_of_run(const writer *w, atri_reg run, atri_reg channel, int 
     atri_emitter *e = w->e;
     terms t = w->terms;
     int along = run_axis(w);
-    atri_reg length = atri_index(e, RUN), zero = atri_index(e, 0);
+    atri_reg length = atri_index(e, run_length(w)), zero = atri_index(e, 0);
     for (int i = w->c->rank; i >= 0; i--) {
-        atri_reg left =
-            advance(e, &t, i, atri_times(e, atri_take_digit(e, &run, runs_along(w, i)), i == along ? RUN : 1));
+        atri_reg left = advance(
+            e, &t, i, atri_times(e, atri_take_digit(e, &run, runs_along(w, i)), i == along ? run_length(w) : 1));
         length = i == along ? atri_lesser(e, length, left) : atri_select(e, is_positive(e, left), length, zero);
     }
     atri_var sum = atri_variable(e, atri_zero(e, w->c->sum_type, w->c->lanes));
