@@ -90,7 +90,9 @@ class Cutter:
         return self._refusals[key]
 
     def _ask(self, ops: list[Op]) -> str:
-        """Why the library would not read the ops, or nothing."""
+        """Why atrous does not take the ops, or nothing."""
+        if not self.even_tiny and (slower := self._meter.total(ops).slower):
+            return slower
         ops = self._with_remade(ops)
         text = text_of(ops, inputs_of(ops), [], self.functions)
         if UNSTABLE_SORT.search(text):

@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from jax.extend.mlir import ir as bindings
 from jax.extend.mlir import passmanager
+from jax.extend.mlir.dialects import func as func_dialect
+from jax.extend.mlir.dialects import sdy as sdy_dialect
 
-ir: Any = bindings
-Op = Value = Block = Any
+ir: Any = bindings  # their stubs leave out much that is there
+func: Any = func_dialect
+sdy: Any = sdy_dialect
+Op: TypeAlias = Any
+Value: TypeAlias = Any
+Block: TypeAlias = Any
 Functions = dict[str, Op]
 
 

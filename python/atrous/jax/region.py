@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from jax.extend.mlir.dialects import func, stablehlo
+from jax.extend.mlir.dialects import stablehlo
 
 from atrous._settings import Settings
 
 from . import ffi
-from .mlir import Functions, Op, Value, callee_of, copy_ops, ir, reads_of, walk
+from .mlir import Functions, Op, Value, callee_of, copy_ops, func, ir, reads_of, walk
 
 
 def inputs_of(ops: list[Op]) -> list[Value]:

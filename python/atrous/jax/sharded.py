@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 from jax.extend import mlir
-from jax.extend.mlir.dialects import func, sdy
 
-from .mlir import Block, Op, blocks_of, callee_of, functions_of, ir, ops_of, walk
+from .mlir import Block, Op, blocks_of, callee_of, func, functions_of, ir, ops_of, sdy, walk
 
 MESH, BODY = "atrous_devices", "atrous_per_device"
 
@@ -92,7 +91,7 @@ def _tiles(sharding: str, rank: int, devices: int) -> Any:
     found = re.match(r"{devices=\[(.*?)\]<=\[(.*?)\](?:T\((.*?)\))?", sharding)
     if not found:
         raise ValueError(f"the sharding {sharding} is not on a mesh")
-    counts, dims, order = (text and [int(n) for n in text.split(",")] for text in found.groups())
+    counts, dims, order = ([int(n) for n in re.findall(r"\d+", text or "")] for text in found.groups())
     holders = np.arange(devices).reshape(dims).transpose(order or range(len(dims)))
     return np.array(np.unravel_index(holders.argsort(axis=None), counts)[:rank])
 
