@@ -15,7 +15,7 @@ import race_steps
 import scaling
 from conv import read_layers
 from nets import NETS
-from peers import BENCH, PACKAGES
+from peers import BENCH, KEEP_MEMORY, PACKAGES, prefix
 
 
 def known(words: list[str], choices: Iterable[str], what: str) -> list[str]:
@@ -40,6 +40,11 @@ def layers(args: argparse.Namespace) -> None:
 def steps(args: argparse.Namespace) -> None:
     rivals = known(args.peers.split(","), ("pytorch", "xla"), "peer")
     race_steps.race(known(args.only, NETS, "net") or list(NETS), rivals, args.rounds)
+
+
+def surroundings(args: argparse.Namespace) -> None:
+    script = BENCH / "race_surroundings.py"
+    sys.exit(subprocess.call(["env", *KEEP_MEMORY, prefix("xla") / "bin/python", script, *args.only]))
 
 
 def draw(args: argparse.Namespace) -> None:
@@ -74,6 +79,10 @@ def make_parser() -> argparse.ArgumentParser:
     command.set_defaults(run=steps)
     command.add_argument("only", nargs="*", metavar="NET", help=f"of {', '.join(NETS)} (default: all)")
     command.add_argument("--peers", default="pytorch", help="of pytorch, xla (default: %(default)s)")
+
+    command = commands.add_parser("surroundings", help="small programs that surround convolutions, against XLA")
+    command.set_defaults(run=surroundings)
+    command.add_argument("only", nargs="*", metavar="NAME", help="default: all of bench/surroundings.py")
 
     command = commands.add_parser("scaling", parents=[turns], help="the cost of compiling a step ten times the size")
     command.set_defaults(run=lambda args: scaling.report(args.rounds))

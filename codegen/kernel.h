@@ -33,5 +33,6 @@ atr_value atri_kernel_node(const atri_kernel *kernel, atr_values operands, const
 atr_value atri_schedule_sort(atr_value sort);
 atr_value atri_schedule_top_k(atr_value top_k, const atri_target *target);
 atr_value atri_schedule_scatter(atr_value scatter, const atri_target *target);
+atr_value atri_schedule_scan(atr_value window, const atri_target *target); /* NULL if it is no scan */
 
 #endif

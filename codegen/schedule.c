@@ -4,6 +4,7 @@
 #include "codegen/contraction/strategy.h"
 #include "codegen/fusion/fusion.h"
 #include "codegen/plan/planner.h"
+#include "codegen/sort_scatter/remap.h"
 #include "ir/build/build.h"
 #include "ir/walk.h"
 #include "lower/lower.h"
@@ -42,13 +43,13 @@ static atr_value choose_kernel(atr_value node, void *context) {
         return atri_schedule_contraction(node, c->target, c->options);
     if (node->op == ATRI_CONCATENATE && node->operands.count > ATRI_FUSED_OPERANDS) return concatenate_by_updates(node);
     if (atri_class_of(node) != ATRI_AGGREGATE) return NULL;
-    switch ((atri_aggregate_op)node->op) {
+    switch ((atri_aggregate_op)node->op) { /* NOLINT(*EnumCastOutOfRange): its class says so */
     case ATRI_SORT: return atri_schedule_sort(node);
     case ATRI_TOP_K: return atri_schedule_top_k(node, c->target);
     case ATRI_SCATTER: return atri_schedule_scatter(node, c->target);
     case ATRI_REDUCE: return reduce_then_add_init(node);
-    case ATRI_REDUCE_WINDOW: return NULL; /* a loop nest */
-    case ATRI_SELECT_SCATTER: break;      /* legalizing removes it */
+    case ATRI_REDUCE_WINDOW: return atri_schedule_scan(node, c->target); /* or else a loop nest */
+    case ATRI_SELECT_SCATTER: break;                                     /* legalizing removes it */
     }
     ATRI_UNREACHABLE();
 }
@@ -57,8 +58,11 @@ atri_schedule atri_schedule_function(const atri_function *function, const atri_t
                                      const atr_options *options, atri_text *dump) {
     atr_graph *graph = function->root->graph;
     function = atri_legalize(function);
+    if (!options->no_optimize) function = atri_choose_remaps(function, target);
     function =
         atri_rewrite(graph, function, (atri_pass){choose_kernel, &(chooser){target, options}, .control_only = true});
+
+    if (!options->no_optimize) function = atri_hoist_invariants(function);
 
     int *aliases = ATRI_NEW(&graph->arena, int, function->root->shape->leaves);
     for (int i = 0; i < function->root->shape->leaves; i++) aliases[i] = -1;

@@ -2,6 +2,7 @@ compiler_sources += files(
   'conv_gradient.c',
   'legalize.c',
   'lower.c',
+  'scan.c',
   'select_scatter.c',
   'special.c',
   'autodiff/contraction.c',
@@ -28,4 +29,5 @@ compiler_sources += files(
   'optimize/reshapes.c',
   'optimize/shapes.c',
   'optimize/slices.c',
+  'optimize/updates.c',
 )

@@ -181,7 +181,8 @@ START_TEST(calls_nothing) {
     ck_assert_msg(!atri_try(build, &s, &error), "%s", error.message);
     const char *text = print(s.graph, ATR_ASM, ATR_OPTIONS(.target = target[0], .cpu = target[1]));
     ASSERT_CONTAINS(text, "\tret");
-    ck_assert_ptr_null(strstr(text, _i % 2 ? "\tbl\t" : "\tcall"));
+    for (const char *call = _i % 2 ? "\tbl\t" : "\tcallq\t"; (text = strstr(text, call)); text++)
+        ck_assert_msg(!strncmp(text + strlen(call), "reduce_huge", strlen("reduce_huge")), "%.40s", text);
 }
 END_TEST
 

@@ -6,6 +6,7 @@ suites = [
   'lowering',
   'passes',
   'plans',
+  'cliffs',
   'rewrites',
   'elementwise',
   'reductions',

@@ -184,8 +184,7 @@ START_TEST(a_scan_updates_its_stack_in_place) {
     atr_value last = atr_while(state, count_to(ROUNDS, state), body);
     const char *schedule = checked_schedule(graph, ATR_VALUES(atr_tuple_element(last, 2)));
     ck_assert_msg(number_after(schedule, "bytes: ") < (long)sizeof(float[ROUNDS][WIDTH]), "%s", schedule);
-    ASSERT_CONTAINS(schedule, "jump unless");
-    ASSERT_COUNT(strstr(schedule, "jump unless"), "copy result0", 0);
+    ASSERT_COUNT(step_with(schedule, "a turn has"), "copy of 2640 bytes", 0);
 }
 
 START_TEST(a_convolution_in_a_loop_keeps_its_strategy) {

@@ -235,9 +235,13 @@ static atr_value build(const candidate *chosen, atr_value node) {
  * multiply and a reduce are faster. Tiles still win on a constant matrix, which is packed at compile time, and on one
  * that is stored transposed, which they read in place. */
 static bool is_better_reduced(const product *p) {
+    enum { TINY = 128 }; /* products, in a matrix so small that packing it takes longer than they do */
     const roles *matrix = &p->lhs;
-    if (size_of(&p->rhs, &p->rhs.first) > 1) return false;
-    if (size_of(matrix, &matrix->first) == 1 || size_of(matrix, &matrix->groups) > 1) return true;
+    int64_t columns = size_of(&p->rhs, &p->rhs.first), groups = size_of(matrix, &matrix->groups);
+    bool is_tiny = groups > 1 && atri_dims_product(&matrix->dims) / groups * columns <= TINY;
+    bool is_outer_product = size_of(matrix, &matrix->second) == 1;
+    if (columns > 1) return !p->swapped && (is_tiny || is_outer_product) && matrix->dims.count < ATR_MAX_RANK;
+    if (size_of(matrix, &matrix->first) == 1 || groups > 1) return true;
     atr_dims order = atri_dims_join(matrix->first, matrix->second);
     return !atri_is_constant(p->operands[0]) && atri_keeps_order(&matrix->dims, &order);
 }
@@ -245,14 +249,21 @@ static bool is_better_reduced(const product *p) {
 static atr_value multiply_and_reduce(const product *p, atr_value node, const atri_target *target) {
     atri_contraction c = {0};
     choose_types(&c, p, atri_type(node), target);
+    atr_dims columns = size_of(&p->rhs, &p->rhs.first) > 1 ? ATR_DIMS(size_of(&p->rhs, &p->rhs.first)) : ATR_NO_DIMS;
     atr_value matrix =
         atri_reorder(p->operands[0], p->lhs.dims, in_order(p->lhs.groups, ATR_NO_DIMS, p->lhs.first, p->lhs.second));
     atr_value vector =
-        atri_reorder(p->operands[1], p->rhs.dims, in_order(p->rhs.groups, ATR_NO_DIMS, p->rhs.first, p->rhs.second));
-    atr_dims summed = atri_dims_range(atri_rank(matrix) - p->lhs.second.count, atri_rank(matrix));
-    atr_dims shared = atri_dims_join(atri_dims_range(0, p->lhs.groups.count), summed), dims = matrix->shape->dims;
+        atri_reorder(p->operands[1], p->rhs.dims, in_order(p->rhs.groups, ATR_NO_DIMS, p->rhs.second, p->rhs.first));
+    int rank = atri_rank(matrix), summed = rank - p->lhs.second.count;
+    atr_dims dims = atri_dims_join(matrix->shape->dims, columns);
+    atr_dims shared = atri_dims_join(atri_dims_range(0, p->lhs.groups.count), atri_dims_range(summed, dims.count));
     vector = atr_broadcast(atri_as_type(atri_view(vector, atri_dims_pick(&dims, &shared)), c.sum_type), dims, shared);
-    atr_value sums = atri_reduce_with(atr_mul(atri_as_type(matrix, c.sum_type), vector), ATRI_ADD, summed);
+    matrix = atri_as_type(matrix, c.sum_type);
+    if (columns.count) matrix = atr_broadcast(matrix, dims, atri_dims_range(0, rank));
+    atr_value terms = atr_mul(matrix, vector);
+    atr_value sums = size_of(&p->lhs, &p->lhs.second) == 1
+                         ? atr_add(terms, atri_splat(terms, 0)) /* which fuses further */
+                         : atri_reduce_with(terms, ATRI_ADD, atri_dims_range(summed, rank));
     return atri_as_type(atri_view(sums, node->shape->dims), atri_type(node));
 }
 

@@ -16,7 +16,8 @@ enum {
 
 typedef struct info {
     struct info *head;
-    bool stored, fork, reused;
+    bool stored, fork, reused, is_table;
+    bool updated; /* some op writes over it, if it can */
     int users;
     bool computes; /* it does more than move data */
     /* Of a head, with the heads below it that are not stored: */
@@ -46,6 +47,9 @@ static bool is_loop(atr_value node) {
 static bool moves(atr_value node) { return node->op != ATRI_RESHAPE && atri_class_of(node) == ATRI_MOVEMENT; }
 
 static int own_weight(atr_value node) {
+    const atr_dims *slice = node->op == ATRI_GATHER ? &node->attrs->indexing.slice_sizes : NULL;
+    /* A gather that fetches single elements takes longer than storing them does. */
+    if (slice && slice->count && slice->at[slice->count - 1] == 1) return REPEATED_WEIGHT + 1;
     if (atri_class_of(node) != ATRI_ELEMENTWISE) return node->op == ATRI_RESHAPE ? 1 : node->operands.count;
     int cost = atri_operation_cost(node->op, atri_type(node));
     return cost > 1 ? cost : 1;
@@ -80,19 +84,35 @@ static bool needs_stored(const info *user, int operand, const info *first) {
     return !is_loop(user->node);
 }
 
+/* How many of the node's first operands it updates in place, when nothing reads them later. */
+static int updated_operands(atr_value node) {
+    return node->op == ATRI_KERNEL ? node->attrs->kernel->updated : node->op == ATRI_DYNAMIC_UPDATE;
+}
+
+/* A small part of an updated tensor is stored, so that the rest need not be kept for it. */
+static bool reads_before_update(const finder *f, atr_value node) {
+    if (node->op != ATRI_DYNAMIC_SLICE && node->op != ATRI_SLICE && node->op != ATRI_GATHER) return false;
+    atr_value whole = atri_operand(node, 0);
+    return info_of(f, whole)->updated && whole->op == ATRI_TUPLE_ELEMENT &&
+           8 * node->shape->elements <= whole->shape->elements;
+}
+
 /* From the users down. */
 static void find_regions(finder *f, atri_nodes order) {
     for (int n = order.count - 1; n >= 0; n--) {
         atr_value node = order.at[n];
         info *self = info_of(f, node);
-        self->stored |= !is_fusible(node) || n == order.count - 1;
+        self->stored |= !is_fusible(node) || reads_before_update(f, node) || n == order.count - 1;
         if (self->head && !self->fork && self->head->weight > REGION_WEIGHT && node->operands.count)
             self->stored = true;
         if (self->stored || self->fork || self->reused || moves(node)) self->head = self;
         self->head->weight += own_weight(node);
         for (int i = 0; i < node->operands.count; i++) {
             info *operand = info_of(f, atri_operand(node, i));
-            operand->fork |= operand->head && operand->head != self->head;
+            /* A gather reads its table at other elements than its indices. */
+            bool is_table = node->op == ATRI_GATHER && !i;
+            operand->fork |= operand->head && (operand->head != self->head || is_table || operand->is_table);
+            operand->is_table |= is_table;
             operand->head = self->head;
             operand->users++;
             operand->reused |= reuses(node, operand->node);
@@ -180,6 +200,29 @@ static void add_stored_value(finder *f, const info *self) {
     ATRI_PUSH(f->arena, f->values.list, value);
 }
 
+/* It errs towards true, to keep the time linear. */
+static bool may_depend(const atri_stored_value *value, const atri_stored_value *on, int *budget) {
+    if (value == on || --*budget < 0) return true;
+    ATRI_EACH (input, value->inputs)
+        if (may_depend(input->value, on, budget)) return true;
+    return false;
+}
+
+/* Makes an update of a loop's state come after the other readers of that tensor, so that it needs no copy. */
+static void wait_for_readers(finder *f, atri_stored_value *update, const atri_stored_value *tensor) {
+    enum { SEARCHED = 256 };
+    if (tensor->node->op != ATRI_TUPLE_ELEMENT || tensor->users.count > SEARCHED) return;
+    ATRI_EACH (each, tensor->users) {
+        atri_stored_value *reader = *each;
+        if (!reader->users.count || may_depend(reader, update, &(int){SEARCHED})) continue;
+        ATRI_PUSH(f->arena, update->inputs, (atri_input){reader, false});
+        update->waiting++;
+        atri_stored_value *last = reader->users.at[reader->users.count - 1]; /* which stays so */
+        reader->users.at[reader->users.count - 1] = update;
+        ATRI_PUSH(f->arena, reader->users, last);
+    }
+}
+
 atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_function *function) {
     finder f = {.arena = arena};
     atri_nodes order = atri_postorder(arena, (atr_values){1, &function->root});
@@ -187,6 +230,8 @@ atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_funct
     for (int i = 0; i < order.count; i++) {
         infos[i].node = order.at[i];
         atri_map_put(arena, &f.infos, order.at[i], &infos[i]);
+        for (int k = 0; k < updated_operands(order.at[i]); k++)
+            info_of(&f, atri_operand(order.at[i], k))->updated = true;
     }
     find_regions(&f, order);
     weigh_heads(&f, order);
@@ -197,6 +242,9 @@ atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_funct
         else if (node->op == ATRI_MUL && infos[i].users == 1 && atri_is(atri_type(node), ATRI_FLOAT & ~ATRI_HALF))
             atri_map_put(arena, &f.values.lone_products, node, node);
     }
+    ATRI_EACH (value, f.values.list)
+        for (int k = 0; k < updated_operands((*value)->node); k++)
+            wait_for_readers(&f, *value, atri_map_get(&f.values.of_node, atri_operand((*value)->node, k)));
     return f.values;
 }
 

@@ -14,7 +14,7 @@ enum { ATRI_MAX_LANES = 64 };
 
 /* Two bf16 side by side, as a dot-product instruction takes them. Kernels have this type, and graphs do not. It is an
  * i32 in registers, and needs only a bf16's alignment. */
-#define ATRI_BF16X2 ((atr_type)(ATR_TUPLE + 1))
+#define ATRI_BF16X2 ((atr_type)(ATR_TUPLE + 1)) /* NOLINT(*EnumCastOutOfRange) */
 static inline int64_t atri_type_bytes(atr_type type) { return type == ATRI_BF16X2 ? 4 : (int64_t)atr_type_size(type); }
 
 typedef struct atri_emitter {
@@ -22,7 +22,8 @@ typedef struct atri_emitter {
     atri_arena *arena; /* this thread's, for as long as the module */
     atri_reg task;     /* s64 */
     atri_reg scratch;
-    atri_reg model_tiles; /* where the model of AMX keeps its registers */
+    const atri_reg *buffers; /* their addresses, where a kernel is emitted inside another; else NULL */
+    atri_reg model_tiles;    /* where the model of AMX keeps its registers */
     struct LLVMOpaqueContext *context;
     struct LLVMOpaqueModule *module;
     struct LLVMOpaqueBuilder *builder;
@@ -34,9 +35,10 @@ void atri_emit_function(atri_emitter *e, const char *name, void (*emit)(atri_emi
                         const void *schedule);
 
 /* Emits code as a function of its own, and calls it, so that nothing from around it competes for its registers.
- * `uses` points to each register of the caller's that it needs, and those are replaced by its parameters. */
-void atri_emit_apart(atri_emitter *e, int count, atri_reg *const *uses, void (*emit)(atri_emitter *, const void *),
-                     const void *context);
+ * `uses` points to each register of the caller's that it needs, and those are replaced by its parameters.
+ * A `rare_name`, which may be NULL, says that it is seldom run, and that all code of that name is one function. */
+void atri_emit_apart(atri_emitter *e, const char *rare_name, int count, atri_reg *const *uses,
+                     void (*emit)(atri_emitter *, const void *), const void *context);
 
 /* The IR passes that emitted code counts on, for LLVMRunPasses. */
 extern const char atri_ir_passes[];
@@ -191,6 +193,14 @@ void atri_end_if(atri_emitter *e, atri_scope *branch);
 /* A loop whose body ends by saying whether to go round again. */
 atri_scope atri_begin_do(atri_emitter *e);
 void atri_end_do_while(atri_emitter *e, atri_scope *loop, atri_reg again);
+
+/* For control flow that is not nested. A label is placed right after an unconditional jump. */
+typedef struct LLVMOpaqueBasicBlock *atri_label;
+
+atri_label atri_new_label(atri_emitter *e);
+void atri_place_label(atri_emitter *e, atri_label label);
+void atri_jump(atri_emitter *e, atri_label to);
+void atri_jump_if(atri_emitter *e, atri_reg condition, atri_label to);
 
 /* Each of these emits the C block that follows it, at most once. Do not leave the block by break or return. */
 #define ATRI_FOR(e, i, begin, end, step)                                                                               \

@@ -50,20 +50,24 @@ void atri_emit_function(atri_emitter *e, const char *name, void (*emit)(atri_emi
     LLVMBuildRetVoid(e->builder);
 }
 
-void atri_emit_apart(atri_emitter *e, int count, atri_reg *const *uses, void (*emit)(atri_emitter *, const void *),
-                     const void *context) {
+void atri_emit_apart(atri_emitter *e, const char *rare_name, int count, atri_reg *const *uses,
+                     void (*emit)(atri_emitter *, const void *), const void *context) {
     atri_reg *arguments = ATRI_NEW(e->arena, atri_reg, count);
     LLVMTypeRef *types = ATRI_NEW(e->arena, LLVMTypeRef, count);
     for (int i = 0; i < count; i++) types[i] = LLVMTypeOf(arguments[i] = *uses[i]);
-    LLVMBasicBlockRef here = LLVMGetInsertBlock(e->builder);
     atri_emitter inner = *e;
-    start_function(&inner, "part", types, (unsigned)count);
-    LLVMSetLinkage(inner.function, LLVMInternalLinkage);
-    for (int i = 0; i < count; i++)
-        if (!LLVMIsConstant(arguments[i])) *uses[i] = LLVMGetParam(inner.function, (unsigned)i);
-    emit(&inner, context);
-    LLVMBuildRetVoid(e->builder);
-    LLVMPositionBuilderAtEnd(e->builder, here);
+    inner.function = rare_name ? LLVMGetNamedFunction(e->module, rare_name) : NULL;
+    if (!inner.function) {
+        LLVMBasicBlockRef here = LLVMGetInsertBlock(e->builder);
+        start_function(&inner, rare_name ? rare_name : "part", types, (unsigned)count);
+        LLVMSetLinkage(inner.function, LLVMInternalLinkage);
+        if (rare_name) atri_add_attribute(e, inner.function, (unsigned)LLVMAttributeFunctionIndex, "cold", 0);
+        for (int i = 0; i < count; i++)
+            if (!LLVMIsConstant(arguments[i])) *uses[i] = LLVMGetParam(inner.function, (unsigned)i);
+        emit(&inner, context);
+        LLVMBuildRetVoid(e->builder);
+        LLVMPositionBuilderAtEnd(e->builder, here);
+    }
     LLVMBuildCall2(e->builder, LLVMGlobalGetValueType(inner.function), inner.function, arguments, (unsigned)count, "");
 }
 
@@ -147,4 +151,14 @@ void atri_end_if(atri_emitter *e, atri_scope *branch) {
     if (!branch->exit) return;
     LLVMBuildBr(e->builder, branch->exit);
     enter(e, branch->exit);
+}
+
+atri_label atri_new_label(atri_emitter *e) { return new_block(e); }
+void atri_place_label(atri_emitter *e, atri_label label) { enter(e, label); }
+void atri_jump(atri_emitter *e, atri_label to) { LLVMBuildBr(e->builder, to); }
+
+void atri_jump_if(atri_emitter *e, atri_reg condition, atri_label to) {
+    atri_label next = new_block(e);
+    LLVMBuildCondBr(e->builder, condition, to, next);
+    enter(e, next);
 }

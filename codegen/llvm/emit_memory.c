@@ -11,6 +11,7 @@ atri_ptr atri_load_pointer(atri_emitter *e, atri_ptr from, atr_type type) {
 }
 
 atri_ptr atri_buffer(atri_emitter *e, int index, atr_type type) {
+    if (e->buffers) return (atri_ptr){e->buffers[index], type};
     return atri_load_pointer(e, atri_offset(e, (atri_ptr){LLVMGetParam(e->function, 0), ATR_U64}, index), type);
 }
 
@@ -112,8 +113,12 @@ static atri_reg resized(atri_emitter *e, atri_reg vector, int lanes) {
     return atri_shuffle(e, vector, NULL, lanes, picks);
 }
 
-/* A mask pays only where it is free and the count is not a narrower vector's. Elsewhere LLVM splits the access. */
-static bool wants_mask(atri_emitter *e, int count) { return e->target->has_masks && (count & (count - 1)); }
+/* A mask pays only where it is free and the count is not a narrower vector's. Elsewhere LLVM splits the access. It does
+ * so for a pixel of a few channels too, since a masked store holds up the loads that its unused lanes seem to overlap.
+ */
+static bool wants_mask(atri_emitter *e, int count) {
+    return e->target->has_masks && (count & (count - 1)) && count > 6;
+}
 
 atri_reg atri_load_first(atri_emitter *e, atri_ptr from, int lanes, int count) {
     if (!lanes || count >= lanes) return atri_load(e, from, lanes);

@@ -73,7 +73,7 @@ atri_reg atri_ramp(atri_emitter *e, atr_type type, int lanes, int64_t step) {
 /* Where only the first lane of some floats is used, LLVM 19 computes them again as scalars. With AVX-512 it may then
  * abort on a select whose two conditions it has merged. It cannot see through a fence. */
 atri_reg atri_lane(atri_emitter *e, atri_reg vector, int lane) {
-    if (!lane && e->target->has_masks && is_float(vector) && !LLVMIsConstant(vector))
+    if (!lane && e->target->needs & ATRI_FEATURE(AVX512F) && is_float(vector) && !LLVMIsConstant(vector))
         vector = atri_intrinsic(e, "llvm.arithmetic.fence", 1, &vector);
     return LLVMBuildExtractElement(e->builder, vector, atri_index(e, lane), "");
 }

@@ -267,8 +267,10 @@ static void prefetch_streams(writer *w) {
         if (term->kind != ATRI_TERM_LOAD && term->kind != ATRI_TERM_STORE) continue;
         int64_t size = (int64_t)atr_type_size(term->type), low, high;
         atri_affine_range(&term->index, w->nest->loops, 0, &low, &high);
-        bool streams = term->index.at[w->last] == 1 && term->index.dynamic == ATRI_NO_TERM;
-        if (!streams || high - low < w->e->target->l2_bytes / size || w->count < w->nest->lanes) continue;
+        bool is_whole_row = w->last && w->count == w->nest->loops[w->last].extent && w->count < w->nest->lanes;
+        bool streams = is_whole_row ? term->index.at[w->last - 1] == w->count
+                                    : term->index.at[w->last] == 1 && w->count >= w->nest->lanes;
+        if (!streams || term->index.dynamic != ATRI_NO_TERM || high - low < w->e->target->l2_bytes / size) continue;
         atri_ptr at = atri_at(w->e, w->buffers[term->buffer], base_of(w, &term->index), 1);
         for (int64_t k = 0; k < w->count * size; k += LINE)
             atri_prefetch(w->e, atri_offset(w->e, at, (DISTANCE + k) / size));

@@ -89,15 +89,34 @@ static void sink_loop(atri_nest *nest, int from, int to) {
     }
 }
 
+/* A guard on the outer loop alone, 0 <= i < n, says the same as 0 <= i * extent + j < n * extent. That lets a pad of an
+ * image's width merge with its few channels. */
+static bool guards_whole_rows(const atri_nest *nest, const atri_term *term, int outer) {
+    enum { SHORT_ROW = 16 };
+    int64_t low, high;
+    atri_affine_range(&term->index, nest->loops, 0, &low, &high);
+    return term->kind == ATRI_TERM_WITHIN && term->index.dynamic == ATRI_NO_TERM && term->index.at[outer] == 1 &&
+           !term->index.at[outer + 1] && outer + 2 == nest->loop_count && nest->loops[outer + 1].extent < SHORT_ROW &&
+           low > INT32_MIN && high < INT32_MAX && term->bits < INT32_MAX;
+}
+
 static bool merge_with_next(atri_nest *nest, int outer) {
     atri_loop *inner = &nest->loops[outer + 1];
     if (nest->loops[outer].reduced != inner->reduced) return false;
     for (int i = 0; i < nest->term_count; i++) {
         const int64_t *at = nest->terms[i].index.at;
-        if ((uint64_t)at[outer] != (uint64_t)at[outer + 1] * (uint64_t)inner->extent) return false;
+        bool merges = (uint64_t)at[outer] == (uint64_t)at[outer + 1] * (uint64_t)inner->extent;
+        if (!merges && !guards_whole_rows(nest, &nest->terms[i], outer)) return false;
     }
     int64_t extent;
     if (__builtin_mul_overflow(inner->extent, nest->loops[outer].extent, &extent)) return false;
+    for (atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++) {
+        if (!guards_whole_rows(nest, term, outer)) continue;
+        for (int i = 0; i <= outer; i++) term->index.at[i] *= inner->extent;
+        term->index.constant *= inner->extent;
+        term->index.at[outer + 1] = 1;
+        term->bits *= (uint64_t)inner->extent;
+    }
     inner->block = inner->extent = extent;
     int last = --nest->loop_count;
     sink_loop(nest, outer, last);

@@ -1,6 +1,7 @@
 /* sin, cos and tan, which start by writing |x| as n * pi / 2 + r in f64, with |r| <= pi / 4; and atan2. */
 #include "codegen/math/coefficients.h"
 #include "codegen/math/floats.h"
+#include "support/text.h"
 
 /* Below this, n times a short piece of pi / 2 is exact. */
 static const double moderate = 0x1p20;
@@ -32,7 +33,7 @@ static reduced reduce_huge(floats f, atri_reg a) {
     atri_reg words[WORDS], carry = atri_like(bits, 0), high_product = carry;
     for (int i = WORDS - 1; i >= 0; i--) {
         atri_reg index = plus(f, shift_down(f, first_bit, 5), i);
-        atri_reg entry = f->lanes ? atri_gather(e, table, index, NULL) : atri_load(e, atri_at(e, table, index, 1), 0);
+        atri_reg entry = atri_load(e, atri_at(e, table, index, 1), 0);
         atri_reg factor = shift_down(f, atri_binary(e, ATRI_SHL, entry, masked(f, first_bit, 31)), 32);
         atri_reg low_product = mul(f, low, factor);
         atri_reg column = add(f, add(f, carry, high_product), low_word(f, low_product));
@@ -48,6 +49,22 @@ static reduced reduce_huge(floats f, atri_reg a) {
     return (reduced){n, times(f, fraction, ldexp(M_PI_2, -30))};
 }
 
+typedef struct rare_call {
+    atri_ptr n, r; /* r starts as the argument */
+    int lanes;
+} rare_call;
+
+/* Inline, this would be most of the time that a sine takes to compile. */
+static void reduce_in_memory(atri_emitter *e, const void *context) {
+    const rare_call *call = context;
+    atri_floats scalar = atri_floats_of(e, ATR_F64, 0);
+    ATRI_RANGE (e, i, call->lanes ? call->lanes : 1) {
+        reduced one = reduce_huge(&scalar, atri_load(e, atri_at(e, call->r, i, 1), 0));
+        atri_store(e, atri_at(e, call->n, i, 1), one.n);
+        atri_store(e, atri_at(e, call->r, i, 1), one.r);
+    }
+}
+
 static reduced reduce(floats f, atri_reg x) {
     atri_emitter *e = f->e;
     atri_floats wide = atri_floats_of(e, ATR_F64, f->lanes);
@@ -56,9 +73,13 @@ static reduced reduce(floats f, atri_reg x) {
     reduced usual = reduce_moderate(&wide, a, half_pi_terms[f->row]);
     atri_var n = atri_variable(e, usual.n), r = atri_variable(e, usual.r);
     ATRI_IF (e, atri_any(e, huge)) {
-        reduced rare = reduce_huge(&wide, pick(f, huge, a, number(&wide, moderate)));
-        atri_set(e, n, pick(f, huge, rare.n, usual.n));
-        atri_set(e, r, pick(f, huge, rare.r, usual.r));
+        rare_call call = {atri_stack(e, ATR_U64, f->lanes + 1), atri_stack(e, ATR_F64, f->lanes + 1), f->lanes};
+        atri_ptr rare_n = call.n, rare_r = call.r;
+        atri_store(e, rare_r, pick(f, huge, a, number(&wide, moderate)));
+        atri_emit_apart(e, atri_format(e->arena, "reduce_huge_%d", f->lanes), 2,
+                        (atri_reg *[]){&call.n.address, &call.r.address}, reduce_in_memory, &call);
+        atri_set(e, n, pick(f, huge, atri_load(e, rare_n, f->lanes), usual.n));
+        atri_set(e, r, pick(f, huge, atri_load(e, rare_r, f->lanes), usual.r));
     }
     return (reduced){atri_cast(e, atri_get(e, n), ATR_U64, f->bits), atri_cast(e, atri_get(e, r), ATR_F64, f->type)};
 }

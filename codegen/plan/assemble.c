@@ -7,9 +7,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* A step that takes less than this is over before another thread could help. */
-static const double parallel_cycles = 24e3;
-
 typedef struct assembler {
     atri_planner *p;
     atri_schedule schedule;
@@ -58,14 +55,12 @@ static void add_run(assembler *a, const atri_action *action, atri_step *step) {
     atri_note note = {add_joined(a, action, false), 0, step->count};
     note.strategy = add_joined(a, action, true);
     atri_map counted = {0};
-    double cycles = 0;
     ATRI_EACH (launch, action->launches) {
         atri_call call = {kernel_number(a, &launch->kernel), a->places.count - step->first_place};
         ATRI_PUSH(a->p->arena, a->calls, call);
         add_places(a, launch->buffers);
         a->header.scratch_bytes =
             max64(a->header.scratch_bytes, round_up(launch->kernel.scratch_bytes, ATRI_ALIGNMENT));
-        cycles += launch->kernel.cycles;
         note.flops += launch->kernel.flops;
         ATRI_EACH (buffer, launch->buffers) {
             if (!atri_map_get(&counted, *buffer)) note.bytes += (double)(*buffer)->shape->bytes;
@@ -73,7 +68,7 @@ static void add_run(assembler *a, const atri_action *action, atri_step *step) {
         }
     }
     step->calls = action->launches.count;
-    step->parallel = step->count > 1 && cycles >= parallel_cycles;
+    step->parallel = step->count > 1 && atri_step_cycles(a->p, action) >= ATRI_PARALLEL_CYCLES;
     step->note = a->notes.count;
     ATRI_PUSH(a->p->arena, a->notes, note);
 }

@@ -40,10 +40,7 @@ static bool *invariants(atri_planner *p, atr_value loop) {
     const atri_function *body = loop->bodies.at[1];
     bool *same = ATRI_NEW(p->arena, bool, loop->shape->leaves), *next = same;
     for (int i = 0; body->root->op == ATRI_TUPLE && i < body->root->operands.count; i++) {
-        atr_value item = atri_operand(body->root, i);
-        bool kept =
-            item->op == ATRI_TUPLE_ELEMENT && item->attrs->index == i && atri_operand(item, 0)->op == ATRI_PARAMETER;
-        for (int k = 0; k < item->shape->leaves; k++) *next++ = kept;
+        for (int k = 0; k < atri_operand(body->root, i)->shape->leaves; k++) *next++ = atri_is_invariant_item(loop, i);
     }
     return same;
 }
@@ -228,6 +225,62 @@ static void plan_while(atri_planner *p, const thunk *t) {
     p->actions.at[back].step.target = top;
     p->loops.count--;
     land(p, leave);
+    atri_merge_small_loop(p, top);
+}
+
+/* The flattened parameter that a branch's result is, or is an update of. -1 if there is none. */
+static int origin_of(atr_value node, int leaf) {
+    while (node->op != ATRI_PARAMETER) {
+        int operand = 0;
+        if (node->op == ATRI_TUPLE) {
+            while (operand + 1 < node->operands.count && node->shape->first_leaves[operand + 1] <= leaf) operand++;
+            leaf -= node->shape->first_leaves[operand];
+        } else if (node->op == ATRI_TUPLE_ELEMENT) {
+            leaf += atri_operand(node, 0)->shape->first_leaves[node->attrs->index];
+        } else if (node->op == ATRI_KERNEL && leaf < node->attrs->kernel->updated) {
+            operand = leaf;
+            leaf = 0;
+        } else if (node->op != ATRI_DYNAMIC_UPDATE && node->op != ATRI_RESHAPE && node->op != ATRI_WHILE) {
+            return -1;
+        }
+        node = atri_operand(node, operand);
+    }
+    return leaf;
+}
+
+/* Does the tensor have no use after the thunk, and at most one in each branch? */
+static bool ends_in_branches(const thunk *t, const tensor *input) {
+    int uses = 0;
+    tensor **arguments = t->inputs.at + 1;
+    for (int i = 0; i < t->node->bodies.count; i++) {
+        int here = 0;
+        for (int k = 0; k < atri_operand(t->node, i + 1)->shape->leaves; k++) here += *arguments++ == input;
+        if (here > 1) return false;
+        uses += here;
+    }
+    return input->owned && input->buffer->holder == input && input->uses == uses;
+}
+
+/* A result takes over the buffer of an operand that some branch hands on or updates, which saves copying that. */
+static void hold_branch_results(atri_planner *p, const thunk *t) {
+    for (int k = 0; k < t->outputs.count; k++) {
+        tensor **arguments = t->inputs.at + 1, *output = t->outputs.at[k];
+        for (int i = 0; i < t->node->bodies.count && !output->buffer; i++) {
+            int origin = origin_of(t->node->bodies.at[i]->root, k);
+            if (origin >= 0 && ends_in_branches(t, arguments[origin])) hold(output, arguments[origin]->buffer);
+            arguments += atri_operand(t->node, i + 1)->shape->leaves;
+        }
+        if (!output->buffer) hold_fresh(p, output);
+    }
+}
+
+/* A branch may overwrite the operands whose buffers its results have taken over. */
+static frame branch_frame(atri_planner *p, const thunk *t, tensor **arguments, int count) {
+    frame f = {buffers_of(p, arguments, count), buffers_of(p, t->outputs.at, t->outputs.count),
+               ATRI_NEW(p->arena, bool, count)};
+    for (int i = 0; i < count; i++)
+        ATRI_EACH (output, t->outputs) f.owned[i] |= f.parameters[i] == (*output)->buffer;
+    return f;
 }
 
 static void plan_conditional(atri_planner *p, const thunk *t) {
@@ -235,7 +288,7 @@ static void plan_conditional(atri_planner *p, const thunk *t) {
     atri_storage *selector = t->inputs.at[0]->buffer;
     bool on_pred = atri_type(atri_operand(t->node, 0)) == ATR_PRED;
     atri_next_step(p);
-    ATRI_EACH (output, t->outputs) hold_fresh(p, *output);
+    hold_branch_results(p, t);
     int choice = atri_add_step(p, on_pred ? ATRI_STEP_UNLESS : ATRI_STEP_SWITCH, selector, NULL);
     p->actions.at[choice].step.count = branches.count;
     for (int i = 0; !on_pred && i < branches.count; i++) atri_add_step(p, ATRI_STEP_JUMP, NULL, NULL);
@@ -245,8 +298,7 @@ static void plan_conditional(atri_planner *p, const thunk *t) {
     for (int i = 0; i < branches.count; i++) {
         if (!on_pred || i) land(p, on_pred ? choice : choice + 1 + i);
         int count = atri_operand(t->node, i + 1)->shape->leaves;
-        frame f = {buffers_of(p, arguments, count), buffers_of(p, t->outputs.at, t->outputs.count)};
-        plan_body(p, t, branches.at[i], f);
+        plan_body(p, t, branches.at[i], branch_frame(p, t, arguments, count));
         exits[i] = atri_add_step(p, ATRI_STEP_JUMP, NULL, NULL);
         arguments += count;
     }

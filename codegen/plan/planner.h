@@ -62,6 +62,21 @@ void atri_begin_launch(atri_planner *p, const atri_launch *launch);
 bool atri_is_unread(const atri_planner *p, const atri_launch *launch, int number, const atri_storage *buffer);
 void atri_end_launch(atri_planner *p, const atri_launch *launch);
 
+/* A step that takes less than this is over before another thread could help. */
+enum { ATRI_PARALLEL_CYCLES = 24000 };
+double atri_step_cycles(const atri_planner *p, const atri_action *action);
+
+/* ---- hoist.c ---- */
+
+/* Does the loop's body hand this item of its state on unchanged? */
+bool atri_is_invariant_item(atr_value loop, int64_t item);
+const atri_function *atri_hoist_invariants(const atri_function *function);
+
+/* ---- small_loops.c ---- */
+
+/* Replaces the steps from `first` on, which are one whole while loop, by a single kernel, if they are small enough. */
+void atri_merge_small_loop(atri_planner *p, int first);
+
 /* ---- plan.c ---- */
 
 /* The function's parameters as one tuple. */

@@ -117,6 +117,12 @@ static void close_run(atri_planner *p) {
     }
 }
 
+double atri_step_cycles(const atri_planner *p, const atri_action *action) {
+    double cycles = action->step.kind == ATRI_STEP_COPY ? (double)action->step.count / p->target->bytes_per_cycle : 0;
+    ATRI_EACH (launch, action->launches) cycles += launch->kernel.cycles;
+    return cycles;
+}
+
 int atri_next_step(atri_planner *p) {
     if (p->open) close_run(p);
     return p->actions.count;

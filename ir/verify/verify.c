@@ -74,6 +74,7 @@ static const atri_shape *infer_kernel(const atri_check *c) {
     return c->declared;
 }
 
+/* NOLINTBEGIN(*EnumCastOutOfRange): an op is one of its class */
 static atri_shape_rule *rule_for(atri_op op) {
     switch (atri_ops[op].class) {
     case ATRI_LEAF: return infer_leaf;
@@ -123,6 +124,7 @@ static atri_shape_rule *rule_for(atri_op op) {
     }
     ATRI_UNREACHABLE();
 }
+/* NOLINTEND(*EnumCastOutOfRange) */
 
 /* What the op table says: how many operands and bodies, and which element types. */
 static void check_against_table(const atri_check *c) {

@@ -4,6 +4,7 @@
 #include "lower/autodiff/grad.h"
 
 #include "ir/build/broadcast.h"
+#include "lower/scan.h"
 #include "support/integer.h"
 
 /* ---- Any body ---- */
@@ -97,6 +98,56 @@ static void window_any(const atri_grad_step *s) {
     differentiate_spelling(s, &p);
 }
 
+/* `b` has as many rows as `a`, or one fewer. */
+static atr_value interleaved(atr_value a, atr_value b) {
+    int64_t half = atri_dim(a, 1), length = half + atri_dim(b, 1);
+    atr_dims column = ATR_DIMS(atri_dim(a, 0), half, 1, atri_dim(a, 2));
+    if (length % 2) b = atr_concatenate(ATR_VALUES(b, atri_scan_slice(a, 0, 1, 1)), 1);
+    atr_value both = atr_concatenate(ATR_VALUES(atr_reshape(a, column), atr_reshape(b, column)), 2);
+    return atri_scan_slice(atr_reshape(both, ATR_DIMS(column.at[0], 2 * half, column.at[3])), 0, length, 1);
+}
+
+static atr_value combined(const atri_scan *scan, atr_value a, atr_value b) {
+    atr_value arguments[] = {a, b};
+    combine(scan->node, scan->body, arguments);
+    return arguments[0];
+}
+
+/* Scans the sums of neighbouring rows, which gives every other result, and then fills in the rest. */
+static atr_value scan_by_halving(const atri_scan *scan, atr_value x) {
+    int64_t length = atri_dim(x, 1);
+    if (length < 2) return x;
+    atr_value pairs = combined(scan, atri_scan_slice(x, 0, length - 1, 2), atri_scan_slice(x, 1, length, 2));
+    atr_value odd = scan_by_halving(scan, pairs), first = atri_scan_slice(x, 0, 1, 1);
+    if (length == 2) return interleaved(first, odd);
+    atr_value even = combined(scan, atri_scan_slice(odd, 0, (length - 1) / 2, 1), atri_scan_slice(x, 2, length, 2));
+    return interleaved(atr_concatenate(ATR_VALUES(first, even), 1), odd);
+}
+
+static void scan_any(const atri_grad_step *s, atri_scan scan) {
+    spelling p = start_spelling(s->node);
+    atri_op op;
+    if (atri_body_op(p.body, &op) &&
+        (op == ATRI_MAX || op == ATRI_MIN)) { /* as in any window, the first winner takes all */
+        atr_value a = p.body->parameters.at[0], b = p.body->parameters.at[1];
+        atr_value keeps = atr_compare(a, op == ATRI_MAX ? ATR_GE : ATR_LE, b);
+        p.body = atri_define(a->graph, p.body->parameters, atr_select(keeps, a, b), NULL);
+    }
+    scan.body = atri_scan_body(&scan, p.body);
+    atr_value y = scan_by_halving(&scan, atri_to_scan_order(&scan, p.parameters.at[0]));
+    p.arguments[0] = atri_from_scan_order(&scan, combined(&scan, atri_to_scan_order(&scan, p.arguments[0]), y));
+    differentiate_spelling(s, &p);
+}
+
+/* The gradient of a running sum is the running sum from the other end. */
+static atr_value opposite_scan(const atri_scan *scan, atr_value g) {
+    atri_window back = scan->node->attrs->window;
+    back.at[scan->axis].low = back.at[scan->axis].high;
+    back.at[scan->axis].high = back.at[scan->axis].size - 1 - back.at[scan->axis].low;
+    return atri_make(g->graph, (atri_spec){ATRI_REDUCE_WINDOW, ATR_VALUES(g, atr_scalar(g->graph, atri_type(g), 0)),
+                                           scan->node->bodies, ATRI_ATTRS(.window = back)});
+}
+
 /* ---- Sums, maxima and minima ---- */
 
 static bool has_own_rule(atr_value reduction, atri_op *op) {
@@ -168,7 +219,13 @@ void atri_grad_reduce_window(const atri_grad_step *s) {
     bool dilated = false;
     ATRI_EACH (axis, y->attrs->window) dilated |= axis->lhs_dilation > 1 || axis->rhs_dilation > 1;
     atri_op op;
-    if (!has_own_rule(y, &op) || s->inputs.at[1]->active || (dilated && op != ATRI_ADD))
+    atri_scan scan;
+    bool is_scan = atri_match_scan(y, &scan);
+    if (is_scan && has_own_rule(y, &op) && op == ATRI_ADD)
+        ATRI_SEND(s, 0, opposite_scan(&scan, s->g));
+    else if (is_scan)
+        scan_any(s, scan);
+    else if (!has_own_rule(y, &op) || s->inputs.at[1]->active || (dilated && op != ATRI_ADD))
         window_any(s);
     else if (x->shape->elements && y->shape->elements)
         ATRI_SEND(s, 0, op == ATRI_ADD ? transposed_window_sum(y, x, s->g) : route_to_winners(y, op, x, s->g));

@@ -20,6 +20,7 @@ atri_topic atri_fold_constants;        /* constants.c */
 atri_topic atri_simplify_shapes;       /* shapes.c */
 atri_topic atri_sink_reshapes;         /* reshapes.c */
 atri_topic atri_simplify_slices;       /* slices.c */
+atri_topic atri_update_sparsely;       /* updates.c */
 atri_topic atri_simplify_algebra;      /* algebra.c */
 atri_topic atri_share_commuted;        /* algebra.c */
 atri_topic atri_simplify_reductions;   /* reductions.c */

@@ -83,7 +83,8 @@ static bool bind_leaves(atr_graph **graph, PyObject *descriptions) {
     int count = (int)PyList_Size(descriptions);
     atr_graph *caller = atr_graph_new();
     atr_value *leaves = (atr_value *)PyMem_Calloc((size_t)count, sizeof *leaves);
-    bool fine = (caller && leaves) || PyErr_NoMemory();
+    bool fine = caller && leaves;
+    if (!fine) PyErr_NoMemory();
     for (int i = 0; fine && i < count; i++) fine = add_leaf(caller, PyList_GetItem(descriptions, i), &leaves[i]);
     if (fine) atr_return(caller, ATR_VALUES(atr_call(*graph, (atr_values){count, leaves})));
     PyMem_Free((void *)leaves);

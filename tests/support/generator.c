@@ -158,7 +158,16 @@ static atr_graph *random_body(const generator *outer, atr_values state) {
     for (int i = 1; i < state.count; i++) {
         if (one_in(&g, 4)) continue;
         item next = one_in(&g, 3) ? value_of(&g, atri_type(values[i]), values[i]->shape->dims) : any_item(&g);
-        values[i] = fitted(&g, next, values[i]->shape);
+        atr_value before = values[i], starts[ATR_MAX_RANK];
+        values[i] = fitted(&g, next, before->shape);
+        if (!one_in(&g, 3) || !before->shape->elements) continue;
+        atr_dims part = before->shape->dims; /* only a part changes, as in a scan */
+        for (int k = 0; k < part.count; k++) {
+            part.at[k] = between(&g, 1, part.at[k]);
+            starts[k] = values[0];
+        }
+        atr_values at = {part.count, starts};
+        values[i] = atr_dynamic_update_slice(before, atr_dynamic_slice(values[i], at, part), at);
     }
     atr_return(g.graph, (atr_values){state.count, values});
     return g.graph;

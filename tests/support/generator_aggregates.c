@@ -125,7 +125,22 @@ static void select_and_scatter(generator *g, item x, const atr_window *window, i
     keep(g, atr_select_and_scatter(x.node, source.node, zero, window, select, sum), source.bound * (double)taps);
 }
 
+static void make_scan(generator *g, item x, int axis) {
+    int64_t size = atri_dim(x.node, axis);
+    if (!size || size * x.node->shape->elements > 64 * g->most_elements) return;
+    atr_window window = {.size = sizeof window};
+    for (int i = 0; i < atri_rank(x.node); i++) window.dims[i] = i == axis ? size : 1;
+    (one_in(g, 2) ? window.low : window.high)[axis] = size - 1;
+    reduction f = any_reduction(g, x, size);
+    keep_all(g, atr_reduce_window((atr_values){f.count, f.xs}, (atr_values){f.count, f.inits}, &window, f.body),
+             f.bound);
+}
+
 void make_window(generator *g, item x) {
+    if (atri_rank(x.node) && one_in(g, 4)) {
+        make_scan(g, x, (int)between(g, 0, atri_rank(x.node) - 1));
+        return;
+    }
     bool backward = one_in(g, 3);
     atr_window window = {.size = sizeof window};
     int64_t taps = 1, most_taps = 4 * g->most_elements / max64(x.node->shape->elements, 1);
@@ -133,13 +148,8 @@ void make_window(generator *g, item x) {
         int64_t size = atri_dim(x.node, i);
         window.dims[i] = 1;
         if (3 * taps > min64(most_taps, 27) || one_in(g, 3)) continue;
-        if (!backward && size > 0 && size * taps <= most_taps && one_in(g, 6)) { /* a scan, as in cumsum */
-            window.dims[i] = size;
-            (one_in(g, 2) ? window.low : window.high)[i] = size - 1;
-        } else {
-            window.dims[i] = between(g, 1, 3);
-            move_along(g, &window, i, size, !backward);
-        }
+        window.dims[i] = between(g, 1, 3);
+        move_along(g, &window, i, size, !backward);
         taps *= window.dims[i];
     }
     if (backward) {

@@ -211,7 +211,7 @@ static void block_for_y(const writer *w, atri_reg number, atri_reg panel, int co
         }
     }
     atri_ptr spilled = atri_amx_spill(e, &block);
-    atri_ptr pixels = atri_at(e, w->y.entries, atri_step_by(e, position, phase, w->y.count), 1);
+    atri_ptr pixels = atri_at(e, atri_at(e, w->y.entries, phase, w->y.count), position, 1);
     ATRI_RANGE (e, i, BLOCK) {
         atri_amx_row row = atri_amx_sums(e, &block, spilled, i);
         if (needs_guard(s)) atri_watch(e, w->watch, row);

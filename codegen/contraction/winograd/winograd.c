@@ -317,7 +317,7 @@ static void multiply(const writer *w, const block *b, atri_reg accumulate) {
     }
     /* Inline, LLVM would keep the transforms' constants in registers throughout, and spill the sums. */
     atri_reg *uses[] = {&all.b.tiles, &all.b.x.address, &all.b.w.address, &all.b.y.address, &all.accumulate};
-    atri_emit_apart(e, ATRI_LENGTH(uses), uses, multiply_in_vectors, &all);
+    atri_emit_apart(e, NULL, ATRI_LENGTH(uses), uses, multiply_in_vectors, &all);
 }
 
 static atri_ptr transformed_filter(const writer *w, int buffer, const block *b) {

@@ -91,8 +91,6 @@ class Cutter:
 
     def _ask(self, ops: list[Op]) -> str:
         """Why atrous does not take the ops, or nothing."""
-        if not self.even_tiny and (slower := self._meter.total(ops).slower):
-            return slower
         ops = self._with_remade(ops)
         text = text_of(ops, inputs_of(ops), [], self.functions)
         if UNSTABLE_SORT.search(text):

@@ -1,22 +1,20 @@
-"""A rough measure of how much ops compute, by which those that atrous would not speed up are left to XLA."""
+"""A rough measure of how much ops compute, by which tiny functions are left to XLA."""
 
 import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .mlir import Functions, Op, Value, blocks_of, callee_of, ir, maker_of, ops_of
+from .mlir import Functions, Op, Value, blocks_of, callee_of, ir, ops_of
 
 # Below this, XLA is done in about 0.1 ms. atrous could not win back the compile that it adds to XLA's.
 LEAST_WORK = 2**20
 PRODUCTS_PER_ELEMENT = 8  # multiply-adds that take as long as one op on one element
-LONG = 64  # a scan of more elements, or a loop of more turns
 FREE = {"stablehlo.constant", "stablehlo.reshape", "stablehlo.broadcast_in_dim"}
 
 
 class Work(NamedTuple):
     elements: float
     convolves: bool
-    slower: str = ""  # why XLA is much faster on one of the ops
 
     @property
     def is_tiny(self) -> bool:
@@ -35,8 +33,7 @@ class Meter:
     def total(self, ops: Iterable[Op]) -> Work:
         """A loop counts as one turn."""
         works = [self._measure(op) for op in ops]
-        slower = max((work.slower for work in works), default="")
-        return Work(sum(work.elements for work in works), any(work.convolves for work in works), slower)
+        return Work(sum(work.elements for work in works), any(work.convolves for work in works))
 
     def _measure(self, op: Op) -> Work:
         if callee := callee_of(op):
@@ -49,23 +46,4 @@ class Meter:
             # This is exact for a matrix product, and has the right size for the rest.
             return Work(math.sqrt(math.prod(sizes)) / PRODUCTS_PER_ELEMENT, op.name == "stablehlo.convolution")
         is_free = op.name in FREE or op.name.endswith(".return")
-        elements = inner.elements + (0 if is_free else max(sizes, default=0))
-        if op.name == "stablehlo.while" and inner.is_tiny and not inner.convolves and not _has_few_turns(op):
-            return Work(elements, False, "it may take many short turns")
-        if op.name == "stablehlo.reduce_window" and _is_long_scan(op):
-            return Work(elements, False, "a long scan would take quadratic time")
-        return Work(elements, inner.convolves, inner.slower)
-
-
-def _has_few_turns(loop: Op) -> bool:
-    test = maker_of(ops_of(blocks_of(loop)[0])[-1].operands[0])
-    bound = maker_of(test.operands[1]) if test is not None and test.name == "stablehlo.compare" else None
-    if bound is None or bound.name != "stablehlo.constant":
-        return False
-    value = bound.attributes["value"]
-    return isinstance(value, ir.DenseIntElementsAttr) and 0 < value[0] <= LONG
-
-
-def _is_long_scan(window: Op) -> bool:
-    sizes = zip(window.attributes["window_dimensions"], window.results[0].type.shape, strict=True)
-    return any(size == outputs > LONG for size, outputs in sizes)
+        return Work(inner.elements + (0 if is_free else max(sizes, default=0)), inner.convolves)

@@ -90,18 +90,6 @@ def test_tiny_functions_stay_in_xla(python, value, taken):
     assert python("print(is_ours(heavy, x), is_ours(jax.jit(jnp.sin), 1.0))", ATROUS_JAX=value) == f"{taken}\n"
 
 
-def test_long_scans_and_loops_of_short_turns_stay_in_xla(python):
-    script = """
-        def f(x, n):
-            y = jnp.cumsum(heavy(x) + jnp.arange(n, dtype="f4"))
-            return jax.lax.fori_loop(0, n, lambda i, s: s * y[i], 1.0)
-        for n in (10, 1000):
-            hlo = jax.jit(f, static_argnums=1).lower(x, n).compile().as_text()
-            print(*(op in hlo for op in (" convolution(", " reduce-window(", " while(")))
-    """
-    assert python(script, ATROUS_JAX=1) == "False False False\nFalse True True\n"
-
-
 def test_a_donated_buffer_is_updated_in_place(python):
     script = """
         step, address = jax.jit(lambda x: x * 2 + 1, donate_argnums=0), x.unsafe_buffer_pointer()

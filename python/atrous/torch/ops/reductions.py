@@ -12,7 +12,6 @@ from .elementwise import exp, log
 from .table import Call, aten, lowers, only_if, prims
 
 Axes = Sequence[int] | int | None
-LONGEST_SCAN = 64  # a reduce-window takes time with the square of this
 
 
 def axes_of(x: Tensor, given: Axes) -> list[int]:
@@ -133,7 +132,6 @@ def _scan(op: str, c: Call, x: Tensor, axis: int, *, dtype: Any = None) -> Tenso
     if not x.rank:
         return x
     x, size = x.storing([axis]), x.shape[axis]
-    only_if(size <= LONGEST_SCAN, "PyTorch is faster at a long scan")
     sizes, pads = (
         "x".join(on if a == axis else off for a in x.order) for on, off in ((str(size), "1"), (f"{size - 1}_0", "0_0"))
     )

@@ -1,0 +1,323 @@
+/* What once made a program around a convolution far slower than in XLA. Each test counts steps, copies or operations
+ * in the schedule, and checks the values against the evaluator. */
+#include "tests/support/harness.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define F32(graph, ...) atr_parameter(graph, ATR_F32, ATR_DIMS(__VA_ARGS__))
+#define S32(graph, value) atr_scalar(graph, ATR_S32, value)
+#define NAMED_CPU ATR_OPTIONS(.cpu = "x86-64-v3")
+
+static int occurrences(const char *text, const char *part) {
+    int count = 0;
+    for (; (text = strstr(text, part)); text++) count++;
+    return count;
+}
+
+static const char *checked_schedule(const atr_graph *graph) {
+    assert_matches_evaluator("the program", graph, compile(graph, NULL));
+    return print(graph, ATR_SCHEDULE, NAMED_CPU);
+}
+
+/* Of all its kernels: the arithmetic, and the bytes that they touch. */
+static double work_of(const atr_graph *graph) {
+    const atr_program *program = compile(graph, NULL);
+    atr_kernel_info info = {sizeof info};
+    double work = 0;
+    for (int i = 0; !atr_kernel(program, i, &info, NULL); i++) work += info.flops + info.bytes;
+    return work;
+}
+
+static atr_value part(atr_value x, int axis, int64_t first, int64_t end) {
+    atr_dims starts = {atr_shape_of(x).dims.count}, limits = atr_shape_of(x).dims;
+    starts.at[axis] = first;
+    limits.at[axis] = end;
+    return atr_slice(x, starts, limits, ATR_NO_DIMS);
+}
+
+static int64_t size_of(atr_value x, int axis) { return atr_shape_of(x).dims.at[axis]; }
+
+/* ---- Scans ---- */
+
+static atr_value log_sum_exp(atr_value a, atr_value b) {
+    return atr_add(atr_max(a, b), atr_log1p(atr_exp(atr_neg(atr_abs(atr_sub(a, b))))));
+}
+
+static const struct {
+    atr_value (*op)(atr_value, atr_value);
+    double init;
+} scans[] = {{atr_add, 0}, {atr_mul, 1}, {atr_max, -INFINITY}, {atr_min, INFINITY}, {log_sum_exp, -1e30}};
+
+/* An odd `kind` runs backward, along the first axis. */
+static atr_graph *scan_graph(int kind, int64_t length) {
+    atr_graph *graph = new_graph(), *body = new_graph();
+    atr_value a = atr_parameter(body, ATR_F64, ATR_NO_DIMS), b = atr_parameter(body, ATR_F64, ATR_NO_DIMS);
+    atr_return(body, ATR_VALUES(scans[kind / 2].op(a, b)));
+    int axis = !(kind % 2);
+    atr_window window = {.size = sizeof window, .dims = {1, 1}};
+    window.dims[axis] = length;
+    (axis ? window.low : window.high)[axis] = length - 1;
+    atr_value x = atr_parameter(graph, ATR_F64, axis ? ATR_DIMS(3, length) : ATR_DIMS(length, 3));
+    x = atr_add(atr_div(x, atr_scalar(graph, ATR_F64, 16)), atr_scalar(graph, ATR_F64, 1));
+    atr_value y =
+        atr_reduce_window(ATR_VALUES(x), ATR_VALUES(atr_scalar(graph, ATR_F64, scans[kind / 2].init)), &window, body);
+    atr_return(graph, ATR_VALUES(y));
+    return graph;
+}
+
+static void free_graph(void *graph) { atr_graph_free(graph); }
+
+static const atr_graph *gradient_of(const atr_graph *graph) {
+    atr_error error;
+    const atr_graph *gradient = *atri_defer(&test_arena, free_graph) = atr_grad(graph, 0, 1, (int[]){0}, &error);
+    ck_assert_msg(gradient, "%s", error.message);
+    return gradient;
+}
+
+START_TEST(a_scan_and_its_gradient_take_linear_time) {
+    ASSERT_CONTAINS(checked_schedule(scan_graph(_i, 331)), "scan");
+    ck_assert_double_lt(work_of(scan_graph(_i, 20000)), 2.2 * work_of(scan_graph(_i, 10000)));
+    ck_assert_double_lt(work_of(gradient_of(scan_graph(_i, 1024))), 2.3 * work_of(gradient_of(scan_graph(_i, 512))));
+}
+END_TEST
+
+/* The gradient along a random direction, against central differences. */
+START_TEST(a_scans_gradient_is_right) {
+    enum { LENGTH = 45, COUNT = 3 * LENGTH };
+    const double step = 1e-7;
+    atr_graph *graph = scan_graph(_i, LENGTH);
+    const atr_program *program = compile(gradient_of(graph), NULL);
+    tensors arguments = random_arguments(program, 1);
+    double *x = arguments.at[0], *direction = random_arguments(program, 2).at[0], slope = 0, difference = 0;
+    const double *gradient = run(program, arguments).at[1], *cotangent = arguments.at[1];
+    for (int i = 0; i < COUNT; i++) slope += gradient[i] * direction[i];
+    for (int side = 1; side >= -1; side -= 2) {
+        for (int i = 0; i < COUNT; i++) x[i] += (side > 0 ? step : -2 * step) * direction[i];
+        const double *y = run(program, arguments).at[0];
+        for (int i = 0; i < COUNT; i++) difference += side * y[i] * cotangent[i];
+    }
+    ck_assert_double_eq_tol(slope, difference / (2 * step), 1e-6);
+}
+END_TEST
+
+/* ---- Loops. Their state is a counter, a table, another table and a row. ---- */
+
+enum { TURNS = 9, ROWS = 64, WIDTH = 80 };
+
+static void add_state(atr_graph *graph, atr_value state[4]) {
+    state[0] = atr_parameter(graph, ATR_S32, ATR_NO_DIMS);
+    for (int i = 1; i < 4; i++) state[i] = F32(graph, i < 3 ? ROWS : 1, WIDTH);
+}
+
+static atr_value row_of(atr_value table, atr_value row) {
+    return atr_dynamic_slice(table, ATR_VALUES(row, atr_sub(row, row)), ATR_DIMS(1, WIDTH));
+}
+
+static atr_value with_row(atr_value table, atr_value row, atr_value value) {
+    return atr_dynamic_update_slice(table, value, ATR_VALUES(row, atr_sub(row, row)));
+}
+
+static void update_in_a_branch(atr_graph *body, atr_value s[4]) {
+    const atr_graph *branches[2];
+    for (int i = 0; i < 2; i++) {
+        atr_graph *branch = new_graph();
+        atr_value its[4];
+        add_state(branch, its);
+        atr_return(branch, ATR_VALUES(i ? its[1] : with_row(its[1], its[0], row_of(its[2], its[0]))));
+        branches[i] = branch;
+    }
+    s[1] = atr_conditional(atr_rem(s[0], S32(body, 2)), (atr_values){4, s}, 2, branches);
+}
+
+static void swap_rows(atr_graph *body, atr_value s[4]) {
+    (void)body;
+    atr_value first = row_of(s[1], s[0]), second = row_of(s[2], s[0]);
+    s[1] = with_row(s[1], s[0], second);
+    s[2] = with_row(s[2], s[0], first);
+}
+
+static void delay(atr_graph *body, atr_value s[4]) {
+    atr_value old = row_of(s[1], atr_rem(s[0], S32(body, 4)));
+    s[1] = with_row(s[1], atr_rem(s[0], S32(body, 4)), s[3]);
+    s[3] = atr_tanh(atr_add(s[3], old));
+}
+
+/* As the gradient of a lookup does. */
+static void add_a_row(atr_graph *body, atr_value s[4]) {
+    atr_value zeros = atr_broadcast(atr_scalar(body, ATR_F32, 0), ATR_DIMS(ROWS, WIDTH), ATR_NO_DIMS);
+    s[1] = atr_add(s[1], with_row(zeros, s[0], s[3]));
+}
+
+static void multiply_by_a_weight(atr_graph *body, atr_value s[4]) {
+    s[1] = atr_tanh(atr_dot(part(s[1], 1, 0, ROWS), atr_div(atr_sin(s[2]), atr_scalar(body, ATR_F32, 4)), NULL));
+}
+
+static const char *loop_schedule(void (*turn)(atr_graph *, atr_value[4])) {
+    atr_graph *condition = new_graph(), *body = new_graph(), *graph = new_graph();
+    atr_value state[4];
+    add_state(condition, state);
+    atr_return(condition, ATR_VALUES(atr_compare(state[0], ATR_LT, S32(condition, TURNS))));
+    add_state(body, state);
+    turn(body, state);
+    state[0] = atr_add(state[0], S32(body, 1));
+    atr_return(body, (atr_values){4, state});
+    add_state(graph, state);
+    state[0] = S32(graph, 0);
+    atr_return(graph, ATR_VALUES(atr_while((atr_values){4, state}, condition, body)));
+    return checked_schedule(graph);
+}
+
+START_TEST(a_small_loop_is_one_kernel_that_touches_only_rows) {
+    void (*const turns[])(atr_graph *, atr_value[4]) = {update_in_a_branch, swap_rows, delay, add_a_row};
+    const char *schedule = loop_schedule(turns[_i]), *turn = strstr(schedule, "a turn has");
+    ck_assert_msg(turn && !strstr(schedule, ": jump"), "%s", schedule);
+    ck_assert_msg(!strstr(turn, "copy of 20480 bytes"), "%s", schedule);
+    for (const char *at = turn; (at = strstr(at, "f32[64,80]:")); at++)
+        ck_assert_msg(strstr(at, "dynamic-update-slice\n") && strstr(at, "dynamic-update-slice\n") < strchr(at, '\n'),
+                      "%s", schedule);
+}
+END_TEST
+
+START_TEST(a_weight_is_prepared_before_the_loop) {
+    const char *schedule = loop_schedule(multiply_by_a_weight), *loop = strstr(schedule, "jump unless");
+    if (!loop) loop = strstr(schedule, "a turn has");
+    ASSERT_CONTAINS(loop, "dot of");
+    ck_assert_msg(!strstr(loop, "sine") && !strstr(loop, "transpose"), "%s", schedule);
+}
+END_TEST
+
+/* ---- Chains ---- */
+
+static atr_value jump(atr_value x) {
+    atr_indexing each = {
+        .size = sizeof each, .collapsed = ATR_DIMS(0), .index_map = ATR_DIMS(0), .index_vector_dim = 1};
+    return atr_gather(x, atr_reshape(atr_abs(x), ATR_DIMS(size_of(x, 0), 1)), ATR_DIMS(1), &each);
+}
+
+static atr_value rolled(atr_value x, int64_t by) {
+    return atr_concatenate(ATR_VALUES(part(x, 0, by, size_of(x, 0)), part(x, 0, 0, by)), 0);
+}
+
+static atr_value stencil(atr_value x) { return atr_xor(atr_add(rolled(x, 1), x), rolled(x, size_of(x, 0) - 1)); }
+static atr_value difference(atr_value x) {
+    return atr_sub(part(x, 0, 1, size_of(x, 0)), part(x, 0, 0, size_of(x, 0) - 1));
+}
+
+/* The operations in all its loops. */
+static long chain_terms(atr_value (*link)(atr_value), int length) {
+    atr_graph *graph = new_graph();
+    atr_value x = atr_parameter(graph, ATR_S32, ATR_DIMS(1000));
+    while (length--) x = link(x);
+    atr_return(graph, ATR_VALUES(x));
+    long terms = 0;
+    for (const char *at = checked_schedule(graph); (at = strstr(at, " lanes, ")); at++)
+        terms += strtol(at + 8, NULL, 10);
+    return terms;
+}
+
+START_TEST(doubling_a_chain_about_doubles_the_work) {
+    atr_value (*const links[])(atr_value) = {jump, stencil, difference};
+    ck_assert_int_le(chain_terms(links[_i], 48), 2.2 * (double)chain_terms(links[_i], 24));
+}
+END_TEST
+
+START_TEST(many_sines_share_their_rare_path) {
+    atr_graph *graph = new_graph();
+    atr_value x = F32(graph, 64);
+    for (int i = 0; i < 20; i++) x = atr_sin(atr_mul(x, atr_scalar(graph, ATR_F32, i ? 1.5 : 1e9)));
+    atr_return(graph, ATR_VALUES(x));
+    ck_assert_int_eq(occurrences(print(graph, ATR_LLVM, NAMED_CPU), "define internal"), 1);
+}
+END_TEST
+
+/* ---- Padding, and other moves ---- */
+
+/* By reflection, wrapping or edge. */
+static atr_value padded(atr_value x, int axis, int mode) {
+    int64_t size = size_of(x, axis);
+    atr_value low = part(x, axis, mode == 1 ? size - 2 : !mode, mode == 1 ? size : mode ? 1 : 3);
+    atr_value high = part(x, axis, mode == 1 ? 0 : mode ? size - 1 : size - 3, mode == 1 ? 2 : size - !mode);
+    if (!mode)
+        return atr_concatenate(ATR_VALUES(atr_concatenate(ATR_VALUES(atr_reverse(low, ATR_DIMS(axis)), x), axis),
+                                          atr_reverse(high, ATR_DIMS(axis))),
+                               axis);
+    return atr_concatenate(ATR_VALUES(low, x, high), axis);
+}
+
+START_TEST(padding_is_one_copy) {
+    atr_graph *graph = new_graph();
+    atr_return(graph, ATR_VALUES(padded(padded(F32(graph, 2, 40, 50, 3), 1, _i), 2, _i)));
+    const char *schedule = checked_schedule(graph);
+    ck_assert_msg(occurrences(schedule, "\n  kernel ") == 1 && strstr(schedule, "remap"), "%s", schedule);
+
+    /* In the gradient, no loop over a whole image has a lane for only each channel. */
+    schedule = checked_schedule(gradient_of(graph));
+    ck_assert_msg(!strstr(schedule, "50 x 3,") && !strstr(schedule, "52 x 3,"), "%s", schedule);
+}
+END_TEST
+
+static atr_value random_move(atr_value x, atr_value other, uint64_t *state) {
+    int axis = (int)(next_random(state) % 3);
+    int64_t size = size_of(x, axis), cut = (int64_t)(next_random(state) % (uint64_t)size);
+    atr_dims dims = atr_shape_of(x).dims;
+    switch (next_random(state) % 6) {
+    case 0: return atr_reverse(x, ATR_DIMS(axis));
+    case 1: return atr_transpose(x, ATR_DIMS(axis, (axis + 2) % 3, (axis + 1) % 3));
+    case 2: return atr_reshape(x, ATR_DIMS(dims.at[0], dims.at[2], dims.at[1]));
+    case 3: return atr_concatenate(ATR_VALUES(part(x, axis, cut, size), part(x, axis, 0, cut + 1)), axis);
+    case 4: return atr_concatenate(ATR_VALUES(other, x), axis);
+    default: return size > 3 ? padded(x, axis, (int)(cut % 3)) : x;
+    }
+}
+
+/* Two tensors make the same moves, and may be joined at any point. */
+START_TEST(random_moves_match_the_evaluator) {
+    static const atr_type types[] = {ATR_F32, ATR_PRED, ATR_BF16, ATR_S64, ATR_U8};
+    uint64_t state = 1 + (uint64_t)_i;
+    atr_graph *graph = new_graph();
+    atr_dims dims = ATR_DIMS(4, 9 + _i, _i % 2 ? 3 : 70);
+    atr_value x = atr_parameter(graph, types[_i % 5], dims), y = atr_parameter(graph, types[_i % 5], dims);
+    for (int i = 0; i < 6; i++) {
+        uint64_t same = state;
+        atr_value next = random_move(x, y, &state);
+        y = random_move(y, x, &same);
+        x = next;
+    }
+    atr_return(graph, ATR_VALUES(x, y));
+    assert_matches_evaluator("moves", graph, (_i % 3 ? compile : compile_wide)(graph, NULL));
+}
+END_TEST
+
+START_TEST(a_pad_of_few_channels_fills_its_vectors) {
+    atr_graph *graph = new_graph();
+    atr_value x = F32(graph, 5, 40, 3), one = atr_scalar(graph, ATR_F32, 1);
+    atr_return(graph, ATR_VALUES(atr_exp(atr_pad(x, one, ATR_DIMS(1, 2, 0), ATR_DIMS(0, 3, 0), ATR_NO_DIMS))));
+    ASSERT_CONTAINS(checked_schedule(graph), "loops 6 x 135,");
+}
+END_TEST
+
+START_TEST(tiny_and_outer_products_pack_nothing) {
+    const char *dots[] = {"x = f32[500,3,4] parameter(0) w = f32[500,2,4] parameter(1) y = f32[500,3,2] dot(x, w), "
+                          "lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={2}, rhs_contracting_dims={2}",
+                          "x = bf16[1,70] parameter(0) w = bf16[5,1,9] parameter(1) y = bf16[70,5,9] dot(x, w), "
+                          "lhs_contracting_dims={0}, rhs_contracting_dims={1}"};
+    ck_assert(!strstr(checked_schedule(parse(atri_format(&test_arena, "ENTRY e { %s }", dots[_i]))), "matmul"));
+}
+END_TEST
+
+static void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, a_scan_and_its_gradient_take_linear_time, 0, 2 * ATRI_LENGTH(scans));
+    tcase_add_loop_test(tests, a_scans_gradient_is_right, 0, 2 * ATRI_LENGTH(scans));
+    tcase_add_loop_test(tests, a_small_loop_is_one_kernel_that_touches_only_rows, 0, 4);
+    tcase_add_test(tests, a_weight_is_prepared_before_the_loop);
+    tcase_add_loop_test(tests, doubling_a_chain_about_doubles_the_work, 0, 3);
+    tcase_add_test(tests, many_sines_share_their_rare_path);
+    tcase_add_loop_test(tests, padding_is_one_copy, 0, 3);
+    tcase_add_loop_test(tests, random_moves_match_the_evaluator, 0, 30);
+    tcase_add_test(tests, a_pad_of_few_channels_fills_its_vectors);
+    tcase_add_loop_test(tests, tiny_and_outer_products_pack_nothing, 0, 2);
+}
+
+int main(void) { return run_suite("cliffs", add_tests); }
