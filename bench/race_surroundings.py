@@ -57,9 +57,8 @@ def main(names: list[str]) -> None:
             row += f"{ms:12.2f}{speedups[name, scale]:10.2f}"
         print(row, flush=True)
     worst = min(speedups, key=speedups.__getitem__)
-    print(
-        f"against XLA: mean {statistics.geometric_mean(speedups.values()):.2f}x, worst {speedups[worst]:.2f}x ({worst[0]})"
-    )
+    mean = statistics.geometric_mean(speedups.values())
+    print(f"against XLA: mean {mean:.2f}x, worst {speedups[worst]:.2f}x ({worst[0]})")
 
 
 if __name__ == "__main__":
