@@ -3,6 +3,7 @@
 
 #include <llvm/Config/llvm-config.h>
 
+/* NOLINTNEXTLINE(*EnumCastOutOfRange): it may be ATRI_BF16X2 */
 static atr_type in_memory(atr_type type) { return type == ATR_PRED ? ATR_U8 : type; }
 static unsigned alignment(atr_type type) { return (unsigned)atr_type_size(type == ATRI_BF16X2 ? ATR_BF16 : type); }
 

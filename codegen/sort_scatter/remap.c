@@ -81,7 +81,7 @@ static void write_row(writer *w) {
         }
         count = min64(s->lanes, s->length - first);
         atri_reg vector = NULL;
-        for (uint64_t left = (UINT64_C(1) << count) - 1; left;)
+        for (uint64_t left = (UINT64_C(1) << max64(count, 1)) - 1; left;)
             left &= ~add_window(w, s->row + first, (int)count, left, &vector);
         if (w->e) atri_store_first(w->e, atri_offset(w->e, w->to, first), vector, (int)count);
     }

@@ -129,9 +129,10 @@ static void scan_any(const atri_grad_step *s, atri_scan scan) {
     atri_op op;
     if (atri_body_op(p.body, &op) &&
         (op == ATRI_MAX || op == ATRI_MIN)) { /* as in any window, the first winner takes all */
-        atr_value a = p.body->parameters.at[0], b = p.body->parameters.at[1];
+        atr_value a = atri_parameter(s->tape->graph, 0, scan.init->shape),
+                  b = atri_parameter(s->tape->graph, 1, scan.init->shape);
         atr_value keeps = atr_compare(a, op == ATRI_MAX ? ATR_GE : ATR_LE, b);
-        p.body = atri_define(a->graph, p.body->parameters, atr_select(keeps, a, b), NULL);
+        p.body = atri_define(a->graph, ATR_VALUES(a, b), atr_select(keeps, a, b), NULL);
     }
     scan.body = atri_scan_body(&scan, p.body);
     atr_value y = scan_by_halving(&scan, atri_to_scan_order(&scan, p.parameters.at[0]));

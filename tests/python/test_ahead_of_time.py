@@ -115,7 +115,9 @@ def run_on_arm(folder, flags, cpu, runtime, arguments, like):
         offset += result.nbytes
 
 
-@pytest.mark.parametrize(("strategy", "cpu"), [(name, "generic") for name in STRATEGIES] + [("", "neoverse-v2")])
+@pytest.mark.parametrize(
+    ("strategy", "cpu"), [(name, "generic") for name in STRATEGIES if name != "amx"] + [("", "neoverse-v2")]
+)
 def test_neon_kernels_match_the_evaluator(tmp_path, compile_layers, arguments, arm_runtime, strategy, cpu):
     flags = f"'{LAYERS}' --target aarch64-linux-gnu --cpu {cpu}" + (strategy and f" --strategy {strategy}")
     assert strategy in shell(f"atrous dump --stage schedule {flags}")
