@@ -127,15 +127,16 @@ static atr_value scan_by_halving(const atri_scan *scan, atr_value x) {
 static void scan_any(const atri_grad_step *s, atri_scan scan) {
     spelling p = start_spelling(s->node);
     atri_op op;
-    if (atri_body_op(p.body, &op) &&
-        (op == ATRI_MAX || op == ATRI_MIN)) { /* as in any window, the first winner takes all */
+    /* As in any window, the first winner takes the whole gradient. */
+    if (atri_body_op(p.body, &op) && (op == ATRI_MAX || op == ATRI_MIN)) {
         atr_value a = atri_parameter(s->tape->graph, 0, scan.init->shape),
                   b = atri_parameter(s->tape->graph, 1, scan.init->shape);
         atr_value keeps = atr_compare(a, op == ATRI_MAX ? ATR_GE : ATR_LE, b);
         p.body = atri_define(a->graph, ATR_VALUES(a, b), atr_select(keeps, a, b), NULL);
     }
     scan.body = atri_scan_body(&scan, p.body);
-    atr_value y = scan_by_halving(&scan, atri_to_scan_order(&scan, p.parameters.at[0]));
+    atr_value x = atri_parameter(s->tape->graph, 0, atri_operand(s->node, 0)->shape); /* the first of p's */
+    atr_value y = scan_by_halving(&scan, atri_to_scan_order(&scan, x));
     p.arguments[0] = atri_from_scan_order(&scan, combined(&scan, atri_to_scan_order(&scan, p.arguments[0]), y));
     differentiate_spelling(s, &p);
 }
