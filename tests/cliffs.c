@@ -223,6 +223,31 @@ START_TEST(doubling_a_chain_about_doubles_the_work) {
 }
 END_TEST
 
+START_TEST(a_stencil_masks_only_its_edges) {
+    atr_graph *graph = new_graph();
+    atr_value x = F32(graph, 6, 300), zero = atr_scalar(graph, ATR_F32, 0);
+    atr_value left = atr_pad(x, zero, ATR_DIMS(0, 1 + _i), ATR_DIMS(0, -1 - _i), ATR_NO_DIMS);
+    atr_value right = atr_pad(x, zero, ATR_DIMS(0, -2), ATR_DIMS(0, 2), ATR_NO_DIMS);
+    atr_value y = atr_sub(left, right);
+    atr_return(graph, ATR_VALUES(_i % 2 ? atr_reverse(y, ATR_DIMS(1)) : y));
+    ASSERT_CONTAINS(checked_schedule(graph),
+                    atri_format(&test_arena, "unmasked from %d to %d", _i % 2 ? 2 : 1 + _i, _i % 2 ? 299 - _i : 298));
+    assert_matches_evaluator("wide vectors", graph, compile_wide(graph, NULL));
+}
+END_TEST
+
+START_TEST(a_value_under_many_taps_is_computed_once) {
+    enum { TAPS = 12, LENGTH = 4000 };
+    atr_graph *graph = new_graph();
+    atr_value x = F32(graph, LENGTH + TAPS), y = x;
+    for (int i = 0; i < 4; i++) y = atr_sub(atr_mul(y, x), x);
+    atr_value sum = part(y, 0, 0, LENGTH);
+    for (int i = 1; i < TAPS; i++) sum = atr_max(sum, part(y, 0, i, i + LENGTH));
+    atr_return(graph, ATR_VALUES(sum));
+    ck_assert_int_eq(occurrences(checked_schedule(graph), "\n  kernel "), 2);
+}
+END_TEST
+
 START_TEST(many_sines_share_their_rare_path) {
     atr_graph *graph = new_graph();
     atr_value x = F32(graph, 64);
@@ -298,11 +323,21 @@ START_TEST(a_pad_of_few_channels_fills_its_vectors) {
 }
 END_TEST
 
-START_TEST(tiny_and_outer_products_pack_nothing) {
+START_TEST(a_shuffle_of_few_channels_fills_its_vectors) {
+    atr_graph *graph = new_graph();
+    atr_value x = F32(graph, 40000, 1), y = F32(graph, 40000, 1);
+    atr_return(graph, ATR_VALUES(atr_concatenate(ATR_VALUES(x, y), 1)));
+    ASSERT_CONTAINS(checked_schedule(graph), "1250 rows of 64");
+}
+END_TEST
+
+START_TEST(tiny_outer_and_vector_products_pack_nothing) {
     const char *dots[] = {"x = f32[500,3,4] parameter(0) w = f32[500,2,4] parameter(1) y = f32[500,3,2] dot(x, w), "
                           "lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={2}, rhs_contracting_dims={2}",
                           "x = bf16[1,70] parameter(0) w = bf16[5,1,9] parameter(1) y = bf16[70,5,9] dot(x, w), "
-                          "lhs_contracting_dims={0}, rhs_contracting_dims={1}"};
+                          "lhs_contracting_dims={0}, rhs_contracting_dims={1}",
+                          "x = f32[1,37] parameter(0) w = f32[37,512] parameter(1) y = f32[1,512] dot(x, w), "
+                          "lhs_contracting_dims={1}, rhs_contracting_dims={0}"};
     ck_assert(!strstr(checked_schedule(parse(atri_format(&test_arena, "ENTRY e { %s }", dots[_i]))), "matmul"));
 }
 END_TEST
@@ -313,11 +348,14 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_small_loop_is_one_kernel_that_touches_only_rows, 0, 4);
     tcase_add_test(tests, a_weight_is_prepared_before_the_loop);
     tcase_add_loop_test(tests, doubling_a_chain_about_doubles_the_work, 0, 3);
+    tcase_add_loop_test(tests, a_stencil_masks_only_its_edges, 0, 10);
+    tcase_add_test(tests, a_value_under_many_taps_is_computed_once);
     tcase_add_test(tests, many_sines_share_their_rare_path);
     tcase_add_loop_test(tests, padding_is_one_copy, 0, 3);
     tcase_add_loop_test(tests, random_moves_match_the_evaluator, 0, 30);
     tcase_add_test(tests, a_pad_of_few_channels_fills_its_vectors);
-    tcase_add_loop_test(tests, tiny_and_outer_products_pack_nothing, 0, 2);
+    tcase_add_test(tests, a_shuffle_of_few_channels_fills_its_vectors);
+    tcase_add_loop_test(tests, tiny_outer_and_vector_products_pack_nothing, 0, 3);
 }
 
 int main(void) { return run_suite("cliffs", add_tests); }

@@ -233,9 +233,12 @@ static atr_value build(const candidate *chosen, atr_value node) {
 
 /* A matrix-vector product uses each element of the matrix once, so packing it for register tiles gains nothing, and a
  * multiply and a reduce are faster. Tiles still win on a constant matrix, which is packed at compile time, and on one
- * that is stored transposed, which they read in place. */
+ * that is stored transposed, which they read in place, unless its rows fall into the same few sets of the cache. */
 static bool is_better_reduced(const product *p) {
-    enum { TINY = 128 }; /* products, in a matrix so small that packing it takes longer than they do */
+    enum {
+        TINY = 128,            /* products, in a matrix so small that packing it takes longer than they do */
+        ALIASING_PITCH = 2048, /* bytes: half of a way of L1 */
+    };
     const roles *matrix = &p->lhs;
     int64_t columns = size_of(&p->rhs, &p->rhs.first), groups = size_of(matrix, &matrix->groups);
     bool is_tiny = groups > 1 && atri_dims_product(&matrix->dims) / groups * columns <= TINY;
@@ -243,7 +246,9 @@ static bool is_better_reduced(const product *p) {
     if (columns > 1) return !p->swapped && (is_tiny || is_outer_product) && matrix->dims.count < ATR_MAX_RANK;
     if (size_of(matrix, &matrix->first) == 1 || groups > 1) return true;
     atr_dims order = atri_dims_join(matrix->first, matrix->second);
-    return !atri_is_constant(p->operands[0]) && atri_keeps_order(&matrix->dims, &order);
+    int64_t pitch = size_of(matrix, &matrix->first) * (int64_t)atr_type_size(atri_type(p->operands[0]));
+    return !atri_is_constant(p->operands[0]) &&
+           (atri_keeps_order(&matrix->dims, &order) || pitch % ALIASING_PITCH == 0);
 }
 
 static atr_value multiply_and_reduce(const product *p, atr_value node, const atri_target *target) {

@@ -7,6 +7,7 @@
 #include "codegen/math/elementwise.h"
 #include "ir/dims.h"
 #include "ir/walk.h"
+#include "support/integer.h"
 
 enum {
     REPEATED_WEIGHT = 32, /* instructions that cost about what a trip to memory and back does */
@@ -19,6 +20,7 @@ typedef struct info {
     bool stored, fork, reused, is_table;
     bool updated; /* some op writes over it, if it can */
     int users;
+    double sliced; /* how many times over its slices read it */
     bool computes; /* it does more than move data */
     /* Of a head, with the heads below it that are not stored: */
     int weight, read_count;
@@ -115,6 +117,8 @@ static void find_regions(finder *f, atri_nodes order) {
             operand->is_table |= is_table;
             operand->head = self->head;
             operand->users++;
+            if (node->op == ATRI_SLICE)
+                operand->sliced += (double)node->shape->elements / (double)max64(operand->node->shape->elements, 1);
             operand->reused |= reuses(node, operand->node);
         }
         for (int i = 0; i < node->operands.count; i++)
@@ -157,6 +161,7 @@ static void weigh_heads(finder *f, atri_nodes order) {
         }
         if (self != head || self->stored) continue;
         bool dear = self->weight > REPEATED_WEIGHT || self->read_count > REPEATED_READS;
+        dear |= self->computes && self->weight * self->sliced > 2 * REPEATED_WEIGHT; /* as under a stencil */
         if ((self->fork && dear) || (self->reused && self->computes) || self->weight > REGION_WEIGHT) store(f, self);
     }
 }

@@ -9,6 +9,8 @@
  *
  * A long float sum is compensated. Every few terms it is flushed into a total, and starts again from the rounding error
  * that this made.
+ *
+ * Where only the edges of the lanes' loop need masks, its interior gets a second copy of the body, which has none.
  */
 #include "codegen/long_sums.h"
 #include "codegen/loops/access.h"
@@ -29,6 +31,7 @@ typedef struct writer {
     int count;     /* of real lanes, at this point in the code */
     atri_reg part; /* which partial result this task writes */
     atri_reg tile_row;
+    int64_t interior; /* where it begins, while its copy of the body is emitted; else -1 */
     atri_reg *values;
     atri_ptr *buffers, *tiles;
     atri_var *sums, *totals;
@@ -75,6 +78,9 @@ static atri_reg index_value(writer *w, const atri_affine *index, atr_type type) 
 }
 
 static atri_reg within(writer *w, const atri_term *term) {
+    if (w->interior >= 0 && atri_is_lane_guard(w->nest, term))
+        return atri_bits(w->e, ATR_PRED, 0,
+                         (uint64_t)(term->index.constant + term->index.at[w->last] * w->interior) < term->bits);
     int64_t low, high;
     atri_affine_range(&term->index, w->nest->loops, 0, &low, &high);
     bool narrow = term->index.dynamic == ATRI_NO_TERM && low > INT32_MIN && high < INT32_MAX && term->bits < INT32_MAX;
@@ -277,10 +283,24 @@ static void prefetch_streams(writer *w) {
     }
 }
 
-static void innermost(writer *w) {
-    prefetch_streams(w);
+static void compute_vector(writer *w, int64_t interior) {
+    w->interior = interior;
     compute_terms(w, UINT32_MAX, loops_before(w->last), false);
     write_outputs(w);
+    w->interior = -1;
+}
+
+static void innermost(writer *w) {
+    atri_emitter *e = w->e;
+    int64_t begin, end;
+    prefetch_streams(w);
+    if (w->count == w->nest->lanes && atri_find_interior(w->nest, &begin, &end)) {
+        atri_reg inside = atri_within(e, atri_plus(e, w->counter[w->last], -begin), end - begin - w->count + 1);
+        ATRI_IF (e, inside) compute_vector(w, begin);
+        ATRI_IF (e, atri_not(e, inside)) compute_vector(w, -1);
+    } else {
+        compute_vector(w, -1);
+    }
     if (w->nest->loops[w->last].reduced) flush_if_due(w);
 }
 
@@ -420,6 +440,7 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         .nest = nest,
         .last = nest->loop_count - 1,
         .first_reduced = -1,
+        .interior = -1,
         .dependences = atri_nest_dependences(e->arena, nest),
         .values = ATRI_NEW(e->arena, atri_reg, nest->term_count + 1) + 1, /* ATRI_NO_TERM gives NULL */
         .buffers = ATRI_NEW(e->arena, atri_ptr, nest->inputs + nest->outputs),

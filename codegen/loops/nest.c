@@ -183,6 +183,41 @@ int atri_continuing_loop(const atri_nest *nest) {
     return -1;
 }
 
+bool atri_is_lane_guard(const atri_nest *nest, const atri_term *term) {
+    if (term->kind != ATRI_TERM_WITHIN || term->index.dynamic != ATRI_NO_TERM) return false;
+    for (int i = 0; i < nest->loop_count; i++)
+        if ((term->index.at[i] != 0) != (i == nest->loop_count - 1)) return false;
+    int64_t low, high;
+    atri_affine_range(&term->index, nest->loops, 0, &low, &high);
+    return low > INT32_MIN && high < INT32_MAX && term->bits < INT32_MAX;
+}
+
+/* The first count after `from` at which some lane guard may change, or the loop's extent. */
+static int64_t next_edge(const atri_nest *nest, int64_t from) {
+    int last = nest->loop_count - 1;
+    int64_t edge = nest->loops[last].extent;
+    for (const atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++) {
+        if (!atri_is_lane_guard(nest, term)) continue;
+        int64_t step = term->index.at[last], start = term->index.constant, limit = (int64_t)term->bits;
+        if (step < 0) start = limit - 1 - start; /* the same guard, counted from its other end */
+        for (int side = 0; side < 2; side++) {
+            int64_t crossing = -floor_div(start - side * limit, max64(step, -step));
+            if (crossing > from) edge = min64(edge, crossing);
+        }
+    }
+    return edge;
+}
+
+bool atri_find_interior(const atri_nest *nest, int64_t *begin, int64_t *end) {
+    int64_t extent = nest->loops[nest->loop_count - 1].extent;
+    for (*begin = 0; *begin < extent; *begin = *end) {
+        *end = next_edge(nest, *begin);
+        int64_t length = *end - *begin;
+        if (2 * length > extent) return length < extent && length >= 4 * max64(nest->lanes, 1);
+    }
+    return false;
+}
+
 static void reverse_loop(atri_nest *nest, int loop) {
     for (int i = 0; i < nest->term_count; i++) {
         atri_affine *index = &nest->terms[i].index;

@@ -102,6 +102,12 @@ bool atri_is_transposed(const atri_nest *nest, const atri_term *term);
  * taps are such a side, and its input features that loop. */
 int atri_continuing_loop(const atri_nest *nest);
 
+/* Is the term a guard that depends on the lanes' loop alone? */
+bool atri_is_lane_guard(const atri_nest *nest, const atri_term *term);
+/* The *interior* of the lanes' loop is its longest stretch over which no such guard changes, as between the edges of a
+ * stencil. Returns false if there is no such guard, or the stretch is too short to be worth code of its own. */
+bool atri_find_interior(const atri_nest *nest, int64_t *begin, int64_t *end);
+
 /* ---- tasks.c: cutting into tasks. Each sets the nest's blocks, lanes and parts. ---- */
 
 atri_kernel atri_cut_nest(atri_arena *arena, atri_nest *nest, const atri_target *target);

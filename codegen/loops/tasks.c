@@ -131,6 +131,9 @@ static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost
         atri_printf(&why, "%s%s%" PRId64, i ? " x " : "loops ", loop->reduced ? "reduce " : "", loop->extent);
     }
     atri_printf(&why, ", %d lanes, %d terms", nest->lanes ? nest->lanes : 1, nest->term_count);
+    int64_t begin, end;
+    if (nest->loop_count && atri_find_interior(nest, &begin, &end))
+        atri_printf(&why, ", unmasked from %" PRId64 " to %" PRId64, begin, end);
     if (nest->parts > 1) atri_printf(&why, ", in %" PRId64 " parts", nest->parts);
     kernel.strategy = reduces ? "reduce" : nest->transposing ? "transpose" : "loop";
     kernel.why = why.chars;

@@ -107,9 +107,29 @@ static void emit(atri_emitter *e, const void *data) {
     }
 }
 
-atr_value atri_schedule_remap(const atri_remap *remap, const atri_target *target) {
-    atr_graph *graph = remap->sources.at[0]->graph;
-    const atri_shape *shape = atri_array(graph, atri_type(remap->sources.at[0]), remap->dims);
+/* Splits a long, evenly spaced axis in front of a short last one, so that a few of its steps can join the row. */
+static atri_remap with_long_rows(atri_arena *arena, atri_remap remap) {
+    int axis = remap.dims.count - 2;
+    if (axis < 0 || remap.dims.count == ATR_MAX_RANK || remap.dims.at[axis + 1] >= LONG_ROW) return remap;
+    const int64_t *table = remap.tables[axis];
+    int64_t size = remap.dims.at[axis], steps = gcd64(size, LONG_ROW);
+    for (int64_t i = 1; i < size; i++)
+        if (table[i] - table[i - 1] != table[1]) return remap;
+    int64_t *outer = ATRI_NEW(arena, int64_t, size / steps);
+    for (int64_t i = 0; i < size / steps; i++) outer[i] = table[i * steps];
+    atri_dims_push(&remap.dims, remap.dims.at[axis + 1]);
+    remap.dims.at[axis] = size / steps;
+    remap.dims.at[axis + 1] = steps;
+    remap.tables[axis + 2] = remap.tables[axis + 1];
+    remap.tables[axis + 1] = table;
+    remap.tables[axis] = outer;
+    return remap;
+}
+
+atr_value atri_schedule_remap(const atri_remap *given, const atri_target *target) {
+    atr_graph *graph = given->sources.at[0]->graph;
+    const atri_shape *shape = atri_array(graph, atri_type(given->sources.at[0]), given->dims);
+    const atri_remap split = with_long_rows(&graph->arena, *given), *remap = &split;
     schedule s = {.outer_axes = remap->dims.count, .length = 1};
     s.lanes = target->vector_bytes / max64((int64_t)atr_type_size(shape->type), 4);
     schedule best = {0};
