@@ -265,6 +265,16 @@ static void flush_if_due(writer *w) {
 
 static uint32_t loops_before(int loop) { return (uint32_t)(((uint64_t)1 << loop) - 1); }
 
+/* How many elements an index covers before its dynamic part, such as the start of a gathered window, changes. */
+static int64_t steady_span(const writer *w, const atri_affine *index) {
+    if (index->dynamic == ATRI_NO_TERM) return INT64_MAX;
+    int first = 0;
+    while (first <= w->last && w->dependences[index->dynamic] >> first) first++;
+    int64_t low, high;
+    atri_affine_range(index, w->nest->loops, first, &low, &high);
+    return high - low;
+}
+
 /* Hardware prefetching falls behind on several streams at once, and above all on stores. */
 static void prefetch_streams(writer *w) {
     enum { DISTANCE = 1024, LINE = 64 };
@@ -276,7 +286,8 @@ static void prefetch_streams(writer *w) {
         bool is_whole_row = w->last && w->count == w->nest->loops[w->last].extent && w->count < w->nest->lanes;
         bool streams = is_whole_row ? term->index.at[w->last - 1] == w->count
                                     : term->index.at[w->last] == 1 && w->count >= w->nest->lanes;
-        if (!streams || term->index.dynamic != ATRI_NO_TERM || high - low < w->e->target->l2_bytes / size) continue;
+        if (!streams || high - low < w->e->target->l2_bytes / size) continue;
+        if (steady_span(w, &term->index) < 8 * DISTANCE / size) continue;
         atri_ptr at = atri_at(w->e, w->buffers[term->buffer], base_of(w, &term->index), 1);
         for (int64_t k = 0; k < w->count * size; k += LINE)
             atri_prefetch(w->e, atri_offset(w->e, at, (DISTANCE + k) / size));
