@@ -283,6 +283,26 @@ START_TEST(padding_is_one_copy) {
 }
 END_TEST
 
+/* The edges are added into one tensor, which is then cropped once. */
+START_TEST(a_pads_gradient_keeps_one_image) {
+    atr_dims dims = _i % 2 ? ATR_DIMS(6, 80, 90, 3) : ATR_DIMS(9, 2, 80, 90);
+    atr_graph *graph = new_graph();
+    atr_value x = atr_parameter(graph, ATR_F32, dims);
+    atr_return(graph, ATR_VALUES(padded(padded(x, 2, _i / 2), _i % 2 ? 1 : 3, _i / 2)));
+    const char *schedule = checked_schedule(gradient_of(graph));
+    ck_assert_msg(strtod(strstr(schedule, "bytes: ") + 7, NULL) < 1.5 * 4 * 6 * 80 * 90 * 3, "%s", schedule);
+    ck_assert_msg(!strstr(schedule, ": copy"), "%s", schedule);
+}
+END_TEST
+
+START_TEST(the_gradient_of_a_padded_convolution_is_right) {
+    atr_graph *graph = new_graph();
+    atr_value x = padded(padded(F32(graph, 2, 30, 34, 4), 1, _i), 2, _i);
+    atr_return(graph, ATR_VALUES(atr_conv(x, F32(graph, 3, 3, 4, 2), ATR_CONV(.padding = ATR_VALID))));
+    ASSERT_CONTAINS(checked_schedule(gradient_of(graph)), "dynamic-update-slice");
+}
+END_TEST
+
 static atr_value random_move(atr_value x, atr_value other, uint64_t *state) {
     int axis = (int)(next_random(state) % 3);
     int64_t size = size_of(x, axis), cut = (int64_t)(next_random(state) % (uint64_t)size);
@@ -352,6 +372,8 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_value_under_many_taps_is_computed_once);
     tcase_add_test(tests, many_sines_share_their_rare_path);
     tcase_add_loop_test(tests, padding_is_one_copy, 0, 3);
+    tcase_add_loop_test(tests, a_pads_gradient_keeps_one_image, 0, 6);
+    tcase_add_loop_test(tests, the_gradient_of_a_padded_convolution_is_right, 0, 3);
     tcase_add_loop_test(tests, random_moves_match_the_evaluator, 0, 30);
     tcase_add_test(tests, a_pad_of_few_channels_fills_its_vectors);
     tcase_add_test(tests, a_shuffle_of_few_channels_fills_its_vectors);

@@ -95,7 +95,7 @@ static int updated_operands(atr_value node) {
 static bool reads_before_update(const finder *f, atr_value node) {
     if (node->op != ATRI_DYNAMIC_SLICE && node->op != ATRI_SLICE && node->op != ATRI_GATHER) return false;
     atr_value whole = atri_operand(node, 0);
-    return info_of(f, whole)->updated && whole->op == ATRI_TUPLE_ELEMENT &&
+    return info_of(f, whole)->updated && (whole->op == ATRI_TUPLE_ELEMENT || whole->op == ATRI_DYNAMIC_UPDATE) &&
            8 * node->shape->elements <= whole->shape->elements;
 }
 
