@@ -126,10 +126,11 @@ static atri_remap with_long_rows(atri_arena *arena, atri_remap remap) {
     return remap;
 }
 
-atr_value atri_schedule_remap(const atri_remap *given, const atri_target *target) {
-    atr_graph *graph = given->sources.at[0]->graph;
-    const atri_shape *shape = atri_array(graph, atri_type(given->sources.at[0]), given->dims);
-    const atri_remap split = with_long_rows(&graph->arena, *given), *remap = &split;
+atr_value atri_schedule_remap(const atri_remap *remap, const atri_target *target) {
+    atr_graph *graph = remap->sources.at[0]->graph;
+    const atri_shape *shape = atri_array(graph, atri_type(remap->sources.at[0]), remap->dims);
+    const atri_remap split = with_long_rows(&graph->arena, *remap);
+    remap = &split;
     schedule s = {.outer_axes = remap->dims.count, .length = 1};
     s.lanes = target->vector_bytes / max64((int64_t)atr_type_size(shape->type), 4);
     schedule best = {0};
