@@ -81,10 +81,7 @@ static atri_reg within(writer *w, const atri_term *term) {
     if (w->interior >= 0 && atri_is_lane_guard(w->nest, term))
         return atri_bits(w->e, ATR_PRED, 0,
                          (uint64_t)(term->index.constant + term->index.at[w->last] * w->interior) < term->bits);
-    int64_t low, high;
-    atri_affine_range(&term->index, w->nest->loops, 0, &low, &high);
-    bool narrow = term->index.dynamic == ATRI_NO_TERM && low > INT32_MIN && high < INT32_MAX && term->bits < INT32_MAX;
-    atri_reg index = index_value(w, &term->index, narrow ? ATR_S32 : ATR_S64);
+    atri_reg index = index_value(w, &term->index, atri_is_narrow_guard(w->nest, term) ? ATR_S32 : ATR_S64);
     return atri_compare_unsigned(w->e, index, ATR_LT, atri_like_bits(index, term->bits));
 }
 

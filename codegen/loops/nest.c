@@ -89,15 +89,19 @@ static void sink_loop(atri_nest *nest, int from, int to) {
     }
 }
 
+bool atri_is_narrow_guard(const atri_nest *nest, const atri_term *term) {
+    if (term->kind != ATRI_TERM_WITHIN || term->index.dynamic != ATRI_NO_TERM) return false;
+    int64_t low, high;
+    atri_affine_range(&term->index, nest->loops, 0, &low, &high);
+    return low > INT32_MIN && high < INT32_MAX && term->bits < INT32_MAX;
+}
+
 /* A guard on the outer loop alone, 0 <= i < n, says the same as 0 <= i * extent + j < n * extent. That lets a pad of an
  * image's width merge with its few channels. */
 static bool guards_whole_rows(const atri_nest *nest, const atri_term *term, int outer) {
     enum { SHORT_ROW = 16 };
-    int64_t low, high;
-    atri_affine_range(&term->index, nest->loops, 0, &low, &high);
-    return term->kind == ATRI_TERM_WITHIN && term->index.dynamic == ATRI_NO_TERM && term->index.at[outer] == 1 &&
-           !term->index.at[outer + 1] && outer + 2 == nest->loop_count && nest->loops[outer + 1].extent < SHORT_ROW &&
-           low > INT32_MIN && high < INT32_MAX && term->bits < INT32_MAX;
+    return atri_is_narrow_guard(nest, term) && term->index.at[outer] == 1 && !term->index.at[outer + 1] &&
+           outer + 2 == nest->loop_count && nest->loops[outer + 1].extent < SHORT_ROW;
 }
 
 static bool merge_with_next(atri_nest *nest, int outer) {
@@ -184,12 +188,9 @@ int atri_continuing_loop(const atri_nest *nest) {
 }
 
 bool atri_is_lane_guard(const atri_nest *nest, const atri_term *term) {
-    if (term->kind != ATRI_TERM_WITHIN || term->index.dynamic != ATRI_NO_TERM) return false;
     for (int i = 0; i < nest->loop_count; i++)
         if ((term->index.at[i] != 0) != (i == nest->loop_count - 1)) return false;
-    int64_t low, high;
-    atri_affine_range(&term->index, nest->loops, 0, &low, &high);
-    return low > INT32_MIN && high < INT32_MAX && term->bits < INT32_MAX;
+    return atri_is_narrow_guard(nest, term);
 }
 
 /* The first count after `from` at which some lane guard may change, or the loop's extent. */

@@ -102,7 +102,9 @@ bool atri_is_transposed(const atri_nest *nest, const atri_term *term);
  * taps are such a side, and its input features that loop. */
 int atri_continuing_loop(const atri_nest *nest);
 
-/* Is the term a guard that depends on the lanes' loop alone? */
+/* Is the term a guard whose index has no dynamic part, and fits 32 bits along with its limit? */
+bool atri_is_narrow_guard(const atri_nest *nest, const atri_term *term);
+/* Is it one that depends on the lanes' loop alone? */
 bool atri_is_lane_guard(const atri_nest *nest, const atri_term *term);
 /* The *interior* of the lanes' loop is its longest stretch over which no such guard changes, as between the edges of a
  * stencil. Returns false if there is no such guard, or the stretch is too short to be worth code of its own. */

@@ -20,14 +20,15 @@ typedef struct hoister {
     atri_map places; /* of those in the new state, plus one */
 } hoister;
 
-bool atri_is_invariant_item(atr_value loop, int64_t item) {
-    atr_value root = loop->bodies.at[1]->root, next = root->op == ATRI_TUPLE ? atri_operand(root, (int)item) : root;
-    return next != root && next->op == ATRI_TUPLE_ELEMENT && next->attrs->index == item &&
-           atri_operand(next, 0)->op == ATRI_PARAMETER;
-}
-
 static bool is_item(atr_value node) {
     return node->op == ATRI_TUPLE_ELEMENT && atri_operand(node, 0)->op == ATRI_PARAMETER;
+}
+
+bool atri_is_invariant_item(atr_value loop, int64_t item) {
+    atr_value root = loop->bodies.at[1]->root;
+    if (root->op != ATRI_TUPLE) return false;
+    atr_value next = atri_operand(root, (int)item);
+    return is_item(next) && next->attrs->index == item;
 }
 
 static bool is_map(atr_value node) {

@@ -31,9 +31,10 @@ static void take_axis(const finder *f, atri_remap *to, int axis, const int64_t *
     to->tables[axis] = taken;
 }
 
-static atri_remap as_source(const finder *f, atr_value node, const atr_dims *dims) {
-    atri_remap whole = {*dims};
-    for (int i = 0; i < dims->count; i++) take_axis(f, &whole, i, NULL, 0, atri_dims_strides(dims).at[i]);
+static atri_remap as_source(const finder *f, atr_value node) {
+    atri_remap whole = {node->shape->dims};
+    atr_dims strides = atri_dims_strides(&whole.dims);
+    for (int i = 0; i < strides.count; i++) take_axis(f, &whole, i, NULL, 0, strides.at[i]);
     ATRI_PUSH(f->arena, whole.sources, node);
     return whole;
 }
@@ -138,7 +139,7 @@ static bool find_remap(finder *f, atr_value node, atri_remap *remap) {
     if (known) *remap = *known;
     if (known || !fits_tables(&node->shape->dims)) return known;
     f->depth++;
-    if (!moves(node) || f->depth > DEEPEST || !follow(f, node, remap)) *remap = as_source(f, node, &node->shape->dims);
+    if (!moves(node) || f->depth > DEEPEST || !follow(f, node, remap)) *remap = as_source(f, node);
     f->depth--;
     atri_map_put(f->arena, &f->remaps, node, atri_copy(f->arena, remap, sizeof *remap));
     return true;

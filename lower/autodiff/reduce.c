@@ -222,12 +222,12 @@ void atri_grad_reduce_window(const atri_grad_step *s) {
     ATRI_EACH (axis, y->attrs->window) dilated |= axis->lhs_dilation > 1 || axis->rhs_dilation > 1;
     atri_op op;
     atri_scan scan;
-    bool is_scan = atri_match_scan(y, &scan);
-    if (is_scan && has_own_rule(y, &op) && op == ATRI_ADD)
+    bool is_scan = atri_match_scan(y, &scan), has_rule = has_own_rule(y, &op);
+    if (is_scan && has_rule && op == ATRI_ADD)
         ATRI_SEND(s, 0, opposite_scan(&scan, s->g));
     else if (is_scan)
         scan_any(s, scan);
-    else if (!has_own_rule(y, &op) || s->inputs.at[1]->active || (dilated && op != ATRI_ADD))
+    else if (!has_rule || s->inputs.at[1]->active || (dilated && op != ATRI_ADD))
         window_any(s);
     else if (x->shape->elements && y->shape->elements)
         ATRI_SEND(s, 0, op == ATRI_ADD ? transposed_window_sum(y, x, s->g) : route_to_winners(y, op, x, s->g));
