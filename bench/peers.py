@@ -32,9 +32,13 @@ def prefix(name: str) -> Path:
     return path
 
 
+def script(name: str, file: str, *arguments: str) -> Command:
+    """The command that runs a file of this folder in that peer's interpreter."""
+    return ["env", *KEEP_MEMORY, prefix(name) / "bin/python", BENCH / file, *arguments]
+
+
 def worker(name: str, *arguments: str) -> Command:
-    """The command that runs worker.py in that peer's interpreter."""
-    return ["env", *KEEP_MEMORY, prefix(name) / "bin/python", BENCH / "worker.py", name, *arguments]
+    return script(name, "worker.py", name, *arguments)
 
 
 @functools.cache

@@ -15,7 +15,7 @@ import race_steps
 import scaling
 from conv import read_layers
 from nets import NETS
-from peers import BENCH, KEEP_MEMORY, PACKAGES, prefix
+from peers import BENCH, PACKAGES, script
 
 
 def known(words: list[str], choices: Iterable[str], what: str) -> list[str]:
@@ -43,8 +43,7 @@ def steps(args: argparse.Namespace) -> None:
 
 
 def surroundings(args: argparse.Namespace) -> None:
-    script = BENCH / "race_surroundings.py"
-    sys.exit(subprocess.call(["env", *KEEP_MEMORY, prefix("xla") / "bin/python", script, *args.only]))
+    sys.exit(subprocess.call(script("xla", "race_surroundings.py", *args.only)))
 
 
 def draw(args: argparse.Namespace) -> None:

@@ -46,23 +46,20 @@ static const struct {
 START_TEST(layers_match_the_evaluator) { check_layer(layers[_i].layer, layers[_i].strategy); }
 END_TEST
 
-static int64_t draw(uint64_t *state, int64_t low, int64_t high) {
-    return low + (int64_t)(next_random(state) % (uint64_t)(high - low + 1));
-}
-
 START_TEST(random_windows_match_the_evaluator) {
     static const atr_type types[] = {ATR_F32, ATR_BF16, ATR_F16};
     uint64_t state = 1 + (uint64_t)_i;
-    int64_t groups = draw(&state, 0, 2) ? 1 : 3;
-    layer l = {draw(&state, 1, 3), .in = groups * draw(&state, 4, 36), .out = groups * draw(&state, 4, 36),
-               .options = {.padding = ATR_EXPLICIT, .groups = groups}, types[_i % 3]};
-    for (int64_t i = draw(&state, 0, 1); i >= 0; i--) {
-        l.kernel[i] = draw(&state, 1, 4);
-        l.size[i] = draw(&state, 12, 16);
-        l.options.low[i] = draw(&state, -1, 4);
-        l.options.high[i] = draw(&state, -1, 4);
+    int64_t groups = random_between(&state, 0, 2) ? 1 : 3;
+    layer l = {random_between(&state, 1, 3), .in = groups * random_between(&state, 4, 36),
+               .out = groups * random_between(&state, 4, 36), .options = {.padding = ATR_EXPLICIT, .groups = groups},
+               types[_i % 3]};
+    for (int64_t i = random_between(&state, 0, 1); i >= 0; i--) {
+        l.kernel[i] = random_between(&state, 1, 4);
+        l.size[i] = random_between(&state, 12, 16);
+        l.options.low[i] = random_between(&state, -1, 4);
+        l.options.high[i] = random_between(&state, -1, 4);
         l.options.strides[i] = l.options.dilations[i] = 1;
-        (draw(&state, 0, 1) ? l.options.strides : l.options.dilations)[i] = draw(&state, 1, 3);
+        (random_between(&state, 0, 1) ? l.options.strides : l.options.dilations)[i] = random_between(&state, 1, 3);
     }
     check_layer(l, "amx");
 }

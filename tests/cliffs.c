@@ -10,12 +10,6 @@
 #define S32(graph, value) atr_scalar(graph, ATR_S32, value)
 #define NAMED_CPU ATR_OPTIONS(.cpu = "x86-64-v3")
 
-static int occurrences(const char *text, const char *part) {
-    int count = 0;
-    for (; (text = strstr(text, part)); text++) count++;
-    return count;
-}
-
 static const char *checked_schedule(const atr_graph *graph) {
     assert_matches_evaluator("the program", graph, compile(graph, NULL));
     return print(graph, ATR_SCHEDULE, NAMED_CPU);

@@ -12,12 +12,6 @@
 
 static const char *const KERNEL = "\n  kernel ", *const STEP = "\nstep ";
 
-static int occurrences(const char *text, const char *part) {
-    int count = 0;
-    for (; (text = strstr(text, part)); text++) count++;
-    return count;
-}
-
 static long number_after(const char *text, const char *part) {
     ASSERT_CONTAINS(text, part);
     return strtol(strstr(text, part) + strlen(part), NULL, 10);

@@ -7,9 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-int64_t between(generator *g, int64_t low, int64_t high) {
-    return low + (int64_t)(next_random(g->random) % (uint64_t)max64(high - low + 1, 1));
-}
+int64_t between(generator *g, int64_t low, int64_t high) { return random_between(g->random, low, high); }
 
 bool one_in(generator *g, int count) { return between(g, 1, count) == 1; }
 

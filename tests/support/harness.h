@@ -38,6 +38,7 @@ const char *temporary_folder(void);
 
 #define ASSERT_CONTAINS(text, part) assert_contains(text, part, __FILE__, __LINE__)
 void assert_contains(const char *text, const char *part, const char *file, int line);
+int occurrences(const char *text, const char *part);
 
 /* ---- Graphs and programs. `options` may be NULL. ---- */
 
@@ -66,6 +67,7 @@ typedef struct tensors {
 } tensors;
 
 uint64_t next_random(uint64_t *state);
+int64_t random_between(uint64_t *state, int64_t low, int64_t high); /* both included */
 /* Floats are in [-1, 1), signed integers in [-8, 8) and unsigned ones in [0, 16). */
 tensors random_arguments(const atr_program *program, uint64_t seed);
 

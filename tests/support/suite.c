@@ -82,6 +82,12 @@ const char *temporary_folder(void) {
     return path;
 }
 
+int occurrences(const char *text, const char *part) {
+    int count = 0;
+    for (; (text = strstr(text, part)); text++) count++;
+    return count;
+}
+
 void assert_contains(const char *text, const char *part, const char *file, int line) {
     ck_assert_msg(text && strstr(text, part), "%s:%d: no \"%s\" in:\n%.3000s", file, line, part, text ? text : "NULL");
 }

@@ -1,6 +1,8 @@
 /* Random arguments, runs between guard pages, and comparison. Sanitizers cannot see generated code; guard pages can. */
 #include "tests/support/harness.h"
 
+#include "support/integer.h"
+
 #include "ir/attrs.h"
 #include "ir/scalar.h"
 
@@ -24,6 +26,10 @@ uint64_t next_random(uint64_t *state) {
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
     bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
     return bits ^ bits >> 31;
+}
+
+int64_t random_between(uint64_t *state, int64_t low, int64_t high) {
+    return low + (int64_t)(next_random(state) % (uint64_t)max64(high - low + 1, 1));
 }
 
 static double random_element(atr_type type, uint64_t *state) {
