@@ -267,7 +267,7 @@ static atr_value padded(atr_value x, int axis, int mode) {
 
 START_TEST(padding_is_one_copy) {
     atr_graph *graph = new_graph();
-    atr_return(graph, ATR_VALUES(padded(padded(F32(graph, 2, 40, 50, 3), 1, _i), 2, _i)));
+    atr_return(graph, ATR_VALUES(padded(padded(F32(graph, 16, 40, 50, 3), 1, _i), 2, _i)));
     const char *schedule = checked_schedule(graph);
     ck_assert_msg(occurrences(schedule, "\n  kernel ") == 1 && strstr(schedule, "remap"), "%s", schedule);
 
@@ -277,23 +277,52 @@ START_TEST(padding_is_one_copy) {
 }
 END_TEST
 
-/* The edges are added into one tensor, which is then cropped once. */
-START_TEST(a_pads_gradient_keeps_one_image) {
+/* It crops straight into the result, and adds the edges there. */
+START_TEST(a_pads_gradient_is_one_copy) {
     atr_dims dims = _i % 2 ? ATR_DIMS(6, 80, 90, 3) : ATR_DIMS(9, 2, 80, 90);
+    atr_type type = _i < 6 ? ATR_F32 : ATR_BF16;
+    int mode = _i / 2 % 3;
     atr_graph *graph = new_graph();
-    atr_value x = atr_parameter(graph, ATR_F32, dims);
-    atr_return(graph, ATR_VALUES(padded(padded(x, 2, _i / 2), _i % 2 ? 1 : 3, _i / 2)));
+    atr_value x = atr_parameter(graph, type, dims);
+    atr_return(graph, ATR_VALUES(padded(padded(x, _i % 2 ? 1 : 3, mode), 2, mode)));
     const char *schedule = checked_schedule(gradient_of(graph));
-    ck_assert_msg(strtod(strstr(schedule, "bytes: ") + 7, NULL) < 1.5 * 4 * 6 * 80 * 90 * 3, "%s", schedule);
+    double image = (double)atr_type_size(type) * 6 * 80 * 90 * 3;
+    ck_assert_msg(strtod(strstr(schedule, "bytes: ") + 7, NULL) < image / 4, "%s", schedule);
     ck_assert_msg(!strstr(schedule, ": copy"), "%s", schedule);
 }
 END_TEST
 
-START_TEST(the_gradient_of_a_padded_convolution_is_right) {
+START_TEST(a_padded_convolutions_gradient_is_updated_in_place) {
     atr_graph *graph = new_graph();
     atr_value x = padded(padded(F32(graph, 2, 30, 34, 4), 1, _i), 2, _i);
     atr_return(graph, ATR_VALUES(atr_conv(x, F32(graph, 3, 3, 4, 2), ATR_CONV(.padding = ATR_VALID))));
-    ASSERT_CONTAINS(checked_schedule(gradient_of(graph)), "dynamic-update-slice");
+    const char *schedule = checked_schedule(gradient_of(graph));
+    ck_assert_msg(strstr(schedule, "dynamic-update-slice") && !strstr(schedule, ": copy"), "%s", schedule);
+}
+END_TEST
+
+/* Each step crops the tensor, or adds a piece of an earlier one to it. A second result is some earlier one. */
+START_TEST(random_crops_and_edges_match_the_evaluator) {
+    enum { STEPS = 10 };
+    uint64_t state = 1 + (uint64_t)_i;
+    atr_graph *graph = new_graph();
+    atr_value all[STEPS + 1] = {atr_parameter(graph, _i % 2 ? ATR_S32 : ATR_F32, ATR_DIMS(40, 36, 44))};
+    for (int i = 0; i < STEPS; i++) {
+        int axis = (int)(next_random(&state) % 3);
+        atr_dims dims = atr_shape_of(all[i]).dims, low = ATR_DIMS(0, 0, 0), high = low, starts = low, limits = dims;
+        int64_t width = 1 + (int64_t)(next_random(&state) % 2), room = dims.at[axis] - width;
+        if (i % 2 == _i / 2 % 2) {
+            all[i + 1] = part(all[i], axis, width - 1, room + width - 1);
+            continue;
+        }
+        high.at[axis] = room - (low.at[axis] = next_random(&state) % 2 ? room : width - 1);
+        limits.at[axis] = width + (starts.at[axis] = next_random(&state) % 2 ? room : 0);
+        atr_value edge = atr_slice(all[next_random(&state) % (uint64_t)(i + 1)], starts, limits, ATR_NO_DIMS);
+        all[i + 1] =
+            atr_add(all[i], atr_pad(edge, atr_scalar(graph, atr_shape_of(edge).type, 0), low, high, ATR_NO_DIMS));
+    }
+    atr_return(graph, ATR_VALUES(all[STEPS], all[_i % 3 ? STEPS : next_random(&state) % STEPS]));
+    assert_matches_evaluator("crops and edges", graph, compile(graph, NULL));
 }
 END_TEST
 
@@ -366,8 +395,9 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_value_under_many_taps_is_computed_once);
     tcase_add_test(tests, many_sines_share_their_rare_path);
     tcase_add_loop_test(tests, padding_is_one_copy, 0, 3);
-    tcase_add_loop_test(tests, a_pads_gradient_keeps_one_image, 0, 6);
-    tcase_add_loop_test(tests, the_gradient_of_a_padded_convolution_is_right, 0, 3);
+    tcase_add_loop_test(tests, a_pads_gradient_is_one_copy, 0, 12);
+    tcase_add_loop_test(tests, a_padded_convolutions_gradient_is_updated_in_place, 0, 3);
+    tcase_add_loop_test(tests, random_crops_and_edges_match_the_evaluator, 0, 24);
     tcase_add_loop_test(tests, random_moves_match_the_evaluator, 0, 30);
     tcase_add_test(tests, a_pad_of_few_channels_fills_its_vectors);
     tcase_add_test(tests, a_shuffle_of_few_channels_fills_its_vectors);

@@ -95,8 +95,7 @@ static int updated_operands(atr_value node) {
 static bool reads_before_update(const finder *f, atr_value node) {
     if (node->op != ATRI_DYNAMIC_SLICE && node->op != ATRI_SLICE && node->op != ATRI_GATHER) return false;
     atr_value whole = atri_operand(node, 0);
-    return info_of(f, whole)->updated && (whole->op == ATRI_TUPLE_ELEMENT || whole->op == ATRI_DYNAMIC_UPDATE) &&
-           8 * node->shape->elements <= whole->shape->elements;
+    return info_of(f, whole)->updated && 8 * node->shape->elements <= whole->shape->elements;
 }
 
 /* From the users down. */
@@ -205,21 +204,24 @@ static void add_stored_value(finder *f, const info *self) {
     ATRI_PUSH(f->arena, f->values.list, value);
 }
 
-/* It errs towards true, to keep the time linear. */
-static bool may_depend(const atri_stored_value *value, const atri_stored_value *on, int *budget) {
-    if (value == on || --*budget < 0) return true;
+/* Might the value depend on an update of the tensor? It errs towards true, to keep the time linear. */
+static bool may_depend(const atri_stored_value *value, const atri_stored_value *update, const atri_stored_value *tensor,
+                       int *budget) {
+    if (value == update || --*budget < 0) return true;
     ATRI_EACH (input, value->inputs)
-        if (may_depend(input->value, on, budget)) return true;
+        if (input->value != tensor && may_depend(input->value, update, tensor, budget)) return true;
     return false;
 }
 
-/* Makes an update of a loop's state come after the other readers of that tensor, so that it needs no copy. */
-static void wait_for_readers(finder *f, atri_stored_value *update, const atri_stored_value *tensor) {
+/* Makes an update come after the other readers of its tensor, so that it needs no copy. */
+static void wait_for_readers(finder *f, atri_stored_value *update, atr_value updated) {
     enum { SEARCHED = 256 };
-    if (tensor->node->op != ATRI_TUPLE_ELEMENT || tensor->users.count > SEARCHED) return;
+    while (updated->op == ATRI_RESHAPE) updated = atri_operand(updated, 0);
+    const atri_stored_value *tensor = atri_map_get(&f->values.of_node, updated);
+    if (tensor->users.count > SEARCHED) return;
     ATRI_EACH (each, tensor->users) {
         atri_stored_value *reader = *each;
-        if (!reader->users.count || may_depend(reader, update, &(int){SEARCHED})) continue;
+        if (!reader->users.count || may_depend(reader, update, tensor, &(int){SEARCHED})) continue;
         ATRI_PUSH(f->arena, update->inputs, (atri_input){reader, false});
         update->waiting++;
         atri_stored_value *last = reader->users.at[reader->users.count - 1]; /* which stays so */
@@ -249,7 +251,7 @@ atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_funct
     }
     ATRI_EACH (value, f.values.list)
         for (int k = 0; k < updated_operands((*value)->node); k++)
-            wait_for_readers(&f, *value, atri_map_get(&f.values.of_node, atri_operand((*value)->node, k)));
+            wait_for_readers(&f, *value, atri_operand((*value)->node, k));
     return f.values;
 }
 

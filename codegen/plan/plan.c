@@ -88,13 +88,8 @@ static void bind_parameters(atri_planner *p, frame *f, const atri_function *func
 }
 
 static void add_inputs(atri_planner *p, const frame *f, thunk *t, atr_values nodes) {
-    ATRI_EACH (node, nodes) {
-        for (int i = 0; i < (*node)->shape->leaves; i++) {
-            tensor *input = tensors_of(f, *node)[i];
-            input->uses++;
-            ATRI_PUSH(p->arena, t->inputs, input);
-        }
-    }
+    ATRI_EACH (node, nodes)
+        for (int i = 0; i < (*node)->shape->leaves; i++) ATRI_PUSH(p->arena, t->inputs, tensors_of(f, *node)[i]);
 }
 
 static thunk make_thunk(atri_planner *p, const frame *f, const atri_stored_values *values,
@@ -341,7 +336,9 @@ static void plan_function(atri_planner *p, const atri_function *function, frame 
         results[i]->uses++;
         if (!results[i]->wanted) results[i]->wanted = f.results[i];
     }
+    /* A tensor whose last use is an update is wanted where that update's result is. */
     for (int i = thunks.count - 1; i >= 0; i--) {
+        ATRI_EACH (input, thunks.at[i].inputs) (*input)->uses++;
         for (int k = 0; k < thunks.at[i].updated; k++) {
             tensor *before = thunks.at[i].inputs.at[k];
             if (before->uses == 1) before->wanted = thunks.at[i].outputs.at[k]->wanted;
