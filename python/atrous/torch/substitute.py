@@ -1,7 +1,8 @@
-"""Replaces two of torch.nn.functional's calls in dynamo's graph, whose usual traces would run slowly.
+"""Replaces three of torch.nn.functional's calls in dynamo's graph, whose usual traces would run slowly.
 
 PyTorch traces `interpolate` as indexing, whose gradient is a scatter. It traces `instance_norm` as a batch norm on a
-view that merges batch and channels, which no channels-last tensor has."""
+view that merges batch and channels, which no channels-last tensor has. It traces a circular `pad` as writes to views,
+each of which copies the whole tensor."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -90,9 +91,22 @@ def _instance_norm(
     return y.to(usual.dtype).contiguous()
 
 
+def _pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    usual = functional.pad(input, pad, mode, value)
+    if mode != "circular" or any(width < 0 for width in pad) or input.device.type != "cpu":
+        return usual
+    with torch.autocast("cpu", enabled=False):
+        for i, (low, high) in enumerate(zip(pad[::2], pad[1::2], strict=True)):
+            axis = -1 - i
+            input = torch.cat([input.narrow(axis, input.shape[axis] - low, low), input], axis)
+            input = torch.cat([input, input.narrow(axis, low, high)], axis)
+    return input.contiguous()
+
+
 SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
     functional.interpolate: _interpolate,
     functional.instance_norm: _instance_norm,
+    torch._C._nn.pad: _pad,
 }
 
 

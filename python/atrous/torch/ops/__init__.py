@@ -6,6 +6,7 @@ from . import (  # noqa: F401
     factories,
     indexing,
     movement,
+    padding,
     pooling,
     reductions,
     resampling,

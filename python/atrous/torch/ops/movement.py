@@ -177,7 +177,7 @@ def _unfold(c: Call, x: Tensor, axis: int, size: int, step: int) -> Tensor:
     return take(x, {axis: places}, axis).move(axis + 1, -1)
 
 
-# ---- Joining, padding and the like ----
+# ---- Joining, and the like ----
 
 
 @lowers(aten.cat, prims.cat)
@@ -188,11 +188,6 @@ def _cat(c: Call, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
 @lowers(aten.stack)
 def _stack(c: Call, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
     return _cat(c, [part.reshape(resized(c.shape, {axis % len(c.shape): 1})) for part in parts], axis)
-
-
-@lowers(aten.constant_pad_nd)
-def _pad(c: Call, x: Tensor, pads: Sequence[int], value: float = 0) -> Tensor:
-    return x.pad({x.rank - 1 - i: (pads[2 * i], pads[2 * i + 1], 0) for i in range(len(pads) // 2)}, value)
 
 
 @lowers(aten.flip, prims.rev)

@@ -1,10 +1,10 @@
-"""Interpolation, adaptive pooling, and padding by reflection or replication.
+"""Interpolation and adaptive pooling.
 
 Along each axis these are sparse matrices that depend only on sizes. So each is a few gathers by a table, and so is its
 gradient, by the table of the transposed matrix."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -167,31 +167,5 @@ def _register_adaptive(rank: int) -> None:
     lowers(getattr(aten, f"adaptive_max_pool{rank}d").default)(functools.partial(_adaptive_max_pool, rank))
 
 
-# ---- Padding ----
-
-Edge = Callable[[NDArray[Any], int], NDArray[Any]]
-EDGES: dict[str, Edge] = {
-    "reflection": lambda places, last: last - abs(last - abs(places)),
-    "replication": lambda places, last: places.clip(0, last),
-}
-
-
-def _paddings(edge: Edge, rank: int, shape: Sequence[int], pads: Sequence[int]) -> list[Taps]:
-    pads = each(pads, 2 * rank)
-    ends = zip(shape[-rank:], pads[-2::-2], pads[::-2], strict=True)
-    return [_copying(edge(np.arange(-low, size + high), size - 1)) for size, low, high in ends]
-
-
-def _register_padding(name: str, rank: int) -> None:
-    paddings = functools.partial(_paddings, EDGES[name], rank)
-    lowers(getattr(aten, f"{name}_pad{rank}d").default)(lambda c, x, pads: _resample(x, paddings(x.shape, pads)))
-    lowers(getattr(aten, f"{name}_pad{rank}d_backward").default)(
-        lambda c, dy, x, pads: _gradient(dy, paddings(x.shape, pads), x.shape)
-    )
-
-
-for _rank in (1, 2, 3):
-    for _name in EDGES:
-        _register_padding(_name, _rank)
-    if _rank > 1:
-        _register_adaptive(_rank)
+for _rank in (2, 3):
+    _register_adaptive(_rank)
