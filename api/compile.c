@@ -31,7 +31,7 @@ static const atri_plan *keep_plan(atri_arena *arena, const atri_plan *plan) {
 static bool wants_threads(const atri_plan *plan) {
     const atri_step *steps = ATRI_SECTION(plan, atri_step, steps);
     for (int64_t i = 0; i < plan->steps.count; i++)
-        if (steps[i].kind == ATRI_STEP_RUN && steps[i].parallel && steps[i].count > 1) return true;
+        if (steps[i].parallel) return true;
     return false;
 }
 

@@ -45,7 +45,7 @@ typedef struct atri_step {
     int32_t kind, target;
     int32_t first_call, calls, first_place, places;
     int32_t note;     /* of a run: its entry in a profile */
-    int32_t parallel; /* of a run: whether it is worth waking threads for */
+    int32_t parallel; /* of a run or a copy: whether it is worth waking threads for */
     int64_t count;
 } atri_step;
 

@@ -121,6 +121,30 @@ static void do_tasks(run *r, const atri_step *step) {
     r->options.parallel_for(r->options.context, j->share_count, do_share, j);
 }
 
+/* ---- Copies ---- */
+
+typedef struct copy {
+    char *to;
+    const char *from;
+    int64_t bytes, part_bytes;
+} copy;
+
+static void copy_part(void *argument, int index) {
+    const copy *c = argument;
+    int64_t first = min64(index * c->part_bytes, c->bytes);
+    memcpy(c->to + first, c->from + first, (size_t)min64(c->part_bytes, c->bytes - first));
+}
+
+static void do_copy(const run *r, const atri_step *step, void *to, const void *from) {
+    enum { SMALLEST_PART = 128 << 10 }; /* which takes longer than waking a thread does */
+    int parts = step->parallel ? (int)clamp64(step->count / SMALLEST_PART, 1, r->options.threads) : 1;
+    copy c = {to, from, step->count, align_up(ceil_div(step->count, parts), LINE_PAIR)};
+    if (parts > 1)
+        r->options.parallel_for(r->options.context, parts, copy_part, &c);
+    else
+        copy_part(&c, 0);
+}
+
 /* ---- Steps ---- */
 
 static char *start_of(const run *r, const atri_place *place) {
@@ -147,7 +171,7 @@ static int64_t do_step(run *r, int64_t number) {
         break;
     }
     case ATRI_STEP_COPY:
-        if (step->count && at[0] != at[1]) memmove(at[1], at[0], (size_t)step->count);
+        if (step->count && at[0] != at[1]) do_copy(r, step, at[1], at[0]);
         break;
     case ATRI_STEP_JUMP: return step->target;
     case ATRI_STEP_UNLESS: return *(const uint8_t *)at[0] ? number + 1 : step->target;

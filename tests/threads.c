@@ -142,6 +142,16 @@ START_TEST(a_tiny_program_starts_no_thread) {
 }
 END_TEST
 
+START_TEST(threads_share_a_large_copy) {
+    atr_graph *graph = new_graph();
+    atr_return(graph, ATR_VALUES(atr_parameter(graph, ATR_U8, ATR_DIMS(1000003))));
+    const atr_program *program = compile(graph, ATR_OPTIONS(.threads = 7));
+    ck_assert_ptr_nonnull(program->pool);
+    tensors arguments = random_arguments(program, 1);
+    assert_same_bits("a copy", run(program, arguments), arguments);
+}
+END_TEST
+
 /* Reading 0.7, folding 1 / 25 and adding 1e-10 all round down; 1e-30 * 1e-10 is subnormal. */
 static const char fragile[] = "ENTRY main {\n"
                               "  x = f32[2] parameter(0)\n"
@@ -206,6 +216,7 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_forked_child_runs_and_compiles);
     tcase_add_test(tests, a_mebibyte_of_stack_is_enough);
     tcase_add_test(tests, a_tiny_program_starts_no_thread);
+    tcase_add_test(tests, threads_share_a_large_copy);
     tcase_add_test(tests, building_and_differentiating_ignore_the_float_mode);
     tcase_add_loop_test(tests, the_callers_float_mode_changes_nothing_and_is_kept, ATR_JIT, ATR_INTERP + 1);
 }

@@ -68,7 +68,6 @@ static void add_run(assembler *a, const atri_action *action, atri_step *step) {
         }
     }
     step->calls = action->launches.count;
-    step->parallel = step->count > 1 && atri_step_cycles(a->p, action) >= ATRI_PARALLEL_CYCLES;
     step->note = a->notes.count;
     ATRI_PUSH(a->p->arena, a->notes, note);
 }
@@ -79,6 +78,7 @@ static void add_action(assembler *a, const atri_action *action) {
     step.first_place = a->places.count;
     add_places(a, action->buffers);
     if (step.kind == ATRI_STEP_RUN) add_run(a, action, &step);
+    step.parallel = step.count > 1 && atri_step_cycles(a->p, action) >= ATRI_PARALLEL_CYCLES;
     step.places = a->places.count - step.first_place;
     a->header.most_places = max64(a->header.most_places, step.places);
     ATRI_PUSH(a->p->arena, a->steps, step);
