@@ -16,7 +16,7 @@ from ..tensor import Tensor, table, where
 from .indexing import take
 from .pooling import plane_places
 from .reductions import first_place
-from .table import Call, aten, each, lowers, only_if
+from .table import Call, aten, lowers, only_if
 
 MOST_UNROLLED = 4
 
