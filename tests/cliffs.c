@@ -277,14 +277,27 @@ START_TEST(padding_is_one_copy) {
 }
 END_TEST
 
+/* In a small batch, the loop over an edge's two rows may have a lane for only each channel, but no other may. */
+START_TEST(padding_a_small_batch_is_one_copy) {
+    atr_graph *graph = new_graph();
+    atr_return(graph, ATR_VALUES(padded(padded(F32(graph, 2, 40, 50, 3), 1, _i), 2, _i)));
+    const char *schedule = checked_schedule(graph);
+    ck_assert_msg(occurrences(schedule, "\n  kernel ") == 1 && strstr(schedule, "remap"), "%s", schedule);
+
+    schedule = checked_schedule(gradient_of(graph));
+    int narrow = occurrences(schedule, "50 x 3,") + occurrences(schedule, "52 x 3,");
+    ck_assert_msg(narrow == occurrences(schedule, "loops 2 x 2 x 50 x 3,"), "%s", schedule);
+}
+END_TEST
+
 /* It crops straight into the result, and adds the edges there. */
 START_TEST(a_pads_gradient_is_one_copy) {
     atr_dims dims = _i % 2 ? ATR_DIMS(6, 80, 90, 3) : ATR_DIMS(9, 2, 80, 90);
-    atr_type type = _i < 6 ? ATR_F32 : ATR_BF16;
-    int mode = _i / 2 % 3;
+    atr_type type = _i / 6 % 2 ? ATR_BF16 : ATR_F32;
+    int mode = _i / 2 % 3, axes[] = {_i % 2 ? 1 : 3, 2}, first = _i / 12;
     atr_graph *graph = new_graph();
     atr_value x = atr_parameter(graph, type, dims);
-    atr_return(graph, ATR_VALUES(padded(padded(x, _i % 2 ? 1 : 3, mode), 2, mode)));
+    atr_return(graph, ATR_VALUES(padded(padded(x, axes[first], mode), axes[!first], mode)));
     const char *schedule = checked_schedule(gradient_of(graph));
     double image = (double)atr_type_size(type) * 6 * 80 * 90 * 3;
     ck_assert_msg(strtod(strstr(schedule, "bytes: ") + 7, NULL) < image / 4, "%s", schedule);
@@ -395,7 +408,8 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_value_under_many_taps_is_computed_once);
     tcase_add_test(tests, many_sines_share_their_rare_path);
     tcase_add_loop_test(tests, padding_is_one_copy, 0, 3);
-    tcase_add_loop_test(tests, a_pads_gradient_is_one_copy, 0, 12);
+    tcase_add_loop_test(tests, padding_a_small_batch_is_one_copy, 0, 3);
+    tcase_add_loop_test(tests, a_pads_gradient_is_one_copy, 0, 24);
     tcase_add_loop_test(tests, a_padded_convolutions_gradient_is_updated_in_place, 0, 3);
     tcase_add_loop_test(tests, random_crops_and_edges_match_the_evaluator, 0, 24);
     tcase_add_loop_test(tests, random_moves_match_the_evaluator, 0, 30);
