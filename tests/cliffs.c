@@ -379,6 +379,34 @@ START_TEST(a_pad_of_few_channels_fills_its_vectors) {
 }
 END_TEST
 
+START_TEST(a_flip_of_few_channels_fills_its_vectors) {
+    atr_graph *graph = new_graph();
+    atr_value x = F32(graph, 5, 40, 3);
+    atr_return(graph, ATR_VALUES(atr_add(x, atr_reverse(x, ATR_DIMS(1)))));
+    ASSERT_CONTAINS(checked_schedule(graph), "8 lanes, 4 terms, coalesced by 2");
+}
+END_TEST
+
+/* A crop is flipped along some axes, divided by a value for each pixel, and scaled for each channel. */
+START_TEST(random_images_of_few_channels_match_the_evaluator) {
+    static const atr_type types[] = {ATR_F32, ATR_S32, ATR_U8, ATR_F64, ATR_BF16};
+    uint64_t state = 1 + (uint64_t)_i;
+    int64_t channels = 2 + _i % 3, width = 2 + (int64_t)(next_random(&state) % 60), height = _i % 4 ? 7 : 900;
+    atr_type type = types[_i % 5];
+    atr_dims dims = ATR_DIMS(height, width, channels);
+    atr_graph *graph = new_graph();
+    atr_value x = atr_parameter(graph, type, ATR_DIMS(height, width + 3, channels + _i % 2));
+    atr_value start = atr_parameter(graph, ATR_S32, ATR_NO_DIMS);
+    x = atr_dynamic_slice(x, ATR_VALUES(start, start, start), dims);
+    for (int axis = 0; axis < 3; axis++)
+        if (next_random(&state) % 2) x = atr_reverse(x, ATR_DIMS(axis));
+    x = atr_div(x, atr_broadcast(atr_parameter(graph, type, ATR_DIMS(height, width)), dims, ATR_DIMS(0, 1)));
+    x = atr_mul(x, atr_broadcast(atr_parameter(graph, type, ATR_DIMS(channels)), dims, ATR_DIMS(2)));
+    atr_return(graph, ATR_VALUES(x));
+    assert_matches_evaluator("few channels", graph, compile(graph, NULL));
+}
+END_TEST
+
 START_TEST(a_shuffle_of_few_channels_fills_its_vectors) {
     atr_graph *graph = new_graph();
     atr_value x = F32(graph, 40000, 1), y = F32(graph, 40000, 1);
@@ -414,6 +442,8 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, random_crops_and_edges_match_the_evaluator, 0, 24);
     tcase_add_loop_test(tests, random_moves_match_the_evaluator, 0, 30);
     tcase_add_test(tests, a_pad_of_few_channels_fills_its_vectors);
+    tcase_add_test(tests, a_flip_of_few_channels_fills_its_vectors);
+    tcase_add_loop_test(tests, random_images_of_few_channels_match_the_evaluator, 0, 60);
     tcase_add_test(tests, a_shuffle_of_few_channels_fills_its_vectors);
     tcase_add_loop_test(tests, tiny_outer_and_vector_products_pack_nothing, 0, 3);
 }

@@ -1,14 +1,26 @@
 /* Strided and transposed access, from plain loads and shuffles. */
 #include "codegen/loops/access.h"
 
+#include "support/integer.h"
+
+atri_reg atri_load_shuffled(atri_emitter *e, atri_ptr from, const int64_t *offsets, int lanes, int count) {
+    int64_t low = 0, high = 0;
+    for (int i = 0; i < count; i++) {
+        low = min64(low, offsets[i]);
+        high = max64(high, offsets[i]);
+    }
+    int picks[ATRI_MAX_LANES], wide = 2, span = (int)(high - low) + 1;
+    while (wide < span) wide *= 2;
+    for (int i = 0; i < lanes; i++) picks[i] = i < count ? (int)(offsets[i] - low) : wide;
+    return atri_shuffle(e, atri_load_first(e, atri_offset(e, from, low), wide, span), NULL, lanes, picks);
+}
+
 atri_reg atri_load_strided(atri_emitter *e, atri_ptr from, int64_t stride, int lanes, int count) {
     if (stride == 1 || !lanes) return atri_load_first(e, from, lanes, count);
-    int64_t span = (count - 1) * (stride < 0 ? -stride : stride) + 1;
-    if (span <= 4 * (int64_t)count && span <= ATRI_MAX_LANES) {
-        int picks[ATRI_MAX_LANES], wide = 2, first = stride < 0 ? (int)span - 1 : 0;
-        while (wide < span) wide *= 2;
-        for (int i = 0; i < lanes; i++) picks[i] = i < count ? first + i * (int)stride : wide;
-        return atri_shuffle(e, atri_load_first(e, atri_offset(e, from, -first), wide, (int)span), NULL, lanes, picks);
+    if (atri_fits_shuffle((count - 1) * max64(stride, -stride) + 1, count)) {
+        int64_t offsets[ATRI_MAX_LANES];
+        for (int i = 0; i < count; i++) offsets[i] = i * stride;
+        return atri_load_shuffled(e, from, offsets, lanes, count);
     }
     atri_reg vector = atri_zero(e, from.type, lanes);
     for (int i = 0; i < count; i++)

@@ -4,6 +4,12 @@
 
 #include "codegen/llvm/emit.h"
 
+/* Can one wide load and a shuffle fetch `count` elements that lie within `span`? */
+static inline bool atri_fits_shuffle(int64_t span, int64_t count) {
+    return span <= 4 * count && span <= ATRI_MAX_LANES;
+}
+/* The first `count` lanes are at these offsets, which must fit a shuffle. The first offset is 0. */
+atri_reg atri_load_shuffled(atri_emitter *e, atri_ptr from, const int64_t *offsets, int lanes, int count);
 /* The first `count` lanes are `stride` elements apart in memory. */
 atri_reg atri_load_strided(atri_emitter *e, atri_ptr from, int64_t stride, int lanes, int count);
 void atri_store_strided(atri_emitter *e, atri_ptr to, int64_t stride, atri_reg value, int count);

@@ -26,6 +26,7 @@ typedef struct writer {
     const atri_nest *nest;
     int last;          /* the lanes' loop */
     int first_reduced; /* the loop around which the reductions start and finish, or -1 */
+    uint32_t uniform;  /* the set of loops whose counters are the same in every lane */
     const uint32_t *dependences;
     atri_reg begin[ATRI_MAX_LOOPS], end[ATRI_MAX_LOOPS], counter[ATRI_MAX_LOOPS];
     int count;     /* of real lanes, at this point in the code */
@@ -92,6 +93,13 @@ static atri_reg real_lanes(writer *w, atri_reg guard) {
     return guard ? atri_and(w->e, real, guard) : real;
 }
 
+static atri_reg load_coalesced(writer *w, const atri_term *term, atri_ptr from) {
+    int64_t offsets[ATRI_MAX_LANES], extent = w->nest->loops[w->last].extent;
+    for (int i = 0; i < w->count; i++)
+        offsets[i] = i / extent * term->index.at[w->last - 1] + i % extent * term->index.at[w->last];
+    return atri_load_shuffled(w->e, from, offsets, w->nest->lanes, w->count);
+}
+
 static atri_reg load(writer *w, int number) {
     atri_emitter *e = w->e;
     const atri_term *term = &w->nest->terms[number];
@@ -104,6 +112,7 @@ static atri_reg load(writer *w, int number) {
         return atri_gather(e, w->buffers[term->buffer], index_value(w, &term->index, ATR_S64), real_lanes(w, guard));
     }
     atri_ptr from = atri_at(e, w->buffers[term->buffer], base_of(w, &term->index), 1);
+    if (w->nest->coalesced && w->dependences[number] & ~w->uniform) return load_coalesced(w, term, from);
     if (masked && stride) return atri_load_masked(e, from, real_lanes(w, guard));
     if (masked) guard = atri_any(e, real_lanes(w, guard));
     if (guard) from = atri_choose(e, guard, from, atri_table(e, term->type, ATRI_MAX_LANES, NULL));
@@ -225,7 +234,7 @@ static void for_lanes(writer *w, void (*body)(writer *)) {
         }
     }
     if (whole == extent) return;
-    w->count = (int)(extent - whole);
+    w->count = (int)((extent - whole) * max64(w->nest->coalesced, 1));
     w->counter[w->last] = atri_index(e, whole);
     ATRI_IF (e, atri_compare(e, w->end[w->last], ATR_EQ, atri_index(e, extent))) body(w);
 }
@@ -278,10 +287,10 @@ static void prefetch_streams(writer *w) {
     for (int i = 0; i < w->nest->term_count; i++) {
         const atri_term *term = &w->nest->terms[i];
         if (term->kind != ATRI_TERM_LOAD && term->kind != ATRI_TERM_STORE) continue;
-        int64_t size = (int64_t)atr_type_size(term->type), low, high;
+        int64_t size = (int64_t)atr_type_size(term->type), extent = w->nest->loops[w->last].extent, low, high;
         atri_affine_range(&term->index, w->nest->loops, 0, &low, &high);
-        bool is_whole_row = w->last && w->count == w->nest->loops[w->last].extent && w->count < w->nest->lanes;
-        bool streams = is_whole_row ? term->index.at[w->last - 1] == w->count
+        bool is_whole_row = w->last && extent < w->nest->lanes;
+        bool streams = is_whole_row ? term->index.at[w->last - 1] == extent
                                     : term->index.at[w->last] == 1 && w->count >= w->nest->lanes;
         if (!streams || high - low < w->e->target->l2_bytes / size) continue;
         if (steady_span(w, &term->index) < 8 * DISTANCE / size) continue;
@@ -293,7 +302,7 @@ static void prefetch_streams(writer *w) {
 
 static void compute_vector(writer *w, int64_t interior) {
     w->interior = interior;
-    compute_terms(w, UINT32_MAX, loops_before(w->last), false);
+    compute_terms(w, UINT32_MAX, w->uniform, false);
     write_outputs(w);
     w->interior = -1;
 }
@@ -407,10 +416,11 @@ static void emit_loop(writer *w, int loop) {
         for_lanes(w, w->nest->transposing ? tile : innermost);
         if (!w->nest->loops[loop].reduced) flush_if_due(w);
     } else {
-        bool tiled = w->nest->transposing && loop == w->last - 1;
-        ATRI_FOR (w->e, i, w->begin[loop], w->end[loop], tiled ? tile_rows(w) : 1) {
+        /* The iterations that are taken at once, with their terms, or 0. */
+        int64_t together = loop < w->last - 1 ? 0 : w->nest->transposing ? tile_rows(w) : w->nest->coalesced;
+        ATRI_FOR (w->e, i, w->begin[loop], w->end[loop], max64(together, 1)) {
             w->counter[loop] = i;
-            if (!tiled) compute_terms(w, loops_before(loop + 1), loops_before(loop), false);
+            if (!together) compute_terms(w, loops_before(loop + 1), loops_before(loop), false);
             emit_loop(w, loop + 1);
         }
     }
@@ -448,6 +458,7 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         .nest = nest,
         .last = nest->loop_count - 1,
         .first_reduced = -1,
+        .uniform = loops_before(nest->loop_count) >> (nest->coalesced ? 2 : 1),
         .interior = -1,
         .dependences = atri_nest_dependences(e->arena, nest),
         .values = ATRI_NEW(e->arena, atri_reg, nest->term_count + 1) + 1, /* ATRI_NO_TERM gives NULL */

@@ -49,6 +49,9 @@ typedef struct atri_nest {
     int loop_count, term_count;
     int inputs, outputs;
     int lanes;
+    /* If not 0, the last loop is short, as over a pixel's channels, and a vector holds it for this many iterations of
+     * the loop before. */
+    int coalesced;
     int transposing; /* some loads run along the last loop but one, and go through a transposed tile */
     /* If not 0, the nest shares a step with other kernels. Loop 0 is then cut into slices of this many iterations, and
      * one more buffer holds the partition: the first slice of each task. */

@@ -1,5 +1,6 @@
 /* Cutting a nest into tasks, by its shape alone, so that results do not depend on the thread count. */
 #include "codegen/long_sums.h"
+#include "codegen/loops/access.h"
 #include "codegen/loops/body.h"
 #include "codegen/math/elementwise.h"
 #include "support/integer.h"
@@ -55,6 +56,34 @@ static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *targ
     return lanes > 1 ? (int)lanes : 0;
 }
 
+/* Can the term be had for `count` iterations of the last loop but one at once, from plain loads and shuffles? */
+static bool can_coalesce(const atri_nest *nest, const atri_term *term, const uint32_t *loops, int64_t count) {
+    int outer = nest->loop_count - 2;
+    int64_t extent = nest->loops[outer + 1].extent, low, high;
+    if (loops[term->index.dynamic] >> outer || term->kind == ATRI_TERM_REDUCE) return false;
+    if (term->kind == ATRI_TERM_STORE) return term->index.at[outer] == extent && term->index.at[outer + 1] == 1;
+    if (term->kind == ATRI_TERM_OP || !(loops[term - nest->terms] >> outer)) return true;
+    if (term->kind != ATRI_TERM_LOAD || term->operands[0] != ATRI_NO_TERM) return false;
+    atri_loop vector[ATRI_MAX_LOOPS] = {0};
+    vector[outer].extent = count;
+    vector[outer + 1].extent = extent;
+    atri_affine_range(&term->index, vector, outer, &low, &high);
+    return atri_fits_shuffle(high - low + 1, count * extent);
+}
+
+/* Fills the lanes that a short last loop leaves empty, as in a flip of RGB images or a scale for each channel. */
+static void coalesce(atri_arena *arena, atri_nest *nest, int64_t lanes) {
+    if (nest->loop_count < 2 || nest->transposing) return;
+    int64_t extent = lane_loop(nest)->extent, count = lanes / extent;
+    while (count > 1 && nest->loops[nest->loop_count - 2].extent % count) count--;
+    if (count < 2) return;
+    const uint32_t *loops = atri_nest_dependences(arena, nest);
+    for (int i = 0; i < nest->term_count; i++)
+        if (!can_coalesce(nest, &nest->terms[i], loops, count)) return;
+    nest->coalesced = (int)count;
+    while (nest->lanes < count * extent) nest->lanes *= 2;
+}
+
 static int64_t balanced(int64_t extent, int64_t most, int64_t multiple) {
     return min64(extent, round_up(ceil_div(extent, ceil_div(extent, max64(most, 1))), multiple));
 }
@@ -99,6 +128,8 @@ static void block_loops(atri_nest *nest, int64_t budget) {
         } else if (nest->transposing && loop == last - 1) {
             multiple = 4 * lanes;
             room *= 4; /* each task starts with nothing prefetched */
+        } else if (nest->coalesced && loop == last - 1) {
+            multiple = nest->coalesced;
         }
         loop->block = balanced(loop->extent, max64(room, multiple), multiple);
         taken *= loop->block;
@@ -131,6 +162,7 @@ static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost
         atri_printf(&why, "%s%s%" PRId64, i ? " x " : "loops ", loop->reduced ? "reduce " : "", loop->extent);
     }
     atri_printf(&why, ", %d lanes, %d terms", nest->lanes ? nest->lanes : 1, nest->term_count);
+    if (nest->coalesced) atri_printf(&why, ", coalesced by %d", nest->coalesced);
     int64_t begin, end;
     if (nest->loop_count && atri_find_interior(nest, &begin, &end))
         atri_printf(&why, ", unmasked from %" PRId64 " to %" PRId64, begin, end);
@@ -146,6 +178,7 @@ static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost
 atri_kernel atri_cut_nest(atri_arena *arena, atri_nest *nest, const atri_target *target) {
     body_cost cost = cost_of(arena, nest);
     nest->lanes = choose_lanes(nest, cost, target);
+    coalesce(arena, nest, target->vector_bytes / cost.widest);
     int64_t budget = (int64_t)(TASK_CYCLES / cycles_per_element(cost, target)) + 1;
     if (atri_continuing_loop(nest) >= 0)
         block_strips(nest, atri_continuing_loop(nest), budget);
@@ -158,6 +191,7 @@ atri_kernel atri_cut_nest_by_partition(atri_arena *arena, atri_nest *nest, const
                                        const int64_t *partition) {
     body_cost cost = cost_of(arena, nest);
     nest->lanes = choose_lanes(nest, cost, target);
+    if (nest->loop_count > 2) coalesce(arena, nest, target->vector_bytes / cost.widest); /* loop 0 is cut anywhere */
     nest->slice_extent = nest->loops[0].extent / partition[tasks];
     if (nest->loops[0].reduced) nest->parts = tasks;
     /* Only the end of the lanes' loop may have a partial vector. */
