@@ -265,26 +265,25 @@ static atr_value padded(atr_value x, int axis, int mode) {
     return atr_concatenate(ATR_VALUES(low, x, high), axis);
 }
 
-START_TEST(padding_is_one_copy) {
+/* Asserts that padding a batch of RGB images is one copy, and returns the schedule of its gradient. */
+static const char *checked_pad_gradient(int64_t batch, int mode) {
     atr_graph *graph = new_graph();
-    atr_return(graph, ATR_VALUES(padded(padded(F32(graph, 16, 40, 50, 3), 1, _i), 2, _i)));
+    atr_return(graph, ATR_VALUES(padded(padded(F32(graph, batch, 40, 50, 3), 1, mode), 2, mode)));
     const char *schedule = checked_schedule(graph);
     ck_assert_msg(occurrences(schedule, "\n  kernel ") == 1 && strstr(schedule, "remap"), "%s", schedule);
+    return checked_schedule(gradient_of(graph));
+}
 
-    /* In the gradient, no loop over a whole image has a lane for only each channel. */
-    schedule = checked_schedule(gradient_of(graph));
+/* In the gradient, no loop over a whole image has a lane for only each channel. */
+START_TEST(padding_is_one_copy) {
+    const char *schedule = checked_pad_gradient(16, _i);
     ck_assert_msg(!strstr(schedule, "50 x 3,") && !strstr(schedule, "52 x 3,"), "%s", schedule);
 }
 END_TEST
 
 /* In a small batch, the loop over an edge's two rows may have a lane for only each channel, but no other may. */
 START_TEST(padding_a_small_batch_is_one_copy) {
-    atr_graph *graph = new_graph();
-    atr_return(graph, ATR_VALUES(padded(padded(F32(graph, 2, 40, 50, 3), 1, _i), 2, _i)));
-    const char *schedule = checked_schedule(graph);
-    ck_assert_msg(occurrences(schedule, "\n  kernel ") == 1 && strstr(schedule, "remap"), "%s", schedule);
-
-    schedule = checked_schedule(gradient_of(graph));
+    const char *schedule = checked_pad_gradient(2, _i);
     int narrow = occurrences(schedule, "50 x 3,") + occurrences(schedule, "52 x 3,");
     ck_assert_msg(narrow == occurrences(schedule, "loops 2 x 2 x 50 x 3,"), "%s", schedule);
 }
