@@ -1,7 +1,8 @@
 /* Checking suspects against the definition.
  *
  *     if any result is not above its floor
- *         if the window of x is blank: results = 0
+ *         for y, if the window of x is blank: results = 0
+ *         for w, if a result is mere noise: it is 0
  *         for run of the definition's terms, until no suspect is left
  *             total += sum of the run
  *             a finite suspect is cleared if one of those terms has its sign
@@ -133,7 +134,7 @@ typedef struct writer {
     const atri_contraction *c;
     const atri_guarded *results;
     terms terms;
-    atri_var found; /* a pred for each lane */
+    atri_var found; /* what a scan has found so far, in each lane */
     atri_ptr scanned;
     atri_reg blank;
 } writer;
@@ -192,7 +193,7 @@ static int run_axis(const writer *w) {
     return features && (w->c->for_filter || w->c->in < min64(RUN, w->terms.axes[last].most)) ? last : features;
 }
 
-/* Where x and y are both sparse, many elements of w are true zeros, and only a whole scan shows that. */
+/* The terms of w are products of two operands that may both be sparse, so it takes more of them to find a sign. */
 static int64_t run_length(const writer *w) { return w->c->for_filter ? 4 * RUN : RUN; }
 
 static int64_t runs_along(const writer *w, int axis) {
@@ -257,10 +258,20 @@ static atri_reg clear_or_recompute(const writer *w, atri_reg values, atri_reg su
     return atri_select(e, uncleared, atri_cast(e, so_far, ATR_F64, w->c->sum_type), values);
 }
 
+/* Where x and y are both sparse, many elements of w are true zeros, and only a whole scan would show that. But 0 breaks
+ * no promise, and is as accurate as any other value that lies within the usual error. That is far below the floor,
+ * which is a worst case. */
+static atri_reg is_noise(const writer *w, atri_reg values, atri_reg floors) {
+    const double share_of_floor = 1.0 / 16;
+    atri_reg noise = atri_lesser(w->e, atri_mul(w->e, floors, atri_like(floors, share_of_floor)), w->results->noise);
+    return atri_compare(w->e, atri_abs(w->e, values), ATR_LE, noise);
+}
+
 static atri_reg corrected(const writer *w, atri_reg values, atri_reg floors, atri_reg channel, int count) {
     atri_emitter *e = w->e;
     /* A finite floor shows that the filter is finite. */
-    atri_reg zeros = atri_and(e, compare_to(e, floors, ATR_LT, INFINITY), w->blank);
+    atri_reg zeros = w->results->noise ? is_noise(w, values, floors) : w->blank;
+    zeros = atri_and(e, compare_to(e, floors, ATR_LT, INFINITY), zeros);
     values = atri_select(e, zeros, atri_like(values, 0), values);
     atri_reg suspects = atri_and(e, suspects_of(w, values, floors, count), compare_to(e, values, ATR_NE, 0));
     atri_var right = atri_variable(e, values);
@@ -326,6 +337,29 @@ static void for_taps(atri_emitter *e, const atri_contraction *c, atri_guarded re
 
 static int64_t filter_size(const atri_contraction *c) { return atri_taps(c) * c->in * c->groups * c->out; }
 
+static void find_largest(writer *w, atri_reg channel, int count) {
+    atri_reg values = load(w, w->scanned, channel, count);
+    atri_set(w->e, w->found, atri_measure(w->e, w->c->sum_type, ATRI_LARGEST, atri_get(w->e, w->found), 1, &values));
+}
+
+/* The usual error of the results, from the largest of all their taps. It is 0 if that is not finite. */
+static atri_reg noise_of_taps(atri_emitter *e, const atri_contraction *c, const atri_guarded *results) {
+    const double roundings = 64;
+    writer w = {e, c, results, .found = atri_variable(e, atri_zero(e, c->sum_type, c->lanes))};
+    ATRI_RANGE (e, tap, atri_taps(c)) {
+        w.scanned = atri_at(e, results->values, tap, c->in * c->groups * c->out);
+        for_vectors(&w, results->channels, find_largest);
+    }
+    atri_reg largest = atri_get(e, w.found);
+    int picks[ATRI_MAX_LANES];
+    for (int distance = c->lanes / 2; distance; distance /= 2) {
+        for (int i = 0; i < c->lanes; i++) picks[i] = i ^ distance;
+        largest = merge(e, c->sum_type, ATRI_LARGEST, largest, atri_shuffle(e, largest, NULL, c->lanes, picks));
+    }
+    atri_reg noise = atri_mul(e, largest, atri_like(largest, roundings * atri_rounding(c->sum_type)));
+    return atri_select(e, compare_to(e, largest, ATR_LT, INFINITY), noise, atri_like(noise, 0));
+}
+
 void atri_guard_taps(atri_emitter *e, const atri_contraction *c, const atri_ptr buffers[3], atri_ptr floors,
                      atri_reg in, atri_reg group, atri_reg out, int64_t channels) {
     atri_reg column = atri_step_by(e, out, group, c->out);
@@ -335,6 +369,7 @@ void atri_guard_taps(atri_emitter *e, const atri_contraction *c, const atri_ptr 
                             .x = atri_at(e, buffers[0], atri_step_by(e, in, group, c->in), 1),
                             .other = atri_at(e, buffers[1], column, 1),
                             .other_varies = true};
+    results.noise = noise_of_taps(e, c, &results);
     for_taps(e, c, results, 0, filter_size(c));
 }
 

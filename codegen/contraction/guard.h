@@ -35,6 +35,7 @@ typedef struct atri_guarded {
     /* The untransformed operands, where the first channel's terms would start if all `places` were 0. */
     atri_ptr x, other;
     bool x_varies, other_varies; /* the next channel reads the next element, and not the same one */
+    atri_reg noise;              /* if not NULL, a suspect that is no larger may be set to zero unchecked */
 } atri_guarded;
 
 atri_reg atri_has_suspects(atri_emitter *e, const atri_contraction *c, const atri_guarded *results);
