@@ -16,6 +16,7 @@ suites = [
   'rounds',
   'runtime',
   'strategies',
+  'matmul',
   'amx',
   'accuracy',
   'promises',

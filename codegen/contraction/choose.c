@@ -113,6 +113,7 @@ static product swapped(const product *p) {
 typedef struct mapping {
     const product *product;
     atri_problem problem;
+    atri_layouts layout;
     atr_dims lhs_order, rhs_order, out_order;
     double cost; /* of those transposes */
 } mapping;
@@ -167,8 +168,60 @@ static double moving_cost(const mapping *m, const roles *tensor, const atr_dims 
     return atri_traffic(&m->problem, 2.5 * (double)atri_dims_product(&tensor->dims), m->problem.c.given_type);
 }
 
-static mapping map_onto(const product *p, bool for_filter, atr_type result, const atri_target *target) {
-    mapping m = {.product = p, .problem.target = target};
+/* A tensor's strides once it is transposed into `order`. */
+static atr_dims strides_in(const roles *tensor, const atr_dims *order) {
+    atr_dims dims = atri_dims_pick(&tensor->dims, order), strides = atri_dims_strides(&dims);
+    atr_dims places = atri_dims_inverse(order);
+    return atri_dims_pick(&strides, &places);
+}
+
+static bool continues(const atri_plain_loop *outer, const atri_plain_loop *inner) {
+    return outer->a == inner->a * inner->extent && outer->b == inner->b * inner->extent &&
+           outer->c == inner->c * inner->extent;
+}
+
+static void add_loop(atri_plain_loops *loops, atri_plain_loop loop) {
+    if (loop.extent == 1) return;
+    ATRI_EACH (other, *loops) {
+        if (!continues(other, &loop) && !continues(&loop, other)) continue;
+        atri_plain_loop both = continues(other, &loop) ? loop : *other;
+        both.extent = loop.extent * other->extent;
+        *other = loops->at[--loops->count];
+        add_loop(loops, both);
+        return;
+    }
+    loops->at[loops->count++] = loop;
+}
+
+static bool find_plain_loops(const mapping *m, atri_plain_loops *loops) {
+    const product *p = m->product;
+    const roles *lhs = &p->lhs, *rhs = &p->rhs, *out = &p->out;
+    atr_dims a = strides_in(lhs, &m->lhs_order), b = strides_in(rhs, &m->rhs_order), c = strides_in(out, &m->out_order);
+    for (int i = 0; i < out->spatial.count; i++) {
+        const atri_axis *axis = &p->axes[i];
+        int64_t input = a.at[lhs->spatial.at[i]];
+        if (axis->low || atri_is_padded(axis) || (axis->lhs_dilation > 1 && axis->inputs > 1)) return false;
+        add_loop(loops, (atri_plain_loop){axis->outputs, input * axis->stride, 0, c.at[out->spatial.at[i]]});
+        add_loop(loops, (atri_plain_loop){axis->taps, input * axis->dilation, b.at[rhs->spatial.at[i]], 0});
+    }
+    for (int i = 0; i < lhs->groups.count; i++)
+        add_loop(loops, (atri_plain_loop){lhs->dims.at[lhs->groups.at[i]], a.at[lhs->groups.at[i]],
+                                          b.at[rhs->groups.at[i]], c.at[out->groups.at[i]]});
+    for (int i = 0; i < lhs->first.count; i++)
+        add_loop(loops,
+                 (atri_plain_loop){lhs->dims.at[lhs->first.at[i]], a.at[lhs->first.at[i]], 0, c.at[out->first.at[i]]});
+    for (int i = 0; i < rhs->first.count; i++)
+        add_loop(loops,
+                 (atri_plain_loop){rhs->dims.at[rhs->first.at[i]], 0, b.at[rhs->first.at[i]], c.at[out->second.at[i]]});
+    for (int i = 0; i < lhs->second.count; i++)
+        add_loop(loops, (atri_plain_loop){lhs->dims.at[lhs->second.at[i]], a.at[lhs->second.at[i]],
+                                          b.at[rhs->second.at[i]], 0});
+    return true;
+}
+
+static mapping map_onto(const product *p, bool for_filter, atri_layouts layout, atr_type result,
+                        const atri_target *target) {
+    mapping m = {.product = p, .problem.target = target, .layout = layout};
     atri_contraction *c = &m.problem.c;
     const roles *lhs = &p->lhs, *rhs = &p->rhs, *out = &p->out;
     c->rank = out->spatial.count;
@@ -194,6 +247,12 @@ static mapping map_onto(const product *p, bool for_filter, atr_type result, cons
         m.out_order = in_order(out->first, out->spatial, out->groups, out->second);
         m.problem.constant_filter = atri_is_constant(p->operands[1]);
     }
+    if (layout == ATRI_AS_STORED) {
+        m.lhs_order = atri_dims_range(0, lhs->dims.count);
+        m.rhs_order = atri_dims_range(0, rhs->dims.count);
+        m.out_order = atri_dims_range(0, out->dims.count);
+    }
+    m.problem.is_plain = find_plain_loops(&m, &m.problem.loops);
     m.cost += moving_cost(&m, lhs, &m.lhs_order) + moving_cost(&m, out, &m.out_order);
     /* A filter is packed anyway. */
     m.cost += moving_cost(&m, rhs, &m.rhs_order) * (for_filter ? 1 : 0.25);
@@ -203,18 +262,18 @@ static mapping map_onto(const product *p, bool for_filter, atr_type result, cons
 /* A strategy's plan for one mapping. */
 typedef struct candidate {
     mapping *mapping;
-    const atri_strategy *worker; /* the strategy itself, or its delegate */
+    const atri_strategy *strategy;
     atri_kernel kernel;
     double cost; /* of the kernel and the mapping's transposes */
 } candidate;
 
 static candidate plan_candidate(atri_arena *arena, const atri_strategy *strategy, mapping *m) {
-    const atri_strategy *worker = strategy->delegate ? strategy->delegate(&m->problem) : strategy;
-    if (!worker || isinf(m->cost)) return (candidate){.cost = INFINITY};
-    void *schedule = atri_alloc(arena, 1, worker->schedule_size);
-    atri_kernel kernel = {strategy->name, .emit = worker->emit, .schedule = schedule,
-                          .schedule_size = worker->schedule_size, .cycles = worker->plan(&m->problem, schedule)};
-    return (candidate){m, worker, kernel, m->cost + kernel.cycles};
+    if (!(m->layout & (strategy->layouts ? strategy->layouts : ATRI_CHANNELS_LAST)) || isinf(m->cost))
+        return (candidate){.cost = INFINITY};
+    void *schedule = atri_alloc(arena, 1, strategy->schedule_size);
+    atri_kernel kernel = {strategy->name, .emit = strategy->emit, .schedule = schedule,
+                          .schedule_size = strategy->schedule_size, .cycles = strategy->plan(&m->problem, schedule)};
+    return (candidate){m, strategy, kernel, m->cost + kernel.cycles};
 }
 
 static atr_value build(const candidate *chosen, atr_value node) {
@@ -223,7 +282,7 @@ static atr_value build(const candidate *chosen, atr_value node) {
     atr_type given = m->problem.c.given_type;
     m->problem.x = atri_as_type(atri_reorder(p->operands[0], p->lhs.dims, m->lhs_order), given);
     m->problem.other = atri_as_type(atri_reorder(p->operands[1], p->rhs.dims, m->rhs_order), given);
-    atr_value result = chosen->worker->build(&m->problem, chosen->kernel);
+    atr_value result = chosen->strategy->build(&m->problem, chosen->kernel);
     result = atri_reorder(result, atri_dims_pick(&p->out.dims, &m->out_order), atri_dims_inverse(&m->out_order));
     atr_dims mirrored = {0};
     ATRI_EACH (axis, p->out.spatial)
@@ -280,9 +339,10 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
         if (is_better_reduced(&products[i])) return multiply_and_reduce(&products[i], node, target);
     int64_t precision = node->op == ATRI_DOT ? node->attrs->dot.precision : node->attrs->convolution.precision;
     bool exact = options->exact || precision == ATR_HIGHEST;
-    mapping mappings[4];
-    for (int i = 0; i < 4; i++) {
-        mappings[i] = map_onto(&products[i / 2], i % 2, atri_type(node), target);
+    mapping mappings[5];
+    for (int i = 0; i < 5; i++) {
+        mappings[i] =
+            map_onto(&products[i / 2 % 2], i % 2, i < 4 ? ATRI_CHANNELS_LAST : ATRI_AS_STORED, atri_type(node), target);
         mappings[i].problem.exact = exact;
     }
 
@@ -301,7 +361,7 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
     for (int s = 0; s < ATRI_LENGTH(strategies); s++) {
         if (exact && !strategies[s]->exact) continue;
         candidate cheapest = {.cost = INFINITY};
-        for (int i = 0; i < 4; i++) {
+        for (int i = 0; i < 5; i++) {
             candidate next = plan_candidate(&graph->arena, strategies[s], &mappings[i]);
             if (next.cost < cheapest.cost) cheapest = next;
         }

@@ -24,6 +24,8 @@ int64_t atri_pixels(const atri_contraction *c) {
     return pixels;
 }
 
+double atri_y_elements(const atri_contraction *c) { return (double)(atri_pixels(c) * c->groups * c->out); }
+
 int64_t atri_period(const atri_axis *axis) { return axis->lhs_dilation / gcd64(axis->lhs_dilation, axis->stride); }
 
 double atri_density(const atri_contraction *c) {

@@ -31,6 +31,7 @@ typedef struct atri_contraction {
 int64_t atri_inputs(const atri_contraction *c); /* of one image */
 int64_t atri_taps(const atri_contraction *c);
 int64_t atri_pixels(const atri_contraction *c); /* outputs, in the whole batch */
+double atri_y_elements(const atri_contraction *c);
 /* Under an lhs dilation, outputs that are this far apart use the same taps. It is 1 without one. */
 int64_t atri_period(const atri_axis *axis);
 /* The share of all taps of all outputs that meet an input, and not a hole of an lhs dilation. */

@@ -20,6 +20,14 @@ double atri_traffic(const atri_problem *problem, double elements, atr_type type)
     return elements * (double)atr_type_size(type) / problem->target->bytes_per_cycle;
 }
 
+double atri_l2_traffic(const atri_problem *problem, double elements, atr_type type) {
+    return atri_traffic(problem, elements, type) * atri_fitted.l2;
+}
+
+double atri_share_evicted(double bytes, int64_t cache_bytes) {
+    return fmin(fmax(2 * bytes / (double)cache_bytes - 1, 0), 1);
+}
+
 double atri_with_traffic(const atri_problem *problem, double cycles) {
     const atri_contraction *c = &problem->c;
     double x = (double)c->batch * (double)atri_inputs(c) * (double)c->pixel;
@@ -27,9 +35,8 @@ double atri_with_traffic(const atri_problem *problem, double cycles) {
     return hypot(cycles, atri_traffic(problem, x + w_and_y, c->given_type));
 }
 
-double atri_cost_of_unfused_epilogue(const atri_problem *problem) {
-    const atri_contraction *c = &problem->c;
-    return atri_traffic(problem, (double)(atri_pixels(c) * c->groups * c->out), c->result_type) / 2;
+double atri_cost_of_unfused_epilogue(const atri_problem *problem, double elements) {
+    return atri_traffic(problem, elements, problem->c.result_type) / 2;
 }
 
 int64_t atri_padded_row(int64_t elements, atr_type type) {

@@ -300,6 +300,7 @@ static atr_value pack_bf16x2(const atri_contraction *c, atr_value w, int64_t wid
 static double plan(const atri_problem *p, void *result) {
     schedule *best = result;
     if (p->c.for_filter) return INFINITY;
+    if (p->is_plain && !p->c.rank && p->c.groups == 1 && !takes_bf16x2(p, &p->c)) return INFINITY; /* matmul's */
     schedule s = {.c = p->c};
     if (atri_wants_merged_taps(&s.c)) atri_merge_taps(&s.c, NULL);
     s.operand_type = takes_bf16x2(p, &s.c) ? ATRI_BF16X2 : s.c.sum_type;
@@ -320,7 +321,8 @@ static double plan(const atri_problem *p, void *result) {
         s.task_blocks = ceil_div(s.c.groups * group_blocks(&s), cuts);
         for (int64_t parts = 1; parts < 2 * tiles; parts *= 2) {
             s.task_pixels = ceil_div(tiles, parts) * s.tile.rows;
-            double cycles = cycles_of(p, &s) + (column_tasks(&s) > 1 ? atri_cost_of_unfused_epilogue(p) : 0);
+            double cycles = cycles_of(p, &s) +
+                            (column_tasks(&s) > 1 ? atri_cost_of_unfused_epilogue(p, atri_y_elements(&p->c)) : 0);
             if (cycles < least) *best = s;
             least = fmin(least, cycles);
         }

@@ -21,7 +21,7 @@ typedef struct schedule {
     int64_t chunk, task_pixels;   /* pixels that are gathered at once, and in a task's range */
     int64_t block_taps, block_in; /* several taps only with all of `in` */
     int64_t block_out;
-    int64_t packs_x, packs_y; /* is the operand copied to scratch, or read in place? */
+    int64_t packs_y; /* is it copied to scratch, or read in place? */
 } schedule;
 
 static int64_t element_bytes(const schedule *s) { return (int64_t)atr_type_size(s->c.sum_type); }
@@ -36,7 +36,7 @@ static int64_t blocks(const schedule *s) {
 static int64_t patch_row(const schedule *s) {
     return atri_padded_row(s->block_taps * s->block_in + s->c.lanes - 1, s->c.sum_type);
 }
-static int64_t panels_offset(const schedule *s) { return s->packs_x ? s->chunk * patch_row(s) * element_bytes(s) : 0; }
+static int64_t panels_offset(const schedule *s) { return s->chunk * patch_row(s) * element_bytes(s); }
 
 static int64_t zeros_offset(const schedule *s) {
     return panels_offset(s) + (s->packs_y ? round_up(s->chunk * s->block_out * element_bytes(s), 64) : 0);
@@ -130,18 +130,16 @@ static void multiply_for_w(atri_emitter *e, const schedule *s, const block *b, a
     p->depth = b->pixels;
     p->accumulate = atri_compare(e, b->first_pixel, ATR_NE, atri_times(e, part, s->task_pixels));
     p->a_row = 1;
-    p->a_step = s->packs_x ? patch_row(s) : c->pixel;
-    atri_ptr x = atri_at(e, atri_at(e, atri_buffer(e, 0, c->given_type), b->first_pixel, c->pixel),
-                         atri_step_by(e, b->in, b->group, c->in), 1);
-    if (!s->packs_x) p->a = x;
+    p->a_step = patch_row(s);
     if (s->packs_y) pack_block(e, s, b, b->out, s->block_out, c->out, pack_y);
     p->b = s->packs_y ? atri_scratch(e, panels_offset(s), c->sum_type) : y_at(e, s, b, 1, c->sum_type);
     p->b_panel = atri_tile_width(s->tile) * (s->packs_y ? s->chunk : 1);
     if (!s->packs_y) p->b_step = p->c_row;
-    p->prefetched[0] = (struct atri_next_matrix){atri_offset(e, y_at(e, s, b, 1, c->given_type), s->chunk * p->c_row),
-                                                 p->c_row, min64(s->block_out, c->out)};
-    if (!c->rank)
-        p->prefetched[1] = (struct atri_next_matrix){atri_offset(e, x, s->chunk * c->pixel), c->pixel, s->block_in};
+    atri_region next = {s->chunk, min64(s->block_out, c->out), p->c_row};
+    atri_pace_prefetches(
+        p, ceil_div(s->block_taps * s->block_in, s->tile.rows) * ceil_div(next.columns, atri_tile_width(s->tile)),
+        s->chunk, atri_region_lines(next, c->given_type));
+    atri_prefetch_during(e, p, atri_offset(e, y_at(e, s, b, 1, c->given_type), s->chunk * p->c_row), next);
     atri_reg row = atri_step_by(e, b->in, atri_step_by(e, b->tap, part, atri_taps(c)), c->in);
     p->c = atri_at(e, atri_at(e, atri_buffer(e, 2, c->sum_type), row, p->c_row),
                    atri_step_by(e, b->out, b->group, c->out), 1);
@@ -155,13 +153,13 @@ static void emit(atri_emitter *e, const void *data) {
     b.in = atri_times(e, atri_take_digit(e, &part, in_blocks(s)), s->block_in);
     b.tap = atri_times(e, atri_take_digit(e, &part, atri_taps(c) / s->block_taps), s->block_taps);
     b.group = atri_take_digit(e, &part, c->groups);
-    if (c->rank) atri_clear(e, atri_scratch(e, zeros_offset(s), c->sum_type), s->block_in);
+    atri_clear(e, atri_scratch(e, zeros_offset(s), c->sum_type), s->block_in);
     atri_reg first = atri_times(e, part, s->task_pixels),
              end = atri_block_end(e, first, s->task_pixels, atri_pixels(c));
     ATRI_FOR (e, pixel, first, end, s->chunk) {
         b.first_pixel = pixel;
         b.pixels = atri_lesser(e, atri_sub(e, end, pixel), atri_index(e, s->chunk));
-        if (s->packs_x) pack_block(e, s, &b, b.in, s->block_in, c->in, gather_patches);
+        pack_block(e, s, &b, b.in, s->block_in, c->in, gather_patches);
         atri_product p = {
             .tile = s->tile,
             .columns = atri_block_size(e, b.out, s->block_out, c->out),
@@ -184,16 +182,16 @@ static double cycles_of(const atri_problem *p, const schedule *s) {
     int64_t out = min64(s->block_out, c->out);
     double product = c->for_filter ? atri_product_cycles(s->tile, (int64_t)patch, out, (double)s->chunk) * 1.02
                                    : atri_product_cycles(s->tile, s->chunk, out, patch);
-    double packing =
-        (double)s->packs_x * (double)s->block_taps * (3 + 2.5 * c->rank + 1.5 * ceil((double)s->block_in / lanes)) +
-        (double)s->packs_y * (2 + 2.5 * ceil((double)out / lanes));
+    double packing = (double)s->block_taps * (3 + 2.5 * c->rank + 1.5 * ceil((double)s->block_in / lanes)) +
+                     (double)s->packs_y * (2 + 2.5 * ceil((double)out / lanes));
     packing += atri_traffic(p, (double)(s->block_in + out + 16), c->given_type) / 4; /* each block reads them again */
     double fill = (double)c->in / (double)(in_blocks(s) * s->block_in) * (double)c->out / (double)(out_blocks(s) * out);
     double cycles = atri_with_traffic(p, (double)blocks(s) * fill * pixels * (product / (double)s->chunk + packing));
     double filter = (double)atri_taps(c) * (double)c->in * (double)(c->groups * c->out);
     double copies = c->for_filter ? (parts(s) > 1 ? 1.5 * (double)parts(s) : 0) : 2 + (double)parts(s) / 6;
-    cycles +=
-        c->for_filter ? 0 : atri_cost_of_unfused_epilogue(p) + atri_with_traffic(p, 0) / 4; /* nothing is prefetched */
+    cycles += c->for_filter ? 0
+                            : atri_cost_of_unfused_epilogue(p, atri_y_elements(&p->c)) +
+                                  atri_with_traffic(p, 0) / 4; /* nothing is prefetched */
     return atri_in_tasks(cycles, (double)blocks(s) * (double)parts(s)) + atri_traffic(p, copies * filter, c->sum_type);
 }
 
@@ -224,7 +222,6 @@ static void try_blocks(const atri_problem *p, schedule s, schedule *best, double
     for (int64_t cuts = 1; cuts < 2 * panels; cuts *= 2) {
         s.block_out = ceil_div(panels, cuts) * width;
         if (rows * s.block_out > room / 3 && (s.block_out > width || rows > 64)) continue;
-        s.packs_x = c->rank || converts || collides(&s, c->pixel);
         s.packs_y = converts || c->out % c->lanes || rows > 8 * (int64_t)s.tile.rows ||
                     collides(&s, c->groups * c->out) || c->groups > 1;
         /* A tile has a cache line of x for each pixel, which must stay in L1 while its panel of y passes through. */
@@ -241,6 +238,7 @@ static double plan(const atri_problem *p, void *result) {
     enum { LONGEST_PATCH = 1 << 14 };
     schedule s = {.c = p->c};
     const atri_contraction *c = &s.c;
+    if (!c->rank) return INFINITY;
     for (int i = 0; i < c->rank; i++)
         if (c->axes[i].lhs_dilation > 1) return INFINITY;
     if (atri_wants_merged_taps(c)) atri_merge_taps(&s.c, NULL);
@@ -255,7 +253,7 @@ static double plan(const atri_problem *p, void *result) {
             try_blocks(p, s, best, &least);
     } else if (taps * c->in <= LONGEST_PATCH) {
         s = (schedule){s.c, atri_choose_tile(p, atri_pixels(c), c->out, ATRI_MAX_TILE_ROWS), .block_taps = taps,
-                       .block_in = c->in, .packs_x = true};
+                       .block_in = c->in};
         int64_t width = atri_tile_width(s.tile), panels = ceil_div(c->out, width);
         int64_t fitting = max64(p->target->l2_bytes / 2 / element_bytes(&s) / (taps * c->in * width), 1);
         s.block_out = ceil_div(panels, ceil_div(panels, fitting)) * width;

@@ -3,6 +3,24 @@
 #define ATRI_STRATEGY_H
 
 #include "codegen/contraction/contraction.h"
+#include "codegen/contraction/rates.h"
+
+/* A loop, with the strides of both operands and the result along it. */
+typedef struct atri_plain_loop {
+    int64_t extent, a, b, c;
+} atri_plain_loop;
+
+typedef struct atri_plain_loops {
+    int count;
+    atri_plain_loop at[2 * ATR_MAX_RANK];
+} atri_plain_loops;
+
+/* The layouts in which a strategy may be offered its tensors. Ops around the kernel transpose any that differ. */
+typedef enum atri_layouts {
+    ATRI_CHANNELS_LAST = 1,  /* as contraction.h has them */
+    ATRI_CHANNELS_FIRST = 2, /* x[batch, groups, in, inputs...] and y[batch, groups, out, outputs...] */
+    ATRI_AS_STORED = 4,      /* which only the plain loops describe */
+} atri_layouts;
 
 /* What a strategy is asked to compute. */
 typedef struct atri_problem {
@@ -10,6 +28,9 @@ typedef struct atri_problem {
     const atri_target *target;
     atr_value x, other; /* the operands, which only `build` gets; `other` is w, or y if c.for_filter */
     bool constant_filter, exact;
+    /* If no window meets padding or holes, the definition is just these loops around result += x * other. */
+    bool is_plain;
+    atri_plain_loops loops;
     const char *rivals; /* each strategy's estimate, for the schedule's dump */
 } atri_problem;
 
@@ -26,8 +47,7 @@ typedef struct atri_strategy {
      * result's type or the sum's: a kernel node, among ordinary ops that pack its operands and add up its parts. */
     atr_value (*build)(const atri_problem *problem, atri_kernel kernel);
     void (*emit)(atri_emitter *e, const void *schedule);
-    /* A strategy with no kernel of its own has just this, which names the one that does its work, or returns NULL. */
-    const struct atri_strategy *(*delegate)(const atri_problem *problem);
+    unsigned layouts; /* the set of those that it takes; 0 means channels-last */
 } atri_strategy;
 
 extern const atri_strategy atri_matmul, atri_direct, atri_im2col, atri_sliding, atri_winograd, atri_fft, atri_amx;
@@ -41,12 +61,16 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
 double atri_in_tasks(double cycles, double tasks);
 /* The cost of moving `elements` elements to or from memory. */
 double atri_traffic(const atri_problem *problem, double elements, atr_type type);
+/* The cost of loading them from L2 in the midst of arithmetic. */
+double atri_l2_traffic(const atri_problem *problem, double elements, atr_type type);
+/* The share of a working set that a cache loses between uses. It starts to at half full, since sets fill unevenly. */
+double atri_share_evicted(double bytes, int64_t cache_bytes);
 /* A roofline: combines `cycles` of arithmetic with the time to read both operands and write the result once. */
 double atri_with_traffic(const atri_problem *problem, double cycles);
 
-/* The cost of losing epilogue fusion, for a schedule that has no atri_kernel.partition: y makes one more trip through
- * memory. It counts half, since not every contraction has an epilogue. */
-double atri_cost_of_unfused_epilogue(const atri_problem *problem);
+/* The cost of losing epilogue fusion, for a schedule that has no atri_kernel.partition: the result makes one more trip
+ * through memory. It counts half, since not every contraction has an epilogue. */
+double atri_cost_of_unfused_epilogue(const atri_problem *problem, double elements);
 
 /* A row length for scratch: whole cache lines, and an odd number of them, so that rows fall into different cache sets.
  */

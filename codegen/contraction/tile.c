@@ -128,53 +128,66 @@ static void transfer(atri_emitter *e, const atri_tile *tile, const atri_ptr *c, 
 void atri_tile_add(atri_emitter *e, const atri_tile *tile, const atri_ptr *c) { transfer(e, tile, c, false); }
 void atri_tile_store(atri_emitter *e, const atri_tile *tile, const atri_ptr *c) { transfer(e, tile, c, true); }
 
-/* Shares out the prefetching of the next matrices among this product's tiles. Seen as cache lines, a matrix has `depth`
- * rows. A tile issues one prefetch in each unrolled round of its loop over the depth, so it covers every `unroll`-th
- * line of one column. `count` numbers the tiles, and picks each one's column and first row. */
-static atri_prefetch_stream next_prefetch_stream(atri_emitter *e, const atri_product *p, atri_var count) {
-    if (!p->prefetched[0].columns) return (atri_prefetch_stream){0};
-    atri_prefetch_stream ahead = {p->a, atri_index(e, 0)};
-    atri_reg line = atri_get(e, count), row = atri_take_digit(e, &line, unroll_of(p->tile));
-    atri_set(e, count, atri_plus(e, atri_get(e, count), 1));
-    for (const struct atri_next_matrix *next = p->prefetched; next < p->prefetched + 2 && next->columns; next++) {
-        int64_t size = (int64_t)atr_type_size(next->start.type), lines = ceil_div(next->columns * size, 64);
-        atri_reg ours = atri_within(e, line, lines);
-        ahead.start =
-            atri_choose(e, ours, atri_at(e, atri_at(e, next->start, row, next->row), line, 64 / size), ahead.start);
-        ahead.step = atri_select(e, ours, atri_index(e, next->row * size), ahead.step);
-        line = atri_plus(e, line, -lines);
-    }
-    return ahead;
+void atri_pace_prefetches(atri_product *p, int64_t tiles, int64_t depth, int64_t lines) {
+    enum { BURST = 4, SHORTEST_SEGMENT = 8 };
+    int64_t segments = clamp64(ceil_div(lines, tiles * BURST), 1, ceil_div(depth, SHORTEST_SEGMENT));
+    p->segment = round_up(ceil_div(depth, segments), unroll_of(p->tile));
+    p->slots = tiles * ceil_div(depth, p->segment);
 }
 
-static void product_tile(atri_emitter *e, const atri_product *p, atri_var count, atri_reg row, atri_reg panel, int rows,
-                         int columns) {
-    atri_ptr a[ATRI_MAX_TILE_ROWS], c[ATRI_MAX_TILE_ROWS], first_a = atri_at(e, p->a, row, p->a_row);
-    atri_ptr first_c = atri_at(e, atri_at(e, p->c, row, p->c_row), panel, atri_tile_width(p->tile));
-    for (int r = 0; r < rows; r++) {
-        a[r] = atri_offset(e, first_a, r * p->a_row);
-        c[r] = atri_offset(e, first_c, r * p->c_row);
-    }
+void atri_prefetch_during(atri_emitter *e, atri_product *p, atri_ptr start, atri_region region) {
+    p->streams[p->stream_count++] = atri_begin_stream(e, start, region, p->slots, atri_index(e, 0));
+}
+
+static void add_segment(atri_emitter *e, const atri_product *p, const atri_tile *tile, atri_ptr a, atri_ptr b,
+                        atri_reg depth) {
+    atri_ptr rows[ATRI_MAX_TILE_ROWS];
+    for (int r = 0; r < tile->rows; r++) rows[r] = atri_offset(e, a, r * p->a_row);
+    for (int i = 0; i < p->stream_count; i++) atri_advance_stream(e, &p->streams[i]);
+    atri_tile_product(e, tile, rows, p->a_step, b, p->b_step, depth, (atri_prefetch_stream){0});
+}
+
+static void product_tile(atri_emitter *e, const atri_product *p, atri_reg row, atri_reg panel, int rows, int columns) {
+    atri_reg a_panel = row, a_row = p->a_panel_rows ? atri_take_digit(e, &a_panel, p->a_panel_rows) : row;
+    atri_ptr a = atri_at(e, atri_at(e, p->a, a_panel, p->a_panel), a_row, p->a_row);
+    atri_ptr b = atri_at(e, p->b, panel, p->b_panel), c[ATRI_MAX_TILE_ROWS];
     atri_tile tile = atri_zero_tile(e, p->tile, rows, columns);
-    atri_tile_product(e, &tile, a, p->a_step, atri_at(e, p->b, panel, p->b_panel), p->b_step, p->depth,
-                      next_prefetch_stream(e, p, count));
-    ATRI_IF (e, p->accumulate) atri_tile_add(e, &tile, c);
-    atri_tile_store(e, &tile, c);
+    if (p->segment) {
+        ATRI_FOR (e, k, atri_index(e, 0), p->depth, p->segment)
+            add_segment(e, p, &tile, atri_at(e, a, k, p->a_step), atri_at(e, b, k, p->b_step),
+                        atri_lesser(e, atri_sub(e, p->depth, k), atri_index(e, p->segment)));
+    } else {
+        add_segment(e, p, &tile, a, b, p->depth);
+    }
+    atri_ptr corner = atri_at(e, atri_at(e, p->c, row, p->c_row), panel, atri_tile_width(p->tile));
+    for (int r = 0; r < rows; r++) c[r] = atri_offset(e, corner, r * p->c_row);
+    if (!p->sums.address) {
+        ATRI_IF (e, p->accumulate) atri_tile_add(e, &tile, c);
+        atri_tile_store(e, &tile, c);
+        return;
+    }
+    atri_ptr sums[ATRI_MAX_TILE_ROWS];
+    corner = atri_at(e, p->sums, atri_step_by(e, row, panel, p->sums_rows), atri_tile_width(p->tile));
+    for (int r = 0; r < rows; r++) sums[r] = atri_offset(e, corner, r * atri_tile_width(p->tile));
+    atri_tile whole = tile;
+    whole.columns = (int)round_up(columns, p->tile.lanes);
+    ATRI_IF (e, p->accumulate) atri_tile_add(e, &whole, sums);
+    ATRI_IF (e, p->finishes) atri_tile_store(e, &tile, c);
+    ATRI_IF (e, atri_not(e, p->finishes)) atri_tile_store(e, &whole, sums);
 }
 
-static void product_row(atri_emitter *e, const atri_product *p, atri_var count, atri_reg row, int rows) {
-    atri_reg panels = p->columns, rest = atri_take_digit(e, &panels, atri_tile_width(p->tile));
-    ATRI_FOR (e, panel, atri_index(e, 0), panels, 1)
-        product_tile(e, p, count, row, panel, rows, (int)atri_tile_width(p->tile));
-    if (!p->last_columns) return;
-    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0)))
-        product_tile(e, p, count, row, panels, rows, p->last_columns);
-}
-
-void atri_emit_product(atri_emitter *e, const atri_product *p) {
-    atri_var count = atri_variable(e, atri_index(e, 0));
+static void product_panel(atri_emitter *e, const atri_product *p, atri_reg panel, int columns) {
     atri_reg tiles = p->rows, rest = atri_take_digit(e, &tiles, p->tile.rows), whole = atri_sub(e, p->rows, rest);
-    ATRI_FOR (e, row, atri_index(e, 0), whole, p->tile.rows) product_row(e, p, count, row, p->tile.rows);
+    ATRI_FOR (e, row, atri_index(e, 0), whole, p->tile.rows) product_tile(e, p, row, panel, p->tile.rows, columns);
     if (!p->last_rows) return;
-    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0))) product_row(e, p, count, whole, p->last_rows);
+    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0)))
+        product_tile(e, p, whole, panel, p->last_rows, columns);
+}
+
+/* A panel of B stays in L1 while all rows of A go by, since a tile reads far less of A than of B. */
+void atri_emit_product(atri_emitter *e, const atri_product *p) {
+    atri_reg panels = p->columns, rest = atri_take_digit(e, &panels, atri_tile_width(p->tile));
+    ATRI_FOR (e, panel, atri_index(e, 0), panels, 1) product_panel(e, p, panel, (int)atri_tile_width(p->tile));
+    if (!p->last_columns) return;
+    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0))) product_panel(e, p, panels, p->last_columns);
 }

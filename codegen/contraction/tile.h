@@ -6,6 +6,7 @@
 #ifndef ATRI_TILE_H
 #define ATRI_TILE_H
 
+#include "codegen/contraction/prefetch.h"
 #include "codegen/contraction/strategy.h"
 
 enum { ATRI_MAX_TILE_ROWS = 14, ATRI_MAX_TILE_VECTORS = 4 };
@@ -53,13 +54,21 @@ typedef struct atri_product {
     atri_reg accumulate; /* a pred */
     atri_ptr a, b, c;
     int64_t a_row, a_step, b_panel, b_step, c_row; /* a panel is one tile's columns */
-    /* Up to two matrices that will be needed next, which the tiles prefetch between them. Each has `depth` rows. */
-    struct atri_next_matrix {
-        atri_ptr start;
-        int64_t row, columns;
-    } prefetched[2];
+    int64_t a_panel_rows, a_panel;                 /* if not 0, A is in panels of some tiles' rows, this far apart */
+    /* If it has an address, C accumulates there, in panels of `sums_rows` rows, until the product that `finishes` it.
+     */
+    atri_ptr sums;
+    int64_t sums_rows;
+    atri_reg finishes;
+    /* What will be needed next. Each tile advances the streams once for each `segment` of its depth. */
+    int stream_count;
+    atri_stream streams[3];
+    int64_t segment, slots;
 } atri_product;
 
+/* Sets the pace for prefetching about `lines` cache lines, during a product that has so many tiles and that depth. */
+void atri_pace_prefetches(atri_product *product, int64_t tiles, int64_t depth, int64_t lines);
+void atri_prefetch_during(atri_emitter *e, atri_product *product, atri_ptr start, atri_region region);
 void atri_emit_product(atri_emitter *e, const atri_product *product);
 
 /* Loads and stores that convert between memory's type and the sum's. */

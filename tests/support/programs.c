@@ -35,6 +35,13 @@ const atr_program *compile_wide(const atr_graph *graph, const atr_options *optio
     return compile_for(graph, options, &wide);
 }
 
+const atr_program *compile_cramped(const atr_graph *graph, const atr_options *options) {
+    atri_target cramped = *atri_find_target(&test_arena, NULL, NULL);
+    cramped.l1_bytes /= 8;
+    cramped.l2_bytes = 64 << 10;
+    return compile_for(graph, options, &cramped);
+}
+
 tensors evaluate(const atr_graph *graph, tensors arguments) {
     return run_once(compile(graph, ATR_OPTIONS(.engine = ATR_INTERP)), arguments, NULL);
 }

@@ -105,7 +105,7 @@ static double cycles_of(const search *q, const schedule *s) {
         double fetches = size + live - (double)(s->shares_filter * at.b_bytes) < l2 * 3 / 4 ? fmin(parts, 2) : parts;
         cycles += fetches * atri_traffic(p, size, ATR_U8) +
                   (s->shares_filter ? packing + reading + barrier : parts * packing);
-        after = blocks > 1 || s->raster.phases > 1 ? atri_cost_of_unfused_epilogue(p) : 0;
+        after = blocks > 1 || s->raster.phases > 1 ? atri_cost_of_unfused_epilogue(p, atri_y_elements(&p->c)) : 0;
     }
     return atri_in_tasks(cycles, parts * blocks) + after;
 }

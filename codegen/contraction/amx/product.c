@@ -98,18 +98,12 @@ static atri_reg whole_blocks(atri_emitter *e, atri_reg count) {
     return atri_and(e, atri_plus(e, count, BLOCK - 1), atri_index(e, -BLOCK));
 }
 
-static void prefetch_next(atri_emitter *e, const atri_product *p, atri_amx_sizes s, atri_var steps) {
-    int64_t all = ceil_div(s.rows, BLOCK) * ceil_div(s.columns, BLOCK) * ceil_div(s.depth, BLOCK);
-    for (const struct atri_next_matrix *next = p->prefetched; next < p->prefetched + 2 && next->columns; next++) {
-        int64_t share = round_up(ceil_div(next->columns * s.depth, all), LANES);
-        atri_ptr first = atri_at(e, next->start, atri_get(e, steps), share);
-        ATRI_FOR (e, i, atri_index(e, 0), atri_index(e, share), LANES) atri_prefetch_to_l2(e, atri_at(e, first, i, 1));
-    }
-    atri_set(e, steps, atri_plus(e, atri_get(e, steps), 1));
+int64_t atri_amx_product_steps(atri_amx_sizes s) {
+    return ceil_div(s.rows, BLOCK) * ceil_div(s.columns, BLOCK) * ceil_div(s.depth, BLOCK);
 }
 
-static void multiply_panel(atri_emitter *e, const atri_product *p, atri_amx_sizes s, atri_ptr scratch, atri_var steps,
-                           atri_reg panel, int columns) {
+static void multiply_panel(atri_emitter *e, const atri_product *p, atri_amx_sizes s, atri_ptr scratch, atri_reg panel,
+                           int columns) {
     atri_amx_block block = {ATR_F32, columns, s.transposed ? a_stride(s) : LINE, a_piece(s), atri_panel_bytes(s.depth)};
     atri_packing b = {ATRI_B_BY_PANELS,
                       whole_blocks(e, p->depth),
@@ -128,7 +122,7 @@ static void multiply_panel(atri_emitter *e, const atri_product *p, atri_amx_size
             atri_ptr a = atri_at(e, atri_at(e, scratch, row, block.a_row), k, s.transposed ? 2 : a_stride(s) / BLOCK);
             atri_amx_step(e, &block, (atri_ptr[]){a, atri_offset(e, a, LANES * block.a_row)},
                           atri_at(e, b.to, k, LINE));
-            prefetch_next(e, p, s, steps);
+            for (int i = 0; i < p->stream_count; i++) atri_advance_stream(e, &p->streams[i]);
         }
         atri_ptr spilled = atri_amx_spill(e, &block);
         ATRI_FOR (e, i, row, atri_lesser(e, atri_plus(e, row, BLOCK), p->rows), 1) {
@@ -153,9 +147,8 @@ void atri_emit_amx_product(atri_emitter *e, const atri_product *p, atri_amx_size
                       .outer = a_stride(s),
                       .piece = a_piece(s)};
     atri_emit_packing(e, &a);
-    atri_var steps = atri_variable(e, atri_index(e, 0));
-    ATRI_RANGE (e, panel, s.columns / BLOCK) multiply_panel(e, p, s, scratch, steps, panel, BLOCK);
-    if (s.columns % BLOCK) multiply_panel(e, p, s, scratch, steps, atri_index(e, s.columns / BLOCK), LANES);
+    ATRI_RANGE (e, panel, s.columns / BLOCK) multiply_panel(e, p, s, scratch, panel, BLOCK);
+    if (s.columns % BLOCK) multiply_panel(e, p, s, scratch, atri_index(e, s.columns / BLOCK), LANES);
 }
 
 /* ---- Cycles, as measured on Emerald Rapids ---- */

@@ -147,7 +147,9 @@ static double cycles_of(const search *q, const schedule *s) {
     cycles +=
         (atri_with_traffic(q->p, 0) + atri_with_traffic(q->p, cycles) - cycles) / 2; /* transforms hide little of it */
     return atri_in_tasks(cycles, (double)atri_winograd_tasks(s)) + after +
-           (c->for_filter || atri_winograd_writes_ranges(s) ? 0 : atri_cost_of_unfused_epilogue(q->p));
+           (c->for_filter || atri_winograd_writes_ranges(s)
+                ? 0
+                : atri_cost_of_unfused_epilogue(q->p, atri_y_elements(&q->p->c)));
 }
 
 static void consider(search *q, const schedule *s) {

@@ -261,14 +261,11 @@ typedef struct products {
     atri_reg accumulate;
 } products;
 
-/* Meanwhile it prefetches the next point's blocks, which may be beyond L2. */
 static atri_product product_of(atri_emitter *e, const products *all, atri_reg point) {
     const schedule *s = all->w->s;
     const atri_winograd_layout *at = &all->w->at;
     bool for_filter = s->c.for_filter;
     int64_t width = atri_tile_width(s->tile), columns = round_up(s->block_out, s->c.lanes);
-    int64_t depth = for_filter ? s->block_tiles : s->block_in;
-    int64_t w_row = ceil_div(at->w_point, depth), x_row = ceil_div(at->x_point, depth);
     /* For y, the rows past the last tile hold old data, and are never used. */
     atri_reg rows = atri_plus(e, all->b.tiles, s->tile.rows - 1);
     rows = atri_sub(e, rows, atri_binary(e, ATRI_MODULO_UNSIGNED, rows, atri_index(e, s->tile.rows)));
@@ -290,19 +287,32 @@ static atri_product product_of(atri_emitter *e, const products *all, atri_reg po
         .b_step = for_filter ? at->y_row : width,
         .c = for_filter ? w : y,
         .c_row = at->y_row,
-        .prefetched = {{atri_offset(e, w, at->w_point), w_row, w_row}, {atri_offset(e, x, at->x_point), x_row, x_row}},
     };
-    if (at->points * at->w_point * (int64_t)atr_type_size(w.type) < e->target->l2_bytes / 2)
-        p.prefetched[0].columns = 0;
     return p;
 }
 
 static int64_t amx_points(const writer *w) { return w->s->uses_amx ? w->at.points - 1 : 0; }
 
+/* The next point's blocks may be beyond L2. */
+static void prefetch_next_point(atri_emitter *e, const writer *w, atri_product *p, bool on_amx) {
+    const schedule *s = w->s;
+    bool for_filter = s->c.for_filter;
+    if (w->at.points * w->at.w_point * atri_type_bytes(p->c.type) < e->target->l2_bytes / 2) return;
+    atri_region filter = {1, w->at.w_point}, x = {1, w->at.x_point};
+    int64_t tiles = ceil_div(for_filter ? s->block_in : s->block_tiles, s->tile.rows) *
+                    ceil_div(s->block_out, atri_tile_width(s->tile));
+    atri_pace_prefetches(p, tiles, for_filter ? s->block_tiles : s->block_in,
+                         atri_region_lines(filter, p->c.type) + atri_region_lines(x, p->c.type));
+    if (on_amx) p->slots = atri_amx_product_steps(atri_winograd_sizes(s, s->block_tiles));
+    atri_prefetch_during(e, p, atri_offset(e, for_filter ? p->c : p->b, filter.columns), filter);
+    atri_prefetch_during(e, p, atri_offset(e, p->a, x.columns), x);
+}
+
 static void multiply_in_vectors(atri_emitter *e, const void *context) {
     const products *all = context;
     ATRI_FOR (e, point, atri_index(e, amx_points(all->w)), atri_index(e, all->w->at.points), 1) {
         atri_product p = product_of(e, all, point);
+        prefetch_next_point(e, all->w, &p, false);
         atri_emit_product(e, &p);
     }
 }
@@ -312,6 +322,7 @@ static void multiply(const writer *w, const block *b, atri_reg accumulate) {
     products all = {w, *b, accumulate};
     ATRI_RANGE (e, point, amx_points(w)) {
         atri_product p = product_of(e, &all, point);
+        prefetch_next_point(e, w, &p, true);
         atri_emit_amx_product(e, &p, atri_winograd_sizes(w->s, w->s->block_tiles),
                               atri_scratch(e, w->at.packed, ATR_U8));
     }

@@ -1,0 +1,61 @@
+/* Packing by copies where the source runs along its lines, and else by transposing squares in registers. */
+#include "codegen/contraction/matmul/pack.h"
+
+#include "codegen/contraction/tile.h"
+#include "codegen/loops/access.h"
+#include "support/integer.h"
+
+typedef struct writer {
+    atri_emitter *e;
+    const atri_panels *p;
+    atri_ptr from, to;
+    int64_t lines; /* of the squares at hand */
+} writer;
+
+/* Emits `body` for each whole piece of `size` in `count`, and again for the `last` few, if the count has those. */
+static void for_pieces(writer w, atri_reg count, int64_t size, int64_t last, void (*body)(writer, atri_reg, int64_t)) {
+    atri_reg pieces = count, rest = atri_take_digit(w.e, &pieces, size);
+    ATRI_FOR (w.e, piece, atri_index(w.e, 0), pieces, 1) body(w, piece, size);
+    if (!last) return;
+    ATRI_IF (w.e, atri_compare(w.e, rest, ATR_NE, atri_index(w.e, 0))) body(w, pieces, last);
+}
+
+static void copy_piece(writer w, atri_reg panel, int64_t width) {
+    atri_emitter *e = w.e;
+    atri_ptr from = atri_at(e, w.from, panel, w.p->width), to = atri_at(e, w.to, panel, w.p->panel_size);
+    for (int64_t i = 0; i < width; i += w.p->lanes)
+        atri_store(e, atri_offset(e, to, i),
+                   atri_load_as(e, atri_offset(e, from, i), to.type, w.p->lanes, (int)min64(width - i, w.p->lanes)));
+}
+
+static void transpose_square(writer w, atri_reg square, int64_t count) {
+    atri_emitter *e = w.e;
+    int lanes = w.p->lanes;
+    atri_ptr from = atri_at(e, w.from, square, lanes * w.p->stride);
+    atri_reg place = atri_times(e, square, lanes), column = atri_take_digit(e, &place, w.p->width);
+    atri_ptr to = atri_at(e, atri_at(e, w.to, place, w.p->panel_size), column, 1);
+    atri_reg vectors[ATRI_MAX_LANES];
+    for (int i = 0; i < lanes; i++)
+        vectors[i] = i < count ? atri_load_as(e, atri_offset(e, from, i * w.p->stride), to.type, lanes, (int)w.lines)
+                               : atri_zero(e, to.type, lanes);
+    atri_transpose_vectors(e, vectors, lanes, (int)atr_type_size(to.type));
+    for (int i = 0; i < w.lines; i++) atri_store(e, atri_offset(e, to, i * w.p->packed_line), vectors[i]);
+}
+
+static void transpose_lines(writer w, atri_reg square, int64_t lines) {
+    w.from = atri_at(w.e, w.from, square, w.p->lanes);
+    w.to = atri_at(w.e, w.to, square, w.p->lanes * w.p->packed_line);
+    w.lines = lines;
+    for_pieces(w, w.p->length, w.p->lanes, w.p->last_length % w.p->lanes, transpose_square);
+}
+
+void atri_pack_panels(atri_emitter *e, const atri_panels *p) {
+    if (p->stride != 1) {
+        for_pieces((writer){e, p, p->from, p->to}, p->lines, p->lanes, p->last_lines, transpose_lines);
+        return;
+    }
+    ATRI_FOR (e, line, atri_index(e, 0), p->lines, 1) {
+        writer w = {e, p, atri_at(e, p->from, line, p->line_stride), atri_at(e, p->to, line, p->packed_line)};
+        for_pieces(w, p->length, p->width, p->last_length, copy_piece);
+    }
+}

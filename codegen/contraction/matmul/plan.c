@@ -1,0 +1,222 @@
+/* Finding the matrices among a contraction's loops, and choosing the blocks, the packing and the tasks. */
+#include "codegen/contraction/matmul/matmul.h"
+
+#include "codegen/contraction/prefetch.h"
+#include "codegen/long_sums.h"
+#include "support/integer.h"
+
+#include <math.h>
+
+typedef atri_matmul_schedule schedule;
+
+int64_t atri_matmul_depths(const schedule *s) {
+    return s->outer_depth.extent * ceil_div(s->depth.extent, s->block_depth);
+}
+
+int64_t atri_matmul_parts(const schedule *s) { return ceil_div(atri_matmul_depths(s), s->task_depths); }
+
+static int64_t batch_count(const schedule *s) { return s->batches[0].extent * s->batches[1].extent; }
+static int64_t row_tasks(const schedule *s) { return ceil_div(s->rows.extent, s->task_rows); }
+static int64_t column_tasks(const schedule *s) { return ceil_div(s->columns.extent, s->task_columns); }
+
+int64_t atri_matmul_ranges(const schedule *s) {
+    return batch_count(s) * atri_matmul_parts(s) * row_tasks(s) * column_tasks(s);
+}
+
+bool atri_matmul_writes_ranges(const schedule *s) {
+    return atri_matmul_parts(s) == 1 && column_tasks(s) == 1 && s->rows.c == s->columns.extent;
+}
+
+/* ---- The matrices ---- */
+
+static int64_t smallest_stride(const atri_plain_loop *loop) {
+    return min64(min64(loop->a ? loop->a : INT64_MAX, loop->b ? loop->b : INT64_MAX), loop->c ? loop->c : INT64_MAX);
+}
+
+/* Removes and returns the innermost of the loops that move just these tensors, or else a loop that runs once. */
+static atri_plain_loop take_loop(atri_plain_loops *loops, bool a, bool b, bool c) {
+    atri_plain_loop *best = NULL;
+    ATRI_EACH (loop, *loops)
+        if (!!loop->a == a && !!loop->b == b && !!loop->c == c &&
+            (!best || smallest_stride(loop) < smallest_stride(best)))
+            best = loop;
+    if (!best) return (atri_plain_loop){1};
+    atri_plain_loop taken = *best;
+    *best = loops->at[--loops->count];
+    return taken;
+}
+
+static bool find_matrices(atri_plain_loops loops, schedule *s) {
+    ATRI_EACH (loop, loops) s->swapped |= loop->c == 1 && !loop->b;
+    ATRI_EACH (loop, loops)
+        if (s->swapped) *loop = (atri_plain_loop){loop->extent, loop->b, loop->a, loop->c};
+    s->rows = take_loop(&loops, true, false, true);
+    s->columns = take_loop(&loops, false, true, true);
+    s->depth = take_loop(&loops, true, true, false);
+    s->outer_depth = take_loop(&loops, true, true, false);
+    if (loops.count > ATRI_MATMUL_BATCHES) return false;
+    s->result_size = s->rows.extent * s->columns.extent;
+    bool exchanged = loops.count == 2 && loops.at[0].c > loops.at[1].c;
+    for (int i = 0; i < ATRI_MATMUL_BATCHES; i++) {
+        s->batches[i] = i < loops.count ? loops.at[i ^ exchanged] : (atri_plain_loop){1};
+        if (i < loops.count && !s->batches[i].c) return false;
+        s->result_size *= s->batches[i].extent;
+    }
+    /* A loop that runs once may have any strides. */
+    if (s->columns.extent == 1) s->columns.b = s->columns.c = 1;
+    if (s->rows.extent == 1) s->rows = (atri_plain_loop){1, 1, 0, s->columns.extent};
+    if (s->depth.extent == 1) s->depth.a = s->depth.b = 1;
+    return s->columns.c == 1 && (s->rows.a == 1 || s->depth.a == 1) && (s->columns.b == 1 || s->depth.b == 1);
+}
+
+/* ---- The cost ---- */
+
+static int64_t element_bytes(const schedule *s) { return atri_type_bytes(s->tile.type); }
+
+/* How many blocks a loop has, in all tasks. */
+static double blocks_along(const atri_plain_loop *loop, int64_t range, int64_t block) {
+    int64_t count = loop->extent / range * ceil_div(range, block) + ceil_div(loop->extent % range, block);
+    return (double)count;
+}
+
+static double cycles_of(const atri_problem *p, const schedule *s) {
+    const atri_rates *rate = &atri_fitted;
+    double batches = (double)batch_count(s), depths = (double)atri_matmul_depths(s),
+           parts = (double)atri_matmul_parts(s);
+    double rows = (double)s->rows.extent, columns = (double)s->columns.extent, lanes = s->tile.lanes;
+    double depth = (double)(s->outer_depth.extent * s->depth.extent), width = (double)atri_tile_width(s->tile);
+    double a = batches * rows * depth, b = batches * depth * columns, c = (double)s->result_size;
+    double row_blocks = blocks_along(&s->rows, s->task_rows, s->block_rows);
+    double column_blocks = blocks_along(&s->columns, s->task_columns, s->block_columns);
+
+    double cycles = batches * depths * atri_product_cycles(s->tile, s->rows.extent, s->columns.extent, depth / depths);
+    cycles +=
+        batches * depths * row_blocks * column_blocks * rate->block + c / lanes * (depths - parts) * rate->accumulate;
+    if (s->a_packing == ATRI_PACKED) cycles += a / lanes * column_blocks * rate->copy;
+    if (s->b_packing == ATRI_PACKED)
+        cycles += b / lanes * (double)row_tasks(s) * (s->columns.b == 1 ? rate->copy : rate->transpose);
+
+    /* A tile reads a whole line for each step of an A that runs along its rows, unless that is packed. */
+    bool strided = s->a_packing == ATRI_IN_PLACE && s->depth.a != 1;
+    double a_step = strided ? (double)ATRI_LINE_BYTES / (double)element_bytes(s) : s->tile.rows;
+    double tiles = ceil(rows / s->tile.rows), step_bytes = (width + 2 * a_step) * (double)element_bytes(s);
+    double evicted = atri_share_evicted((double)s->block_depth * step_bytes, p->target->l1_bytes);
+    double reloaded = b * (row_blocks + (tiles - row_blocks) * evicted) +
+                      a * a_step / s->tile.rows * ceil(columns / width) + 2 * c * (depths - parts);
+    cycles += atri_l2_traffic(p, reloaded, s->tile.type);
+
+    /* What a task comes back to stays in L2 if it is small enough, and is else fetched again. */
+    double l2 = (double)p->target->l2_bytes / (double)element_bytes(s), task_rows = fmin((double)s->task_rows, rows);
+    double fetched = c * parts + a * (task_rows * depth / parts < l2 / 4 ? (double)column_tasks(s) : column_blocks) +
+                     b * (depth * columns < l2 / 2 ? 1 : (double)row_tasks(s));
+    double traffic = atri_traffic(p, fetched, p->c.given_type);
+    cycles = fmax(cycles, traffic) + rate->exposed * fmin(cycles, traffic);
+
+    double around = parts > 1 ? atri_traffic(p, (parts + 1) * c, s->tile.type) : 0;
+    if (s->b_packing == ATRI_PREPACKED && !p->constant_filter) around += atri_traffic(p, 2 * b, s->tile.type);
+    /* A result that is smaller than both operands is taken for a filter gradient, which has no epilogue to lose. */
+    if (!atri_matmul_writes_ranges(s) && c > fmin(a, b)) around += atri_cost_of_unfused_epilogue(p, c);
+    return atri_in_tasks(cycles, (double)ceil_div(atri_matmul_ranges(s), s->task_batches)) + around;
+}
+
+/* ---- The search ---- */
+
+/* The shares of L2 that these may take. The rest is for the next blocks, and for a second thread on the core. */
+enum { SUMS_SHARE = 2, ROW_BLOCK_SHARE = 8, B_BLOCK_SHARE = 16 };
+
+typedef struct search {
+    const atri_problem *p;
+    int64_t l2; /* in elements */
+    schedule *best;
+    double least;
+} search;
+
+/* The size of `count` nearly equal pieces of `extent`, as a multiple of `multiple`. */
+static int64_t piece(int64_t extent, int64_t count, int64_t multiple) {
+    return round_up(ceil_div(extent, count), multiple);
+}
+
+static int64_t balanced(int64_t extent, int64_t most, int64_t multiple) {
+    return piece(extent, ceil_div(extent, max64(most / multiple, 1) * multiple), multiple);
+}
+
+/* The elements of L2 that one row of a block takes. Rows whose stride has a large power of two use few of its sets. */
+static int64_t row_footprint(const schedule *s) {
+    enum { PAGE = 4096 };
+    int64_t page = PAGE / element_bytes(s);
+    return max64(s->block_depth + s->block_columns, max64(gcd64(s->rows.a, page), gcd64(s->rows.c, page)));
+}
+
+static void consider(search *q, schedule s) {
+    bool is_whole = atri_matmul_ranges(&s) == batch_count(&s);
+    for (s.task_batches = 1; s.task_batches <= (is_whole ? batch_count(&s) : 1); s.task_batches *= 2) {
+        double cycles = cycles_of(q->p, &s);
+        if (cycles < q->least) *q->best = s;
+        q->least = fmin(q->least, cycles);
+    }
+}
+
+static void try_rows(search *q, schedule s) {
+    enum { MOST_RANGES = 4096 };
+    int64_t multiple = s.a_packing == ATRI_PACKED && s.depth.a != 1 ? s.a_width : s.tile.rows;
+    int64_t tallest = s.task_depths > 1 ? q->l2 / SUMS_SHARE / s.block_columns : s.rows.extent, fewest = 1;
+    while (fewest * tallest < s.rows.extent) fewest *= 2;
+    for (int64_t count = fewest; count < 2 * ceil_div(s.rows.extent, multiple) || count == fewest; count *= 2) {
+        s.task_rows = piece(s.rows.extent, count, multiple);
+        s.block_rows = balanced(s.task_rows, q->l2 / ROW_BLOCK_SHARE / row_footprint(&s), multiple);
+        consider(q, s);
+        if (atri_matmul_ranges(&s) > MOST_RANGES) break;
+    }
+}
+
+static void try_columns(search *q, schedule s) {
+    enum { MOST_RANGES = 256 };
+    int64_t width = atri_tile_width(s.tile);
+    for (int64_t count = 1; count < 2 * ceil_div(s.columns.extent, width) && count <= MOST_RANGES; count *= 2) {
+        s.task_columns = piece(s.columns.extent, count, width);
+        s.block_columns = balanced(s.task_columns, q->l2 / B_BLOCK_SHARE / s.block_depth, width);
+        try_rows(q, s);
+    }
+}
+
+static void try_depth(search *q, schedule s, int64_t deepest) {
+    enum { MOST_PARTS = 64 };
+    s.block_depth = min64(balanced(s.depth.extent, deepest, s.tile.lanes), s.depth.extent);
+    int64_t depths = atri_matmul_depths(&s), fewest = ceil_div(depths, ATRI_LONGEST_BLOCK_SUM);
+    for (int64_t parts = fewest; parts < 2 * depths && parts < fewest + MOST_PARTS; parts *= 2) {
+        s.task_depths = ceil_div(depths, parts);
+        s.result_type = s.task_depths == depths ? q->p->c.result_type : s.tile.type;
+        try_columns(q, s);
+    }
+}
+
+/* Can a panel be read where it lies? Its rows must spread over L1's sets, and be near enough to be prefetched. */
+static bool stays_in_l1(const schedule *s, int64_t stride) {
+    enum { FEW_SETS = 512, FARTHEST = 2048 }; /* bytes */
+    return stride * element_bytes(s) % FEW_SETS && stride * element_bytes(s) < FARTHEST;
+}
+
+static void try_packings(search *q, schedule s) {
+    enum { SHALLOWEST = 64, DEEPEST = 256 };
+    bool converts = s.given_type != s.tile.type;
+    if (s.a_packing == ATRI_IN_PLACE && (converts || (s.depth.a != 1 && !stays_in_l1(&s, s.depth.a)))) return;
+    if (s.a_packing == ATRI_PACKED && !converts && s.depth.a == 1) return;
+    if (s.b_packing == ATRI_PREPACKED && s.swapped) return;
+    bool is_readable = !converts && s.columns.b == 1 && s.columns.extent % s.tile.lanes == 0;
+    if (s.b_packing == ATRI_IN_PLACE && !(is_readable && (stays_in_l1(&s, s.depth.b) || s.rows.extent <= s.tile.rows)))
+        return;
+    for (int64_t deepest = SHALLOWEST; deepest <= DEEPEST && deepest < 2 * s.depth.extent + SHALLOWEST; deepest *= 2)
+        try_depth(q, s, deepest);
+}
+
+double atri_plan_matmul(const atri_problem *p, void *result) {
+    enum { TALLEST_TILE = 8 }; /* taller ones were no faster, and pack into panels less well */
+    schedule s = {.given_type = p->c.given_type};
+    if (!p->is_plain || !find_matrices(p->loops, &s)) return INFINITY;
+    s.tile = atri_choose_tile(p, s.rows.extent, s.columns.extent, TALLEST_TILE);
+    s.a_width = s.tile.rows * max64(s.tile.lanes / s.tile.rows, 1);
+    search q = {p, p->target->l2_bytes / element_bytes(&s), result, INFINITY};
+    for (s.a_packing = ATRI_IN_PLACE; s.a_packing <= ATRI_PACKED; s.a_packing++)
+        for (s.b_packing = ATRI_IN_PLACE; s.b_packing <= ATRI_PREPACKED; s.b_packing++) try_packings(&q, s);
+    return q.least;
+}

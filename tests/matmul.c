@@ -1,0 +1,69 @@
+/* Matrix products in every layout, against the evaluator. */
+#include "ir/dims.h"
+#include "tests/support/harness.h"
+#include "tests/support/layers.h"
+
+#include <string.h>
+
+enum { BATCH, ROWS, COLUMNS, DEPTH, OUTER_DEPTH, ROLES };
+
+static atr_dims shuffled(atr_dims roles, uint64_t *state) {
+    for (int i = roles.count - 1; i > 0; i--) {
+        int64_t other = random_between(state, 0, i), role = roles.at[i];
+        roles.at[i] = roles.at[other];
+        roles.at[other] = role;
+    }
+    return roles;
+}
+
+static atr_dims places_of(const atr_dims *roles, atr_dims wanted) {
+    ATRI_EACH (role, wanted) *role = atri_dims_find(roles, *role);
+    return wanted;
+}
+
+static atr_graph *random_dot(uint64_t state) {
+    static const atr_type types[] = {ATR_F32, ATR_F32, ATR_F64, ATR_BF16, ATR_S32};
+    atr_dims sizes = {ROLES};
+    for (int role = 0; role < ROLES; role++) {
+        bool is_outer = role == BATCH || role == OUTER_DEPTH, is_round = next_random(&state) % 3 == 0;
+        sizes.at[role] = is_outer   ? max64(random_between(&state, -2, 3), 1)
+                         : is_round ? 16 * random_between(&state, 1, 9)
+                                    : random_between(&state, 1, 150);
+    }
+    atr_type type = types[next_random(&state) % ATRI_LENGTH(types)];
+    atr_dims lhs = shuffled(ATR_DIMS(BATCH, ROWS, DEPTH, OUTER_DEPTH), &state);
+    atr_dims rhs = shuffled(ATR_DIMS(BATCH, COLUMNS, DEPTH, OUTER_DEPTH), &state),
+             summed = ATR_DIMS(DEPTH, OUTER_DEPTH);
+    atr_graph *graph = new_graph();
+    atr_value a = atr_parameter(graph, type, atri_dims_pick(&sizes, &lhs));
+    atr_value b = atr_parameter(graph, type, atri_dims_pick(&sizes, &rhs));
+    atr_value c =
+        atr_dot(a, b,
+                ATR_DOT(.lhs_contracting = places_of(&lhs, summed), .rhs_contracting = places_of(&rhs, summed),
+                        .lhs_batch = places_of(&lhs, ATR_DIMS(BATCH)), .rhs_batch = places_of(&rhs, ATR_DIMS(BATCH))));
+    atr_return(graph, ATR_VALUES(c));
+    return graph;
+}
+
+START_TEST(a_dot_in_any_layout_matches_the_evaluator) {
+    const atr_program *(*const compilers[])(const atr_graph *, const atr_options *) = {compile, compile_wide,
+                                                                                       compile_cramped};
+    atr_graph *graph = random_dot((uint64_t)_i + 1);
+    assert_matches_evaluator(print(graph, ATR_PARSED, NULL), graph,
+                             compilers[_i % ATRI_LENGTH(compilers)](graph, ATR_OPTIONS(.strategy = "matmul")));
+}
+END_TEST
+
+START_TEST(a_channels_first_pointwise_layer_is_not_transposed) {
+    atr_graph *graph = layer_graph((layer){3, {20, 23}, 24, 72, {1, 1}, {.channels_first = true}}, ALL_PASSES);
+    ck_assert(!strstr(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3")), "transpose"));
+    assert_matches_evaluator("channels-first", graph, compile_cramped(graph, NULL));
+}
+END_TEST
+
+static void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, a_dot_in_any_layout_matches_the_evaluator, 0, 60);
+    tcase_add_test(tests, a_channels_first_pointwise_layer_is_not_transposed);
+}
+
+int main(void) { return run_suite("matmul", add_tests); }
