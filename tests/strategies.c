@@ -32,6 +32,8 @@ static const layer layers[] = {
     {1, {9, 20}, 7, 28, {3, 5}, {SAME, .dilations = {1, 2}, .groups = 7}},
     {2, {6, 9}, 20, 20, {3, 3}, {SAME, .groups = 5}},
     {1, {8, 7}, 32, 48, {3, 3}, {SAME, .groups = 2}},
+    {2, {9, 70}, 6, 12, {3, 5}, {SAME, .strides = {2, 2}, .groups = 3, .channels_first = true}},
+    {1, {5, 4, 37}, 2, 3, {2, 3, 4}, {SAME, .strides = {2, 1, 2}, .channels_first = true}, ATR_BF16},
     {2, {300}, 1, 11, {41}},
     {1, {200}, 9, 9, {30}, {SAME, .groups = 9}, ATR_F64},
     {1, {3}, 4100, 3, {2}}, /* a sum that is done in parts */
@@ -70,7 +72,8 @@ static const struct {
     {"direct", INPUT_GRADIENT, {4, {28, 28}, 64, 64, {1, 1}, {.strides = {2, 2}}}},
     {"im2col", FILTER_GRADIENT, {4, {28, 28}, 64, 64, {1, 1}, {.strides = {2, 2}}}},
     {"sliding", ALL_PASSES, {4, {28, 28}, 64, 64, {3, 3}, {SAME, .groups = 64}}},
-    {"sliding", ALL_PASSES, {1, {128, 128}, 1, 1, {7, 7}, {SAME}}},
+    {"planes", ALL_PASSES, {1, {128, 128}, 1, 1, {7, 7}, {SAME}}},
+    {"planes", ALL_PASSES, {4, {28, 28}, 64, 64, {3, 3}, {SAME, .groups = 64, .channels_first = true}}},
     {"sliding", ALL_PASSES, {1, {11, 30}, 512, 512, {3, 3}, {SAME, .dilations = {3, 1}, .groups = 512}}},
     {"winograd", ALL_PASSES, {2, {24, 24}, 64, 64, {3, 3}, {SAME}}},
     {"fft", ALL_PASSES, {4, {4000}, 1, 32, {201}}},

@@ -13,7 +13,7 @@
 #include <string.h>
 
 static const atri_strategy *const strategies[] = {&atri_matmul,   &atri_direct, &atri_im2col, &atri_sliding,
-                                                  &atri_winograd, &atri_fft,    &atri_amx};
+                                                  &atri_winograd, &atri_fft,    &atri_amx,    &atri_planes};
 
 const char *atr_strategy_name(int index) {
     return index >= 0 && index < ATRI_LENGTH(strategies) ? strategies[index]->name : NULL;
@@ -130,7 +130,7 @@ static bool is_pointwise(const atri_axis *a) {
 
 /* Merges spatial axes into the batch or the features wherever that is only a reshape. So a 1x1 kernel, or one that
  * covers the whole image, ends with rank 0: a plain matrix product. */
-static void simplify(atri_contraction *c) {
+static void simplify(atri_contraction *c, bool channels_last) {
     for (int i = c->rank - 1; i >= 0; i--) {
         atri_axis *a = &c->axes[i];
         if (a->taps == 1) a->dilation = 1;
@@ -138,14 +138,14 @@ static void simplify(atri_contraction *c) {
         if (a->inputs == 1) a->lhs_dilation = 1;
         bool tiles = a->dilation == 1 && a->lhs_dilation == 1 && !a->low && a->inputs % a->taps == 0 &&
                      a->inputs / a->taps == a->outputs && (a->stride == a->taps || a->outputs == 1);
-        if (tiles && i == c->rank - 1 && c->groups == 1) {
+        if (channels_last && tiles && i == c->rank - 1 && c->groups == 1) {
             c->in *= a->taps;
             *a = (atri_axis){a->outputs, 1, a->outputs, 1, 1, 0, 1};
         }
         if (!is_pointwise(a) || a->outputs > 1) continue;
         memmove(a, a + 1, (size_t)(--c->rank - i) * sizeof *a);
     }
-    while (c->rank && is_pointwise(&c->axes[0])) {
+    while (channels_last && c->rank && is_pointwise(&c->axes[0])) {
         c->batch *= c->axes[0].outputs;
         memmove(c->axes, c->axes + 1, (size_t)--c->rank * sizeof(atri_axis));
     }
@@ -236,7 +236,7 @@ static mapping map_onto(const product *p, bool for_filter, atri_layouts layout, 
         if (for_filter && a.lhs_dilation > 1 && a.inputs > 1) m.cost = INFINITY;
         c->axes[i] = for_filter ? (atri_axis){a.inputs, a.outputs, a.taps, a.dilation, a.stride, a.low, 1} : a;
     }
-    simplify(c);
+    simplify(c, layout != ATRI_CHANNELS_FIRST);
     if (for_filter) {
         m.lhs_order = in_order(lhs->second, lhs->spatial, lhs->groups, lhs->first);
         m.rhs_order = in_order(rhs->second, rhs->spatial, rhs->groups, rhs->first);
@@ -247,7 +247,13 @@ static mapping map_onto(const product *p, bool for_filter, atri_layouts layout, 
         m.out_order = in_order(out->first, out->spatial, out->groups, out->second);
         m.problem.constant_filter = atri_is_constant(p->operands[1]);
     }
-    if (layout == ATRI_AS_STORED) {
+    if (layout == ATRI_CHANNELS_FIRST && for_filter) {
+        m.lhs_order = in_order(lhs->second, lhs->groups, lhs->first, lhs->spatial);
+        m.rhs_order = in_order(rhs->second, rhs->groups, rhs->first, rhs->spatial);
+    } else if (layout == ATRI_CHANNELS_FIRST) {
+        m.lhs_order = in_order(lhs->first, lhs->groups, lhs->second, lhs->spatial);
+        m.out_order = in_order(out->first, out->groups, out->second, out->spatial);
+    } else if (layout == ATRI_AS_STORED) {
         m.lhs_order = atri_dims_range(0, lhs->dims.count);
         m.rhs_order = atri_dims_range(0, rhs->dims.count);
         m.out_order = atri_dims_range(0, out->dims.count);
@@ -339,19 +345,18 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
         if (is_better_reduced(&products[i])) return multiply_and_reduce(&products[i], node, target);
     int64_t precision = node->op == ATRI_DOT ? node->attrs->dot.precision : node->attrs->convolution.precision;
     bool exact = options->exact || precision == ATR_HIGHEST;
-    mapping mappings[5];
-    for (int i = 0; i < 5; i++) {
-        mappings[i] =
-            map_onto(&products[i / 2 % 2], i % 2, i < 4 ? ATRI_CHANNELS_LAST : ATRI_AS_STORED, atri_type(node), target);
-        mappings[i].problem.exact = exact;
-    }
-
-    /* With its operands swapped, a convolution may be mostly padding. Rule that out, even for a forced strategy. */
+    enum { MAPPINGS = 9 }; /* four in each of two layouts, and the one as stored */
+    mapping *mappings = ATRI_NEW(&node->graph->arena, mapping, MAPPINGS);
     double fewest = INFINITY;
-    for (int i = 0; i < 4; i++)
-        fewest = isinf(mappings[i].cost) ? fewest : fmin(fewest, atri_flops(&mappings[i].problem.c));
-    for (int i = 2; i < 4; i++)
-        if (atri_flops(&mappings[i].problem.c) > 4 * fewest) mappings[i].cost = INFINITY;
+    for (int i = 0; i < MAPPINGS; i++) {
+        static const atri_layouts layouts[] = {ATRI_CHANNELS_LAST, ATRI_CHANNELS_FIRST, ATRI_AS_STORED};
+        mappings[i] = map_onto(&products[i / 2 % 2], i % 2, layouts[i / 4], atri_type(node), target);
+        mappings[i].problem.exact = exact;
+        if (!isinf(mappings[i].cost)) fewest = fmin(fewest, atri_flops(&mappings[i].problem.c));
+    }
+    /* With its operands swapped, a convolution may be mostly padding. Rule that out, even for a forced strategy. */
+    for (mapping *m = mappings; m < mappings + MAPPINGS; m++)
+        if (m->product->swapped && atri_flops(&m->problem.c) > 4 * fewest) m->cost = INFINITY;
 
     atr_graph *graph = node->graph;
     candidate best = {.cost = INFINITY};
@@ -361,7 +366,7 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
     for (int s = 0; s < ATRI_LENGTH(strategies); s++) {
         if (exact && !strategies[s]->exact) continue;
         candidate cheapest = {.cost = INFINITY};
-        for (int i = 0; i < 5; i++) {
+        for (int i = 0; i < MAPPINGS; i++) {
             candidate next = plan_candidate(&graph->arena, strategies[s], &mappings[i]);
             if (next.cost < cheapest.cost) cheapest = next;
         }

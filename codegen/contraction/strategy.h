@@ -50,7 +50,8 @@ typedef struct atri_strategy {
     unsigned layouts; /* the set of those that it takes; 0 means channels-last */
 } atri_strategy;
 
-extern const atri_strategy atri_matmul, atri_direct, atri_im2col, atri_sliding, atri_winograd, atri_fft, atri_amx;
+extern const atri_strategy atri_matmul, atri_direct, atri_im2col, atri_sliding, atri_planes, atri_winograd, atri_fft,
+    atri_amx;
 
 /* What replaces a convolution or a dot. */
 atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options);

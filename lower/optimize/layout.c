@@ -12,6 +12,7 @@
 #include "ir/walk.h"
 #include "lower/optimize/permute.h"
 #include "lower/optimize/rules.h"
+#include "support/integer.h"
 
 typedef struct chooser {
     atri_arena *arena;
@@ -45,6 +46,16 @@ static int64_t channel_axis(atr_value node, int port) {
     const atri_labels *labels = &node->attrs->convolution.labels;
     if (is_filter_gradient(node)) return port == LHS ? labels->lhs.batch : port == RHS ? labels->rhs.batch : -1;
     return port == LHS ? labels->lhs.feature : port == RESULT ? labels->out.feature : -1;
+}
+
+/* Pointwise and grouped layers have kernels for channels-first too, which are nearly as fast. */
+static bool takes_either_layout(atr_value node) {
+    const atri_convolution *conv = &node->attrs->convolution;
+    bool makes_filter = is_filter_gradient(node);
+    int64_t taps = 1;
+    for (int i = 0; i < conv->window.count; i++)
+        taps *= makes_filter ? atri_dim(node, conv->labels.out.spatial[i]) : conv->window.at[i].size;
+    return taps == 1 || conv->feature_groups * conv->batch_groups > 1;
 }
 
 static bool comes_last(atr_value x, const atr_dims *order, int64_t axis) {
@@ -83,7 +94,8 @@ static bool visit_port(region *r, atr_value conv, int port, atr_value x, const a
     int64_t channels = channel_axis(conv, port);
     if (channels < 0) return false;
     atr_dims now = atri_dims_range(0, order->count);
-    r->gain += x->shape->elements * (comes_last(x, order, channels) - comes_last(x, &now, channels));
+    int64_t cost = takes_either_layout(conv) ? ceil_div(x->shape->elements, 4) : x->shape->elements;
+    r->gain += cost * (comes_last(x, order, channels) - comes_last(x, &now, channels));
     return true;
 }
 

@@ -13,8 +13,6 @@
 #include "codegen/math/elementwise.h"
 #include "support/integer.h"
 
-#include <stdlib.h>
-
 typedef atri_sliding_schedule schedule;
 
 typedef struct writer {
@@ -28,7 +26,6 @@ typedef struct tile {
     int64_t first; /* the output with which its run starts */
     int outputs, items;
     atri_ptr x, w, y; /* x is at the input that `first` has at its tap 0, rounded down */
-    int64_t origin;
     atri_var sums[ATRI_SLIDING_WIDTH];
 } tile;
 
@@ -53,43 +50,7 @@ static atri_reg load_x(const writer *w, const tile *t, atri_ptr at, int in) {
     return atri_shuffle(w->e, x, NULL, lanes, picks);
 }
 
-static atri_reg load_w(const writer *w, atri_ptr at) {
-    bool broadcast = w->s->mode == ATRI_LANES_PIXELS && !w->s->c.for_filter;
-    return atri_splat_lanes(w->e, atri_pin(atri_load(w->e, at, broadcast ? 0 : w->s->c.lanes)), w->s->c.lanes);
-}
-
-/* One multiply-add of a tile: x[input] * w[tap] goes to y[output]. `residue` is the input modulo the dilation. */
-typedef struct product {
-    int64_t residue, input, output, tap;
-} product;
-
-typedef ATRI_LIST(product) products;
-
-static int by_input(const void *a, const void *b) {
-    const product *x = a, *y = b;
-    int64_t difference = x->residue != y->residue ? x->residue - y->residue
-                         : x->input != y->input   ? x->input - y->input
-                                                  : x->tap - y->tap;
-    return (difference > 0) - (difference < 0);
-}
-
-/* In the order of their inputs. Inputs that are a dilation apart share outputs, so they come together. */
-static products find_products(const writer *w, const tile *t, int64_t first_tap) {
-    const atri_axis *axis = &w->s->row.axis;
-    products list = {0};
-    for (int64_t tap = first_tap; tap < min64(first_tap + w->s->chunk, axis->taps); tap++) {
-        for (int64_t output = 0; output < t->outputs; output++) {
-            int64_t place = (t->first + output) * axis->stride + tap * axis->dilation - axis->low,
-                    input = place / axis->lhs_dilation;
-            if (place < 0 || place % axis->lhs_dilation || input >= axis->inputs) continue;
-            ATRI_PUSH(w->e->arena, list, (product){input % axis->dilation, input - t->origin, output, tap});
-        }
-    }
-    if (list.count) qsort(list.at, (size_t)list.count, sizeof(product), by_input);
-    return list;
-}
-
-static bool starts_input(products list, const product *m) { return m == list.at || m[-1].input != m->input; }
+static atri_reg load_w(const writer *w, atri_ptr at) { return atri_pin(atri_load(w->e, at, w->s->c.lanes)); }
 
 static atri_reg listed(const writer *w, atri_reg entry, int field) {
     return atri_load(w->e, atri_offset(w->e, atri_at(w->e, atri_scratch(w->e, 0, ATR_S64), entry, 2), field), 0);
@@ -103,12 +64,12 @@ static atri_ptr w_of(const writer *w, const tile *t, atri_reg entry, int in) {
     return atri_offset(w->e, atri_at(w->e, t->w, listed(w, entry, 1), 1), (int64_t)in * w->s->c.lanes);
 }
 
-static void slide_for_y(const writer *w, const tile *t, products list, atri_reg entry, int in) {
+static void slide_for_y(const writer *w, const tile *t, atri_meetings list, atri_reg entry, int in) {
     atri_emitter *e = w->e;
     atri_ptr x = x_of(w, t, entry), filter = w_of(w, t, entry, in);
     atri_reg weights[ATRI_SLIDING_TAPS] = {0}, value = NULL;
     ATRI_EACH (m, list) {
-        if (starts_input(list, m)) value = load_x(w, t, atri_offset(e, x, m->input * w->s->row.x), in);
+        if (atri_starts_input(list, m)) value = load_x(w, t, atri_offset(e, x, m->input * w->s->row.x), in);
         if (!weights[m->tap]) weights[m->tap] = load_w(w, atri_offset(e, filter, m->tap * w->s->row.w));
         atri_set(e, t->sums[m->output], atri_fma(e, value, weights[m->tap], atri_get(e, t->sums[m->output])));
     }
@@ -116,7 +77,7 @@ static void slide_for_y(const writer *w, const tile *t, products list, atri_reg 
 
 /* Here the taps are the sums, and a row has too few of them to hide an FMA's latency. So it takes several entries at
  * once, or keeps two sums for each tap. */
-static void slide_for_w(const writer *w, const tile *t, products list, atri_reg first_entry, int in) {
+static void slide_for_w(const writer *w, const tile *t, atri_meetings list, atri_reg first_entry, int in) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     atri_reg ys[ATRI_SLIDING_WIDTH] = {0}, sums[ATRI_SLIDING_TOGETHER][ATRI_SLIDING_TAPS][2] = {0};
@@ -126,9 +87,9 @@ static void slide_for_w(const writer *w, const tile *t, products list, atri_reg 
         filter[k] = w_of(w, t, atri_plus(e, first_entry, k), in);
     }
     ATRI_EACH (first, list) {
-        for (int k = 0; k < s->together && starts_input(list, first); k++) {
+        for (int k = 0; k < s->together && atri_starts_input(list, first); k++) {
             atri_reg value = load_x(w, t, atri_offset(e, x[k], first->input * s->row.x), in);
-            for (const product *m = first; m < list.at + list.count && m->input == first->input; m++) {
+            for (const atri_meeting *m = first; m < list.at + list.count && m->input == first->input; m++) {
                 atri_reg *y = &ys[m->output], *both = sums[k][m->tap], *sum = &both[m->output % s->chains];
                 if (!*y)
                     *y = atri_load_as(e, atri_offset(e, t->y, m->output * s->row.y), s->c.sum_type, s->c.lanes,
@@ -174,7 +135,7 @@ static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
         t.sums[i] = atri_variable(e, atri_zero(e, c->sum_type, c->lanes));
     ATRI_FOR (e, entry, atri_index(e, 0), atri_get(e, w->entries), s->together) {
         for (int64_t tap = 0; tap < axis->taps; tap += s->chunk) {
-            products list = find_products(w, &t, tap);
+            atri_meetings list = atri_find_meetings(e->arena, axis, t.first, t.outputs, tap, s->chunk);
             for (int in = 0; in < shuffles(s); in++)
                 (c->for_filter ? slide_for_w : slide_for_y)(w, &t, list, entry, in);
         }
@@ -219,13 +180,12 @@ static void emit_row(writer *w, tile row, atri_reg first_tile, atri_reg end_tile
     const atri_axis *axis = &s->row.axis;
     int64_t whole = s->items / s->block_items;
     for (int64_t run = 0, end; run * s->width < axis->outputs; run = end) {
-        end = atri_end_of_run(s, run);
+        end = atri_end_of_run(axis, s->width, run);
         ATRI_FOR (e, i, atri_greater(e, first_tile, atri_index(e, run)), atri_lesser(e, end_tile, atri_index(e, end)),
                   1) {
             tile t = {.first = run * s->width, .w = row.w, .y = atri_at(e, row.y, i, s->width * s->row.y)};
             t.outputs = (int)min64(s->width, axis->outputs - t.first);
-            t.origin = floor_div(t.first * axis->stride - axis->low, axis->lhs_dilation);
-            atri_reg input = atri_step_by(e, atri_index(e, t.origin), atri_plus(e, i, -run),
+            atri_reg input = atri_step_by(e, atri_index(e, atri_first_input(axis, t.first)), atri_plus(e, i, -run),
                                           s->width * axis->stride / axis->lhs_dilation);
             t.x = atri_at(e, row.x, input, s->row.x);
             ATRI_RANGE (e, block, whole) emit_tile(w, t, block, (int)s->block_items);

@@ -22,29 +22,6 @@
 
 typedef atri_sliding_schedule schedule;
 
-/* A signature of how a tile meets the padding: tiles with the same one can share their code. It counts the products
- * that read before the row's start, those that read before its end, and the tile's outputs. None of the three grows
- * along the row, so atri_end_of_run can bisect. */
-static int64_t padding_signature(const schedule *s, int64_t tile) {
-    const atri_axis *a = &s->row.axis;
-    int64_t count = 0;
-    for (int64_t tap = 0; tap < a->taps; tap++) {
-        int64_t place = tile * s->width * a->stride + tap * a->dilation - a->low;
-        count += clamp64(ceil_div(-place, a->stride), 0, s->width) +
-                 clamp64(ceil_div((a->inputs - 1) * a->lhs_dilation + 1 - place, a->stride), 0, s->width);
-    }
-    return count + min64(a->outputs - tile * s->width, s->width);
-}
-
-int64_t atri_end_of_run(const schedule *s, int64_t first) {
-    int64_t low = first, high = ceil_div(s->row.axis.outputs, s->width), ours = padding_signature(s, first);
-    while (high - low > 1) {
-        int64_t middle = low + (high - low) / 2;
-        *(padding_signature(s, middle) == ours ? &low : &high) = middle;
-    }
-    return high;
-}
-
 int64_t atri_sliding_rows(const schedule *s) {
     int64_t rows = 1;
     for (int i = 0; i < s->axis_count; i++) rows *= s->axes[i].axis.outputs;
@@ -132,49 +109,6 @@ static bool lanes_over_in(schedule *s) {
     return true;
 }
 
-/* The contraction for one feature of x and one of y, with the last axis' padding written into x. With only one axis,
- * its outputs are rounded up to whole vectors. */
-static atri_contraction plane_of(const atri_contraction *c) {
-    atri_contraction plane = *c;
-    plane.groups = plane.in = plane.out = plane.pixel = 1;
-    atri_pad_last_axis(&plane, NULL);
-    atri_axis *axis = &plane.axes[0];
-    if (c->rank > 1) return plane;
-    int64_t more = round_up(axis->outputs, c->lanes) - axis->outputs;
-    axis->outputs += more;
-    axis->inputs += more;
-    return plane;
-}
-
-/* x and y are transposed to channels-first, [batch, groups, feature, pixels], and w is not packed. */
-static bool lanes_over_pixels(schedule *s) {
-    const atri_contraction *c = &s->c;
-    const atri_axis *last = &c->axes[c->rank - 1];
-    if (last->stride > 1 || last->low < 0 || !atri_can_pad_last_axis(c)) return false;
-    /* Zeros that round y up to whole vectors would turn an Inf in x into a NaN in w. */
-    if (c->for_filter && c->rank == 1 && last->outputs % c->lanes) return false;
-    atri_contraction plane = plane_of(c);
-    int64_t x = atri_inputs(&plane), y = atri_pixels(&plane) / c->batch, weight = c->for_filter ? c->lanes : 1;
-    int64_t in = c->groups * c->out * weight, tap = c->in * in;
-    add_loop(s, c->batch, c->groups * c->in * x, c->groups * c->out * y, 0);
-    add_loop(s, c->groups, c->in * x, c->out * y, c->out * weight);
-    s->items = c->rank > 1 ? last->outputs : c->lanes;
-    if (c->rank > 1) {
-        add_loop(s, c->out, 0, y, weight);
-        add_window(s, &plane, c->rank - 1, tap * last->taps);
-    } else {
-        int64_t rows = plane.axes[0].outputs / c->lanes;
-        add_loop(s, c->out, 0, y, weight);
-        s->row = (atri_sliding_axis){{rows, 1, rows, 1, 1, 0, 1}, c->lanes, c->lanes};
-    }
-    add_sum(s, c->in, x, in);
-    add_sum(s, last->taps, last->dilation, tap);
-    s->block_items = c->lanes;
-    s->x_item = s->y_item = s->y_step = 1;
-    s->w_size = atri_taps(c) * tap;
-    return true;
-}
-
 /* Cycles for one trip through a tile's loop over entries. Also stores about how many instructions that has. */
 static double trip_cycles(const atri_problem *p, const schedule *s, double *code) {
     const atri_axis *a = &s->row.axis;
@@ -182,10 +116,8 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
     double repeats = shuffled ? (double)s->x_item : 1, width = (double)s->width, taps = (double)a->taps;
     double chunks = (double)ceil_div(a->taps, s->chunk), together = (double)s->together,
            fmas = together * width * taps / (double)a->lhs_dilation;
-    double reach = (width - 1) * (double)a->stride + (double)((s->chunk - 1) * a->dilation) + 1;
-    double inputs = fmin(fmas, together * chunks * reach / (double)a->lhs_dilation),
-           chain = 4 * taps / (double)a->lhs_dilation;
-    double moves = inputs * (s->mode == ATRI_LANES_PIXELS ? 1.5 : 1) + taps;
+    double inputs = together * atri_inputs_loaded(a, s->width, s->chunk), chain = 4 * taps / (double)a->lhs_dilation;
+    double moves = inputs + taps;
     if (p->c.for_filter) {
         moves += chunks * width + (2.5 * together - 1) * taps;
         chain = 3.6 * chunks * width / (double)s->chains;
@@ -199,9 +131,8 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
 static double row_cycles(const atri_problem *p, const schedule *s) {
     enum { MOST_CODE = 6000 };
     const atri_axis *a = &s->row.axis;
-    double code, trip = trip_cycles(p, s, &code), runs = 0;
-    for (int64_t run = 0; run < tiles(s); run = atri_end_of_run(s, run))
-        if (++runs * code > MOST_CODE) return INFINITY;
+    double code, trip = trip_cycles(p, s, &code), runs = (double)atri_run_count(a, s->width);
+    if (runs * code > MOST_CODE) return INFINITY;
     double trips = (double)ceil_div(entry_count(s), s->together) * atri_density(&s->c) * (double)a->lhs_dilation;
     double ends = (p->c.for_filter ? 0 : (double)s->width * (s->mode == ATRI_LANES_IN ? 4 : 1.2)) + 6;
     double count = (double)a->outputs / (double)s->width + (a->outputs % s->width ? 0.3 : 0);
@@ -260,9 +191,7 @@ static double choose_tile(const atri_problem *p, schedule *best) {
 
 static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
     int64_t rows = atri_sliding_rows(s), all = rows * tiles(s), best_rows = rows, best_tiles = tiles(s);
-    int64_t fewest = p->c.for_filter ? ceil_div(atri_pixels(&p->c) / (s->mode == ATRI_LANES_PIXELS ? p->c.lanes : 1),
-                                                ATRI_LONGEST_PIXEL_SUM)
-                                     : 1;
+    int64_t fewest = p->c.for_filter ? ceil_div(atri_pixels(&p->c), ATRI_LONGEST_PIXEL_SUM) : 1;
     double least = INFINITY;
     for (int64_t tasks = clamp64(fewest, 1, all); tasks < 2 * all; tasks *= 2) {
         s->task_rows = ceil_div(rows, tasks);
@@ -282,7 +211,7 @@ static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
 static double plan(const atri_problem *p, void *result) {
     schedule *best = result;
     enum { MOST_ENTRIES = 4096 };
-    static bool (*const modes[])(schedule *) = {lanes_over_out, lanes_over_in, lanes_over_pixels};
+    static bool (*const modes[])(schedule *) = {lanes_over_out, lanes_over_in};
     const atri_contraction *c = &p->c;
     double least = INFINITY;
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
@@ -294,7 +223,6 @@ static double plan(const atri_problem *p, void *result) {
         /* A filter that outgrows a quarter of L2 is fetched again for each tile. */
         if (s.w_size * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes / 4) cycles *= 1.5;
         cycles = choose_tasks(p, &s, atri_with_traffic(p, cycles)) + atri_traffic(p, 2 * (double)s.w_size, c->sum_type);
-        if (mode == ATRI_LANES_PIXELS) cycles += atri_with_traffic(p, 0) * (c->groups * c->in * c->out > 1 ? 4 : 1);
         if (cycles < least) *best = s;
         least = fmin(least, cycles);
     }
@@ -311,7 +239,6 @@ static atr_value into_blocks(atr_value w, int64_t outer, int64_t size, int64_t l
 static atr_value pack(const schedule *s, atr_value w) {
     const atri_contraction *c = &s->c;
     int64_t taps = atri_taps(c), depth = taps * c->in;
-    if (s->mode == ATRI_LANES_PIXELS) return w;
     if (s->mode == ATRI_LANES_OUT) {
         w = into_blocks(w, s->x_item ? depth : depth * c->groups, s->block_items * s->y_item, c->lanes);
         return atri_reorder(w, ATR_DIMS(depth, s->w_size / s->w_block, c->lanes), ATR_DIMS(1, 0, 2));
@@ -331,32 +258,8 @@ static atr_value unpack(const schedule *s, atr_value parts) {
     return atri_pad_axis(w, ATR_DIMS(outer, inner), 1, 0, s->items * s->y_item - inner);
 }
 
-/* From [batch, pixels, features] to [batch, features, pixels], or back. */
-static atr_value swap_features(atr_value x, int64_t batch, int64_t last) {
-    return atri_reorder(x, ATR_DIMS(batch, x->shape->elements / batch / last, last), ATR_DIMS(0, 2, 1));
-}
-
-static atr_value build_on_planes(const atri_problem *p, const schedule *s, atri_kernel kernel, atr_value w) {
-    const atri_contraction *c = &s->c;
-    atri_contraction plane = plane_of(c);
-    const atri_axis *before = &c->axes[c->rank - 1], *after = &plane.axes[c->rank - 1];
-    int64_t features = c->groups * c->out, pixels = atri_pixels(c) / c->batch, padded = atri_pixels(&plane) / c->batch;
-    atr_value x = swap_features(p->x, c->batch, c->pixel);
-    x = atri_pad_axis(x, ATR_DIMS(x->shape->elements / before->inputs, before->inputs), 1, before->low,
-                      after->inputs - before->inputs - before->low);
-    if (c->for_filter) {
-        atr_dims dims = ATR_DIMS(kernel.tasks, s->w_size / c->lanes, c->lanes);
-        atr_value parts = atri_contraction_node(p, kernel, ATR_VALUES(x, swap_features(p->other, c->batch, features)),
-                                                c->sum_type, dims);
-        return atri_reduce_with(parts, ATRI_ADD, ATR_DIMS(0, 2));
-    }
-    atr_dims dims = ATR_DIMS(c->batch * features, padded);
-    atr_value y = atri_contraction_node(p, kernel, ATR_VALUES(x, w), c->result_type, dims);
-    return swap_features(atri_pad_axis(y, dims, 1, 0, pixels - padded), c->batch, pixels);
-}
-
 static atr_value build(const atri_problem *p, atri_kernel kernel) {
-    static const char *const modes[] = {"out features", "in features", "pixels"};
+    static const char *const modes[] = {"out features", "in features"};
     const schedule s = *(const schedule *)kernel.schedule;
     const atri_contraction *c = &s.c;
     atri_arena *arena = &p->x->graph->arena;
@@ -365,10 +268,8 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
         atri_sliding_list_bytes(&s) + (c->for_filter ? 2 * s.w_size * (int64_t)atr_type_size(c->sum_type) : 0);
     kernel.why = atri_format(
         arena, "lanes over %s%s; tiles of %" PRId64 " outputs by %" PRId64 " taps; a task has %" PRId64 " rows",
-        s.mode != ATRI_LANES_PIXELS && s.x_item && s.block_items > 1 ? "groups and " : "", modes[s.mode], s.width,
-        s.chunk, s.task_rows);
+        s.x_item && s.block_items > 1 ? "groups and " : "", modes[s.mode], s.width, s.chunk, s.task_rows);
     atr_value w = c->for_filter ? NULL : atri_prepared(atri_as_type(pack(&s, p->other), c->sum_type), p->other);
-    if (s.mode == ATRI_LANES_PIXELS) return build_on_planes(p, &s, kernel, w);
     if (c->for_filter)
         return unpack(&s, atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type,
                                                 ATR_DIMS(kernel.tasks, s.w_size)));

@@ -2,6 +2,7 @@
 #ifndef ATRI_SLIDING_H
 #define ATRI_SLIDING_H
 
+#include "codegen/contraction/sliding/row.h"
 #include "codegen/contraction/tile.h"
 
 enum {
@@ -20,9 +21,8 @@ typedef struct atri_sliding_axis {
 } atri_sliding_axis;
 
 typedef enum atri_lane_mode {
-    ATRI_LANES_OUT,    /* whole groups' out features; x is shuffled to match */
-    ATRI_LANES_IN,     /* whole groups' in features, which are added up at the end */
-    ATRI_LANES_PIXELS, /* the last axis; w is broadcast */
+    ATRI_LANES_OUT, /* whole groups' out features; x is shuffled to match */
+    ATRI_LANES_IN,  /* whole groups' in features, which are added up at the end */
 } atri_lane_mode;
 
 typedef struct atri_sliding_schedule {
@@ -31,7 +31,7 @@ typedef struct atri_sliding_schedule {
     int64_t axis_count;
     atri_sliding_axis axes[ATRI_SLIDING_LOOPS]; /* outermost first */
     atri_sliding_axis row;                      /* the one that tiles slide along */
-    /* The lanes run over `items`, which are groups, features or pixels. A block is as many as fill one vector. */
+    /* The lanes run over `items`, which are groups or features. A block is as many as fill one vector. */
     int64_t items, block_items;
     int64_t x_item, y_item; /* an item's elements in x and in y; 0 means that one x is splat to all lanes */
     int64_t y_step;         /* between a block's results */
@@ -42,9 +42,6 @@ typedef struct atri_sliding_schedule {
     int64_t prefetched_entries; /* how many of a row's last entries are prefetched */
 } atri_sliding_schedule;
 
-/* A row's tiles come in runs that meet the padding alike, and so share their code. Returns the tile after the run that
- * starts at `first`. */
-int64_t atri_end_of_run(const atri_sliding_schedule *s, int64_t first);
 int64_t atri_sliding_rows(const atri_sliding_schedule *s);
 /* Scratch starts with the list of entries. For w, the task's sums and a spare copy of them follow. */
 int64_t atri_sliding_list_bytes(const atri_sliding_schedule *s);

@@ -1,0 +1,368 @@
+/* The planes kernel. Its lanes are neighbouring columns, and its tiles slide down the rows:
+ *
+ *     for strip, for block of out
+ *         for y:  for tile of columns                    for w:  for in, for tap of the slab, for taps along
+ *                     for in, for tap of the slab                    for vector of columns
+ *                         for tap along, for input row                   for input row, for tap along, for tap down
+ *                             for tap down, for out: y += x * w              for out: sums[tap, out] += x * y
+ *
+ * A tap along the row shifts the load, and a mask drops the lanes that fall into the padding. A stride of 2 loads two
+ * vectors and keeps the even lanes. An lhs dilation of 2 computes the even and odd columns apart, and interleaves them.
+ * For w, each lane has its own sums, which are added up when the task ends. */
+#include "codegen/contraction/sliding/planes.h"
+#include "codegen/loops/access.h"
+#include "codegen/math/elementwise.h"
+#include "support/integer.h"
+
+typedef atri_planes_schedule schedule;
+
+typedef struct strip {
+    atri_ptr x, y; /* at the tile's first row; x is in slab 0 */
+    atri_reg group, slab, tile;
+} strip;
+
+typedef struct writer {
+    atri_emitter *e;
+    const schedule *s;
+    strip at;
+    int64_t first_row, rows; /* of the first tile of the run at hand */
+    atri_stream streams[2];
+} writer;
+
+static int64_t x_plane(const schedule *s) { return s->slab.inputs * s->down.inputs * s->along.inputs; }
+static int64_t y_plane(const schedule *s) { return s->slab.outputs * s->down.outputs * s->along.outputs; }
+static int64_t row_advance(const schedule *s) { return s->rows * s->down.stride / s->down.lhs_dilation; }
+
+static strip find_strip(atri_emitter *e, const schedule *s, atri_reg first_group, atri_reg number) {
+    const atri_contraction *c = &s->c;
+    strip at = {.tile = atri_take_digit(e, &number, ceil_div(s->down.outputs, s->rows))};
+    at.slab = atri_take_digit(e, &number, s->slab.outputs);
+    at.group = atri_take_digit(e, &number, s->task_groups);
+    atri_reg plane = atri_step_by(e, atri_add(e, first_group, at.group), number, c->groups);
+    at.x = atri_at(e, atri_buffer(e, 0, (atr_type)s->x_type), plane, c->in * x_plane(s));
+    at.x = atri_at(e, at.x, atri_step_by(e, atri_index(e, atri_first_input(&s->down, 0)), at.tile, row_advance(s)),
+                   s->along.inputs);
+    at.y = c->for_filter ? atri_buffer(e, 1, (atr_type)s->x_type) : atri_buffer(e, 2, c->result_type);
+    at.y = atri_at(e, atri_at(e, at.y, plane, c->out * y_plane(s)),
+                   atri_step_by(e, atri_times(e, at.tile, s->rows), at.slab, s->down.outputs), s->along.outputs);
+    return at;
+}
+
+/* x at a tap of the slab. `is_real` says whether that meets an input. */
+static atri_ptr slab_at(atri_emitter *e, const schedule *s, const strip *at, atri_reg tap, atri_reg *is_real) {
+    const atri_axis *a = &s->slab;
+    atri_reg input = atri_plus(e, atri_step_by(e, atri_times(e, tap, a->dilation), at->slab, a->stride), -a->low);
+    *is_real = atri_within(e, input, (a->inputs - 1) * a->lhs_dilation + 1);
+    *is_real =
+        atri_and(e, *is_real, atri_compare(e, atri_take_digit(e, &input, a->lhs_dilation), ATR_EQ, atri_index(e, 0)));
+    return atri_at(e, at->x, input, s->down.inputs * s->along.inputs);
+}
+
+/* Starts to prefetch a later strip: all its y, and the rows of x that the strip before it does not read. */
+static void prefetch_ahead(writer *w, atri_reg first_group, atri_reg number, int64_t slots) {
+    enum { NEAREST = 2048 }; /* bytes */
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    int64_t rows = min64(row_advance(s), s->down.inputs), size = atri_type_bytes(w->at.x.type);
+    atri_region x = {s->c.in, rows * s->along.inputs, x_plane(s)};
+    atri_region y = {s->c.out, min64(s->rows, s->down.outputs) * s->along.outputs, y_plane(s)};
+    strip next = find_strip(e, s, first_group, atri_plus(e, number, ceil_div(NEAREST, x.rows * x.columns * size)));
+    int64_t overlap = s->rows < s->down.outputs ? (s->down.taps - 1) * s->down.dilation / s->down.lhs_dilation
+                                                : -atri_first_input(&s->down, 0);
+    atri_reg is_real = NULL;
+    atri_ptr fresh =
+        atri_offset(e, slab_at(e, s, &next, atri_index(e, s->slab.taps - 1), &is_real), overlap * s->along.inputs);
+    w->streams[0] = atri_begin_stream(e, fresh, x, slots, atri_index(e, 0));
+    w->streams[1] = atri_begin_stream(e, next.y, y, slots, atri_index(e, 0));
+}
+
+static void advance_streams(const writer *w) {
+    for (int i = 0; i < ATRI_LENGTH(w->streams); i++) atri_advance_stream(w->e, &w->streams[i]);
+}
+
+/* The lanes, of those from column `first` on, that lie in [0, limit). */
+static atri_reg lanes_within(atri_emitter *e, atri_reg first, int lanes, atri_reg limit) {
+    atri_reg columns = atri_add(e, atri_cast(e, first, ATR_S64, ATR_S32), atri_ramp(e, ATR_S32, lanes, 1));
+    return atri_compare_unsigned(e, columns, ATR_LT, atri_cast(e, limit, ATR_S64, ATR_S32));
+}
+
+/* A vector of every `stride`-th element. The mask, which may be NULL, has a lane for each element that they span. */
+static atri_reg load_columns(const writer *w, atri_ptr from, int64_t stride, atri_reg mask) {
+    atri_emitter *e = w->e;
+    int lanes = w->s->c.lanes, picks[ATRI_MAX_LANES];
+    bool is_readable = !mask || w->s->is_padded;
+    atri_reg value = is_readable ? atri_pin(atri_load(e, from, lanes * (int)stride)) : atri_load_masked(e, from, mask);
+    if (mask && is_readable) value = atri_select(e, mask, value, atri_zero(e, from.type, 0));
+    for (int i = 0; i < lanes; i++) picks[i] = i * (int)stride;
+    if (stride > 1) value = atri_shuffle(e, value, NULL, lanes, picks);
+    return from.type == w->s->c.sum_type ? value : atri_emit_convert(e, value, from.type, w->s->c.sum_type);
+}
+
+static atri_meetings meetings_of(const writer *w, int64_t first_tap) {
+    return atri_find_meetings(w->e->arena, &w->s->down, w->first_row, w->rows, first_tap, w->s->chunk);
+}
+
+/* ---- For y ---- */
+
+static atri_var *sum_at(const writer *w, atri_var *sums, int64_t row, int64_t out, int64_t vector) {
+    return &sums[(row * w->s->outs + out) * w->s->vectors + vector];
+}
+
+/* Adds the products of one tap along the row, whose first lane reads `column`, to the vectors of one phase. */
+static void add_tap(const writer *w, atri_var *sums, atri_ptr x, atri_ptr filter, atri_reg column, int64_t phase,
+                    bool masked) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    int64_t phases = s->along.lhs_dilation, span = s->c.lanes * s->along.stride;
+    atri_reg masks[ATRI_PLANES_SUMS] = {0}, values[ATRI_PLANES_SUMS] = {0};
+    for (int64_t v = 0; masked && v < s->vectors / phases; v++)
+        masks[v] = lanes_within(e, atri_plus(e, column, v * span), (int)span, atri_index(e, s->along.inputs));
+    x = atri_at(e, x, column, 1);
+    for (int64_t first = 0; first < s->down.taps; first += s->chunk) {
+        atri_reg weights[ATRI_PLANES_SUMS] = {0};
+        atri_meetings list = meetings_of(w, first);
+        for (int64_t v = 0; v < s->vectors / phases; v++) {
+            ATRI_EACH (m, list) {
+                if (atri_starts_input(list, m))
+                    values[v] = load_columns(w, atri_offset(e, x, m->input * s->along.inputs + v * span),
+                                             s->along.stride, masks[v]);
+                for (int64_t out = 0; out < s->outs; out++) {
+                    atri_reg *weight = &weights[(m->tap - first) * s->outs + out];
+                    if (!*weight) *weight = atri_pin(atri_load(e, atri_offset(e, filter, m->tap * s->outs + out), 0));
+                    atri_var sum = *sum_at(w, sums, m->output, out, v * phases + phase);
+                    atri_set(e, sum, atri_fma(e, values[v], *weight, atri_get(e, sum)));
+                }
+            }
+        }
+    }
+}
+
+static void add_taps_along(const writer *w, atri_var *sums, atri_ptr x, atri_ptr filter, atri_reg column, bool masked) {
+    atri_emitter *e = w->e;
+    const atri_axis *a = &w->s->along;
+    int64_t phases = a->lhs_dilation, step = phases / gcd64(phases, a->dilation);
+    for (int64_t phase = 0; phase < phases; phase++) {
+        int64_t first = floor_mod(phase - a->low, phases), shift = phase + first * a->dilation - a->low;
+        if (shift % phases) continue; /* all its taps meet holes */
+        ATRI_RANGE (e, i, ceil_div(max64(a->taps - first, 0), step))
+            add_tap(w, sums, x,
+                    atri_at(e, filter, atri_step_by(e, atri_index(e, first), i, step), w->s->down.taps * w->s->outs),
+                    atri_step_by(e, atri_plus(e, column, shift / phases), i, step * a->dilation / phases), phase,
+                    masked);
+    }
+}
+
+/* `column` is the input that the tile's first column would have at tap 0, without padding. */
+static void sum_tile(const writer *w, atri_var *sums, atri_ptr filter, atri_reg column, bool masked) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    int64_t slab_taps = s->along.taps * s->down.taps * s->outs;
+    ATRI_RANGE (e, in, s->c.in) {
+        advance_streams(w);
+        ATRI_RANGE (e, tap, s->slab.taps) {
+            atri_reg is_real = NULL;
+            atri_ptr x = atri_at(e, slab_at(e, s, &w->at, tap, &is_real), in, x_plane(s));
+            ATRI_IF (e, is_real)
+                add_taps_along(w, sums, x, atri_at(e, filter, atri_step_by(e, tap, in, s->slab.taps), slab_taps),
+                               column, masked);
+        }
+    }
+}
+
+static void store_tile(const writer *w, atri_var *sums, atri_ptr y, int64_t columns) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    int lanes = s->c.lanes, picks[ATRI_MAX_LANES];
+    for (int64_t i = 0; i < s->outs * w->rows; i++) {
+        int64_t out = i / w->rows, row = i % w->rows;
+        for (int64_t v = 0; v * lanes < columns; v++) {
+            atri_reg value = atri_get(e, *sum_at(w, sums, row, out, v));
+            if (s->along.lhs_dilation > 1) {
+                for (int k = 0; k < lanes; k++) picks[k] = k % 2 * lanes + ((int)v % 2 * lanes + k) / 2;
+                value = atri_shuffle(e, atri_get(e, *sum_at(w, sums, row, out, v & ~1)),
+                                     atri_get(e, *sum_at(w, sums, row, out, v | 1)), lanes, picks);
+            }
+            atri_store_as(e, atri_offset(e, y, out * y_plane(s) + row * s->along.outputs + v * lanes), s->c.sum_type,
+                          value, (int)min64(columns - v * lanes, lanes));
+        }
+    }
+}
+
+/* Emits `body` in a masked form, and for the tiles that keep clear of the row's ends, if there are some, without. */
+static void with_masks(const writer *w, atri_reg tile, void (*body)(const writer *, const void *, bool),
+                       const void *context) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    int64_t advance = s->vectors * s->c.lanes * s->along.stride / s->along.lhs_dilation;
+    int64_t origin = atri_first_input(&s->along, 0), first = max64(ceil_div(-origin, advance), 0);
+    int64_t end = floor_div(s->along.inputs - origin - atri_planes_reach(s), advance) + 1;
+    if (s->c.for_filter) end = min64(end, s->along.outputs / s->c.lanes);
+    if (first == 0 && end >= atri_planes_column_tiles(s)) {
+        body(w, context, false);
+        return;
+    }
+    atri_reg inside = end - first < (s->is_padded ? 1 : 2) ? atri_bits(e, ATR_PRED, 0, 0)
+                                                           : atri_within(e, atri_plus(e, tile, -first), end - first);
+    ATRI_IF (e, inside) body(w, context, false);
+    ATRI_IF (e, atri_not(e, inside)) body(w, context, true);
+}
+
+typedef struct tile {
+    atri_var *sums;
+    atri_ptr x, w, y;
+    atri_reg column, tap;
+    int64_t first_tap;
+} tile;
+
+static void sum_tile_for_y(const writer *w, const void *context, bool masked) {
+    const tile *t = context;
+    sum_tile(w, t->sums, t->w, t->column, masked);
+}
+
+static void block_for_y(const writer *w, atri_reg block, atri_ptr y) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    int64_t width = s->vectors * s->c.lanes, whole = s->along.outputs / width;
+    atri_ptr filter =
+        atri_at(e, atri_buffer(e, 1, s->c.sum_type), atri_step_by(e, block, w->at.group, s->c.out / s->outs),
+                s->c.in * s->slab.taps * s->down.taps * s->along.taps * s->outs);
+    ATRI_RANGE (e, i, atri_planes_column_tiles(s)) {
+        atri_var sums[ATRI_PLANES_SUMS];
+        for (int k = 0; k < w->rows * s->outs * s->vectors; k++)
+            sums[k] = atri_variable(e, atri_zero(e, s->c.sum_type, s->c.lanes));
+        tile t = {sums, .w = filter, .column = atri_times(e, i, width * s->along.stride / s->along.lhs_dilation)};
+        with_masks(w, i, sum_tile_for_y, &t);
+        atri_reg is_whole = atri_compare(e, i, ATR_LT, atri_index(e, whole));
+        ATRI_IF (e, is_whole) store_tile(w, sums, atri_at(e, y, i, width), width);
+        ATRI_IF (e, atri_not(e, is_whole)) store_tile(w, sums, atri_at(e, y, i, width), s->along.outputs % width);
+    }
+}
+
+/* ---- For w ---- */
+
+/* An Inf in x must not meet the zeros past the end of y, so x's masks end where y's does. */
+static void sum_vector_for_w(const writer *w, const void *context, bool masked) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    const tile *t = context;
+    const atri_axis *a = &s->along;
+    atri_reg masks[ATRI_PLANES_SUMS] = {0}, columns[ATRI_PLANES_SUMS], ys[ATRI_PLANES_SUMS][ATRI_PLANES_SUMS] = {0};
+    atri_reg y_mask = masked ? lanes_within(e, t->column, s->c.lanes, atri_index(e, a->outputs)) : NULL;
+    for (int k = 0; k < s->together; k++) {
+        atri_reg shift = atri_plus(e, atri_times(e, atri_plus(e, t->tap, k), a->dilation), -a->low);
+        atri_reg end = atri_greater(e, atri_plus(e, shift, (a->outputs - 1) * a->stride + 1), atri_index(e, 0));
+        columns[k] = atri_step_by(e, shift, t->column, a->stride);
+        if (masked)
+            masks[k] =
+                lanes_within(e, columns[k], s->c.lanes * (int)a->stride, atri_lesser(e, end, atri_index(e, a->inputs)));
+    }
+    atri_meetings list = meetings_of(w, t->first_tap);
+    ATRI_EACH (first, list) {
+        for (int k = 0; k < s->together && atri_starts_input(list, first); k++) {
+            atri_ptr row = atri_offset(e, t->x, first->input * a->inputs);
+            atri_reg value = load_columns(w, atri_at(e, row, columns[k], 1), a->stride, masks[k]);
+            for (const atri_meeting *m = first; m < list.at + list.count && m->input == first->input; m++) {
+                for (int64_t out = 0; out < s->outs; out++) {
+                    atri_reg *y = &ys[m->output][out];
+                    atri_ptr from =
+                        atri_offset(e, atri_at(e, t->y, t->column, 1), out * y_plane(s) + m->output * a->outputs);
+                    if (!*y && masked && s->is_padded)
+                        *y = atri_load_as(e, from, s->c.sum_type, s->c.lanes, (int)(a->outputs % s->c.lanes));
+                    if (!*y) *y = load_columns(w, from, 1, y_mask);
+                    atri_var sum = t->sums[(k * s->chunk + m->tap - t->first_tap) * s->outs + out];
+                    atri_set(e, sum, atri_fma(e, value, *y, atri_get(e, sum)));
+                }
+            }
+        }
+    }
+}
+
+static void sum_columns_for_w(const writer *w, tile t) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    int64_t size = s->chunk * s->outs, real = min64(s->chunk, s->down.taps - t.first_tap) * s->outs;
+    atri_var sums[ATRI_PLANES_SUMS];
+    atri_ptr kept[ATRI_PLANES_SUMS];
+    t.sums = sums;
+    for (int64_t i = 0; i < s->together * size; i++) {
+        kept[i] = atri_offset(e, t.w, ((i / size * s->down.taps + t.first_tap) * s->outs + i % size) * s->c.lanes);
+        if (i % size < real) sums[i] = atri_variable(e, atri_load(e, kept[i], s->c.lanes));
+    }
+    ATRI_RANGE (e, i, atri_planes_column_tiles(s)) {
+        t.column = atri_times(e, i, s->c.lanes);
+        advance_streams(w);
+        with_masks(w, i, sum_vector_for_w, &t);
+    }
+    for (int64_t i = 0; i < s->together * size; i++)
+        if (i % size < real) atri_store(e, kept[i], atri_get(e, sums[i]));
+}
+
+static void block_for_w(const writer *w, atri_reg block, atri_ptr y) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    int64_t along = round_up(s->along.taps, s->together), tap_size = s->down.taps * s->outs * s->c.lanes;
+    atri_reg filter = atri_step_by(e, block, w->at.group, s->c.out / s->outs);
+    ATRI_RANGE (e, i, s->c.in * s->slab.taps) {
+        atri_reg in = i, tap = atri_take_digit(e, &in, s->slab.taps), is_real = NULL;
+        tile t = {.x = atri_at(e, slab_at(e, s, &w->at, tap, &is_real), in, x_plane(s)), .y = y};
+        atri_ptr sums = atri_at(e, atri_scratch(e, 0, s->c.sum_type),
+                                atri_step_by(e, i, filter, s->c.in * s->slab.taps), along * tap_size);
+        ATRI_IF (e, is_real) {
+            ATRI_FOR (e, k, atri_index(e, 0), atri_index(e, along), s->together) {
+                t.tap = k;
+                t.w = atri_at(e, sums, k, tap_size);
+                for (t.first_tap = 0; t.first_tap < s->down.taps; t.first_tap += s->chunk) sum_columns_for_w(w, t);
+            }
+        }
+    }
+}
+
+static void add_up_lanes(atri_emitter *e, const schedule *s) {
+    int lanes = s->c.lanes;
+    atri_ptr part = atri_at(e, atri_buffer(e, 2, s->c.sum_type), e->task, atri_planes_task_sums(s));
+    ATRI_FOR (e, i, atri_index(e, 0), atri_index(e, atri_planes_task_sums(s)), lanes) {
+        atri_ptr square = atri_at(e, atri_scratch(e, 0, s->c.sum_type), i, lanes);
+        atri_reg vectors[ATRI_MAX_LANES] = {0};
+        for (int k = 0; k < lanes; k++) vectors[k] = atri_load(e, atri_offset(e, square, (int64_t)k * lanes), lanes);
+        atri_transpose_vectors(e, vectors, lanes, (int)atr_type_size(s->c.sum_type));
+        for (int half = lanes / 2; half; half /= 2)
+            for (int k = 0; k < half; k++) vectors[k] = atri_add(e, vectors[k], vectors[k + half]);
+        atri_store(e, atri_at(e, part, i, 1), vectors[0]);
+    }
+}
+
+/* ---- Both ---- */
+
+static void emit_strip(writer *w) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    for (int64_t run = 0, end; run * s->rows < s->down.outputs; run = end) {
+        end = atri_end_of_run(&s->down, s->rows, run);
+        w->first_row = run * s->rows;
+        w->rows = min64(s->rows, s->down.outputs - w->first_row);
+        ATRI_IF (e, atri_within(e, atri_plus(e, w->at.tile, -run), end - run))
+            ATRI_RANGE (e, block, s->c.out / s->outs)
+                (s->c.for_filter ? block_for_w : block_for_y)(w, block,
+                                                              atri_at(e, w->at.y, block, s->outs * y_plane(s)));
+    }
+}
+
+void atri_emit_planes(atri_emitter *e, const void *data) {
+    const schedule *s = data;
+    const atri_contraction *c = &s->c;
+    writer w = {e, s};
+    atri_reg part = e->task,
+             first_group = atri_times(e, atri_take_digit(e, &part, c->groups / s->task_groups), s->task_groups);
+    int64_t slots = c->out / s->outs * c->in * atri_planes_column_tiles(s);
+    if (c->for_filter) {
+        slots *= ceil_div(s->along.taps, s->together) * ceil_div(s->down.taps, s->chunk);
+        atri_clear(e, atri_scratch(e, 0, c->sum_type), atri_planes_task_sums(s) * c->lanes);
+    }
+    atri_reg first = atri_times(e, part, s->task_strips);
+    ATRI_FOR (e, number, first, atri_block_end(e, first, s->task_strips, atri_planes_strips(s)), 1) {
+        w.at = find_strip(e, s, first_group, number);
+        prefetch_ahead(&w, first_group, number, slots);
+        emit_strip(&w);
+    }
+    if (c->for_filter) add_up_lanes(e, s);
+}

@@ -1,0 +1,235 @@
+/* The planes strategy, a direct convolution on channels-first tensors, whose vectors hold neighbouring pixels. It needs
+ * no features to fill them, so it suits depthwise, grouped and thin layers in that layout, and filters on plain images
+ * and signals in either. This file chooses the tile and the tasks, and packs the filter. emit_planes.c has the kernel.
+ */
+#include "codegen/contraction/sliding/planes.h"
+
+#include "codegen/long_sums.h"
+#include "ir/build/build.h"
+#include "support/integer.h"
+#include "support/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+typedef atri_planes_schedule schedule;
+
+static int64_t plane_strips(const schedule *s) { return s->slab.outputs * ceil_div(s->down.outputs, s->rows); }
+int64_t atri_planes_strips(const schedule *s) { return s->c.batch * s->task_groups * plane_strips(s); }
+int64_t atri_planes_column_tiles(const schedule *s) { return ceil_div(s->along.outputs, s->vectors * s->c.lanes); }
+static int64_t taps_along(const schedule *s) { return round_up(s->along.taps, s->together); }
+
+int64_t atri_planes_reach(const schedule *s) {
+    const atri_axis *a = &s->along;
+    return ceil_div(s->vectors * s->c.lanes * a->stride + (taps_along(s) - 1) * a->dilation + a->lhs_dilation - 1,
+                    a->lhs_dilation);
+}
+
+int64_t atri_planes_group_sums(const schedule *s) {
+    return s->c.out * s->c.in * s->slab.taps * taps_along(s) * s->down.taps;
+}
+
+int64_t atri_planes_task_sums(const schedule *s) {
+    return round_up(s->task_groups * atri_planes_group_sums(s), s->c.lanes);
+}
+
+static int64_t parts(const schedule *s) { return ceil_div(atri_planes_strips(s), s->task_strips); }
+static int64_t tasks(const schedule *s) { return parts(s) * (s->c.groups / s->task_groups); }
+
+/* ---- The tile ---- */
+
+/* Cycles for one trip through the innermost loop. Also stores about how many instructions that has. */
+static double trip_cycles(const schedule *s, double *code) {
+    const atri_rates *rate = &atri_fitted;
+    const atri_axis *down = &s->down;
+    double outs = (double)s->outs, stride = (double)s->along.stride, chunks = (double)ceil_div(down->taps, s->chunk);
+    double vectors = (double)(s->vectors * s->together) / (double)s->along.lhs_dilation;
+    double meetings = (double)(s->rows * down->taps) / (double)down->lhs_dilation, fmas = meetings * outs * vectors;
+    double inputs = atri_inputs_loaded(down, s->rows, s->chunk) * vectors;
+    double others = outs * (s->c.for_filter ? chunks * (double)s->rows : (double)down->taps);
+    double chain = s->c.for_filter ? chunks * (double)s->rows : (double)down->taps / (double)down->lhs_dilation;
+    double masks = s->is_padded ? 0 : vectors * stride * 2 * fmin(1, 3 / (double)atri_planes_column_tiles(s));
+    double arithmetic = fmas + masks + inputs * (stride - 1 + (s->x_type != s->c.sum_type ? 2 : 0));
+    double loads =
+        rate->unaligned_load * (inputs * stride + (s->c.for_filter ? others : 0)) + (s->c.for_filter ? 0 : others);
+    *code = fmas + 2 * inputs * stride + others;
+    return fmax(fmax(arithmetic, loads) / 2, ATRI_FMA_LATENCY * chain) + rate->load * loads + rate->loop;
+}
+
+static double strip_cycles(const schedule *s) {
+    enum { MOST_CODE = 2500 };
+    const atri_rates *rate = &atri_fitted;
+    double code, trip = trip_cycles(s, &code), columns = (double)atri_planes_column_tiles(s);
+    code *= (double)atri_run_count(&s->down, s->rows) * (columns > 3 ? 2 : 1) * (double)s->along.lhs_dilation;
+    if (code > MOST_CODE && s->rows * s->outs > s->down.lhs_dilation) return INFINITY;
+    double planes = (double)(s->c.in * s->slab.taps) / (double)s->slab.lhs_dilation;
+    double trips = planes * (double)taps_along(s) / (double)s->together;
+    double sums = (double)(s->outs * (s->c.for_filter ? s->together * s->down.taps : s->rows * s->vectors));
+    double ends = s->c.for_filter ? trips * sums * rate->accumulate + trips * columns * rate->loop
+                                  : columns * (sums * rate->unaligned_load + planes * rate->loop);
+    double cycles = (double)s->c.out / (double)s->outs * (columns * trips * trip + ends);
+    return cycles * (1 + rate->code * code) + rate->block;
+}
+
+/* The registers that a tile needs, beside one for x. */
+static int64_t registers_of(const atri_problem *p, const schedule *s) {
+    int64_t masks =
+        p->target->has_masks || s->is_padded ? 0 : s->along.stride * s->vectors * s->together / s->along.lhs_dilation;
+    int64_t spare = masks + s->along.stride - 1 + (s->x_type != s->c.sum_type) + !p->target->has_fma;
+    if (!s->c.for_filter) return spare + s->outs * (s->rows * s->vectors + s->chunk);
+    return spare + s->outs * (s->together * s->chunk + min64(ceil_div(s->chunk, s->down.stride), s->rows));
+}
+
+static double choose_rows(const atri_problem *p, schedule s, schedule *best, double least) {
+    enum { TALLEST = 16 };
+    int64_t period = atri_period(&s.down);
+    for (s.rows = period; s.rows < min64(s.down.outputs, TALLEST) + period; s.rows += period) {
+        if (registers_of(p, &s) >= p->target->registers) break;
+        double strips = (double)s.down.outputs / (double)s.rows + (s.down.outputs % s.rows ? 0.3 : 0);
+        double code, bound = strips * trip_cycles(&s, &code) *
+                             (double)(s.c.in * taps_along(&s) * atri_planes_column_tiles(&s)) * (double)s.c.out /
+                             (double)(s.outs * s.together);
+        double cycles = bound < least ? strips * strip_cycles(&s) : INFINITY;
+        if (cycles < least) *best = s;
+        least = fmin(least, cycles);
+    }
+    return least;
+}
+
+/* Returns the cycles for one slab of one image and group. */
+static double choose_tile(const atri_problem *p, schedule *best) {
+    enum { MOST_OUTS = 8, WIDEST = 8, MOST_MASKS = 6 };
+    schedule s = *best;
+    int64_t phases = s.along.lhs_dilation, vectors = round_up(ceil_div(s.along.outputs, s.c.lanes), phases);
+    double least = INFINITY;
+    for (s.outs = 1; s.outs <= MOST_OUTS; s.outs++) {
+        for (int64_t chunks = 1; s.c.out % s.outs == 0 && chunks < 2 * s.down.taps; chunks *= 2) {
+            s.chunk = ceil_div(s.down.taps, chunks);
+            for (int64_t n = phases; n <= min64(s.c.for_filter ? s.along.taps : vectors, WIDEST); n += phases) {
+                *(s.c.for_filter ? &s.together : &s.vectors) = n;
+                if (s.c.rank == 1 || n * s.along.stride <= MOST_MASKS) least = choose_rows(p, s, best, least);
+            }
+        }
+    }
+    return least;
+}
+
+/* ---- The tasks ---- */
+
+static double cycles_in_tasks(const atri_problem *p, const schedule *s, double cycles) {
+    if (!s->c.for_filter) return atri_in_tasks(cycles, (double)tasks(s));
+    double sums = (double)tasks(s) * (double)atri_planes_task_sums(s),
+           bytes = (double)atri_planes_task_sums(s) * p->target->vector_bytes;
+    if (bytes > (double)p->target->l2_bytes / 2 && s->task_groups > 1) return INFINITY;
+    double crowding = 1 + atri_fitted.exposed * atri_share_evicted(bytes, p->target->l1_bytes) +
+                      atri_share_evicted(bytes, p->target->l2_bytes);
+    return atri_in_tasks(cycles * crowding + sums * atri_fitted.transpose, (double)tasks(s)) +
+           atri_traffic(p, 2 * sums, s->c.sum_type);
+}
+
+static double choose_tasks(const atri_problem *p, schedule *best, double cycles) {
+    enum { MOST_GROUPS = 64 };
+    schedule s = *best;
+    double least = INFINITY;
+    for (int64_t groups = 1; groups <= (s.c.for_filter ? min64(s.c.groups, MOST_GROUPS) : 1); groups++) {
+        s.task_groups = s.c.for_filter ? groups : s.c.groups;
+        if (s.c.groups % s.task_groups) continue;
+        int64_t strips = atri_planes_strips(&s), chain = strips / s.task_groups * s.rows * atri_planes_column_tiles(&s);
+        for (int64_t count = s.c.for_filter ? min64(ceil_div(chain, ATRI_LONGEST_PIXEL_SUM), strips) : 1;
+             count < 2 * strips; count *= 2) {
+            s.task_strips = ceil_div(strips, count);
+            if (s.task_strips > plane_strips(&s)) s.task_strips = round_up(s.task_strips, plane_strips(&s));
+            double total = cycles_in_tasks(p, &s, cycles);
+            if (total < least) *best = s;
+            least = fmin(least, total);
+        }
+    }
+    return least;
+}
+
+/* The zeros before and after each row of x that put all loads inside it. */
+static void find_margins(const schedule *s, int64_t *low, int64_t *high) {
+    int64_t origin = atri_first_input(&s->along, 0);
+    int64_t advance = s->vectors * s->c.lanes * s->along.stride / s->along.lhs_dilation;
+    *low = max64(-origin, 0);
+    *high = max64(origin + (atri_planes_column_tiles(s) - 1) * advance + atri_planes_reach(s) - s->along.inputs, 0);
+}
+
+static bool is_supported(const atri_contraction *c) {
+    enum { FARTHEST = 1 << 28 }; /* masks count columns in 32 bits */
+    if (!c->rank || c->rank > 3 || !atri_is(c->sum_type, ATRI_FLOAT)) return false;
+    const atri_axis *a = &c->axes[c->rank - 1];
+    if (c->rank > 1 && c->axes[c->rank - 2].taps > ATRI_PLANES_TAPS) return false;
+    if (!c->for_filter && atri_taps(c) * c->in > ATRI_LONGEST_SUM_FOR_Y) return false;
+    double span = (double)a->inputs + (double)a->outputs + (double)a->taps * (double)a->dilation + fabs((double)a->low);
+    return a->stride <= 2 && a->lhs_dilation <= 2 / a->stride && span < FARTHEST;
+}
+
+static double plan(const atri_problem *p, void *result) {
+    const atri_contraction *c = &p->c;
+    if (!is_supported(c)) return INFINITY;
+    schedule *s = result;
+    *s = (schedule){*c, .x_type = c->given_type, .vectors = 1, .together = 1};
+    atri_axis *axes[] = {&s->along, &s->down, &s->slab};
+    for (int i = 0; i < 3; i++) *axes[i] = i < c->rank ? c->axes[c->rank - 1 - i] : (atri_axis){1, 1, 1, 1, 1, 0, 1};
+    /* AVX2 masks loads of 32 bits and more, and SSE and NEON none. */
+    s->is_padded = !p->target->has_masks && (p->target->vector_bytes < 32 || c->given_type != c->sum_type);
+    double cycles = choose_tile(p, s) * (double)(c->batch * c->groups * s->slab.outputs);
+    if (isinf(cycles)) return INFINITY;
+    int64_t low, high;
+    find_margins(s, &low, &high);
+    double x = (double)(c->batch * c->pixel * s->slab.inputs * s->down.inputs) * (double)(low + s->along.inputs + high);
+    return choose_tasks(p, s, atri_with_traffic(p, cycles)) +
+           (s->is_padded ? atri_traffic(p, 2 * x, c->given_type) : 0);
+}
+
+static atr_value pad_rows(schedule *s, atr_value x) {
+    int64_t low, high, inputs = s->along.inputs;
+    find_margins(s, &low, &high);
+    s->along.inputs += low + high;
+    s->along.low -= low * s->along.lhs_dilation;
+    return atri_pad_axis(x, ATR_DIMS(x->shape->elements / inputs, inputs), 1, low, high);
+}
+
+/* The kernel has w as [groups, blocks of out, in, taps of the slab, taps along, taps down, outs]. */
+static const atr_dims packed_order = {7, {4, 5, 3, 0, 2, 1, 6}};
+
+static atr_dims filter_dims(const schedule *s, int64_t along) {
+    return ATR_DIMS(s->slab.taps, s->down.taps, along, s->c.in, s->c.groups, s->c.out / s->outs, s->outs);
+}
+
+static atr_value unpack(const schedule *s, atr_value sums) {
+    int64_t size = atri_planes_task_sums(s), real = s->task_groups * atri_planes_group_sums(s);
+    atr_value w = atri_pad_axis(atri_sum_parts(sums), ATR_DIMS(s->c.groups / s->task_groups, size), 1, 0, real - size);
+    atr_dims dims = filter_dims(s, taps_along(s));
+    w = atri_reorder(w, atri_dims_pick(&dims, &packed_order), atri_dims_inverse(&packed_order));
+    return atri_pad_axis(w, dims, 2, 0, s->along.taps - taps_along(s));
+}
+
+static atr_value build(const atri_problem *p, atri_kernel kernel) {
+    schedule s = *(const schedule *)kernel.schedule;
+    const atri_contraction *c = &s.c;
+    atri_arena *arena = &p->x->graph->arena;
+    atr_value x = s.is_padded ? pad_rows(&s, p->x) : p->x;
+    kernel.schedule = &s;
+    kernel.tasks = tasks(&s);
+    kernel.why = atri_format(arena,
+                             "tiles of %" PRId64 " rows by %" PRId64 " %s by %" PRId64 " out, with %" PRId64
+                             " taps down; a task has %" PRId64 " strips of %" PRId64 " groups",
+                             s.rows, s.vectors * s.together, c->for_filter ? "taps along" : "vectors", s.outs, s.chunk,
+                             s.task_strips, s.task_groups);
+    if (c->for_filter) {
+        kernel.scratch_bytes = atri_planes_task_sums(&s) * p->target->vector_bytes;
+        atr_dims dims = ATR_DIMS(parts(&s), c->groups / s.task_groups * atri_planes_task_sums(&s));
+        return unpack(&s, atri_contraction_node(p, kernel, ATR_VALUES(x, p->other), c->sum_type, dims));
+    }
+    int64_t size = atri_pixels(c) * c->groups * c->out, group_size = size / c->batch / c->groups;
+    if (s.task_strips % plane_strips(&s) == 0)
+        kernel.partition =
+            atri_even_partition(arena, kernel.tasks, s.task_strips / plane_strips(&s) * group_size, size);
+    atr_value w = atri_as_type(atri_reorder(p->other, filter_dims(&s, s.along.taps), packed_order), c->sum_type);
+    return atri_contraction_node(p, kernel, ATR_VALUES(x, atri_prepared(w, p->other)), c->result_type, ATR_DIMS(size));
+}
+
+const atri_strategy atri_planes = {
+    "planes", .exact = true, sizeof(schedule), plan, build, atri_emit_planes, .layouts = ATRI_CHANNELS_FIRST};
