@@ -115,7 +115,7 @@ typedef struct mapping {
     atri_problem problem;
     atri_layouts layout;
     atr_dims lhs_order, rhs_order, out_order;
-    double cost; /* of those transposes */
+    double cost, rhs_cost; /* of those transposes, and of the second alone */
 } mapping;
 
 static atr_dims in_order(atr_dims a, atr_dims b, atr_dims c, atr_dims d) {
@@ -260,8 +260,7 @@ static mapping map_onto(const product *p, bool for_filter, atri_layouts layout, 
     }
     m.problem.is_plain = find_plain_loops(&m, &m.problem.loops);
     m.cost += moving_cost(&m, lhs, &m.lhs_order) + moving_cost(&m, out, &m.out_order);
-    /* A filter is packed anyway. */
-    m.cost += moving_cost(&m, rhs, &m.rhs_order) * (for_filter ? 1 : 0.25);
+    m.cost += m.rhs_cost = moving_cost(&m, rhs, &m.rhs_order);
     return m;
 }
 
@@ -279,7 +278,9 @@ static candidate plan_candidate(atri_arena *arena, const atri_strategy *strategy
     void *schedule = atri_alloc(arena, 1, strategy->schedule_size);
     atri_kernel kernel = {strategy->name, .emit = strategy->emit, .schedule = schedule,
                           .schedule_size = strategy->schedule_size, .cycles = strategy->plan(&m->problem, schedule)};
-    return (candidate){m, strategy, kernel, m->cost + kernel.cycles};
+    /* A filter's transpose mostly fuses into its packing, unless the strategy could read it as it is stored. */
+    bool is_packed = !m->problem.c.for_filter && !(strategy->layouts & ATRI_AS_STORED);
+    return (candidate){m, strategy, kernel, m->cost - (is_packed ? 0.75 * m->rhs_cost : 0) + kernel.cycles};
 }
 
 static atr_value build(const candidate *chosen, atr_value node) {
