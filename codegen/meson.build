@@ -10,6 +10,7 @@ compiler_sources += files(
   'contraction/guard.c',
   'contraction/im2col.c',
   'contraction/prefetch.c',
+  'contraction/prologue.c',
   'contraction/tile.c',
   'contraction/amx/amx.c',
   'contraction/amx/pack.c',

@@ -12,6 +12,9 @@
 typedef struct chooser {
     const atri_target *target;
     const atr_options *options;
+    bool fuses_fma;
+    atri_uses uses;
+    atr_value original;
 } chooser;
 
 /* Each part is written into its place by a loop of its own. */
@@ -39,8 +42,11 @@ static atr_value reduce_then_add_init(atr_value node) {
 
 static atr_value choose_kernel(atr_value node, void *context) {
     const chooser *c = context;
-    if (node->op == ATRI_CONVOLUTION || node->op == ATRI_DOT)
-        return atri_schedule_contraction(node, c->target, c->options);
+    if (node->op == ATRI_CONVOLUTION || node->op == ATRI_DOT) {
+        atri_fused_operand fused = {0};
+        if (!c->options->no_optimize) fused = atri_find_prologue(node, c->original, &c->uses, c->target, c->fuses_fma);
+        return atri_schedule_contraction(node, c->target, c->options, fused);
+    }
     if (node->op == ATRI_CONCATENATE && node->operands.count > ATRI_FUSED_OPERANDS) return concatenate_by_updates(node);
     if (atri_class_of(node) != ATRI_AGGREGATE) return NULL;
     switch ((atri_aggregate_op)node->op) { /* NOLINT(*EnumCastOutOfRange): its class says so */
@@ -59,8 +65,10 @@ atri_schedule atri_schedule_function(const atri_function *function, const atri_t
     atr_graph *graph = function->root->graph;
     function = atri_legalize(function);
     if (!options->no_optimize) function = atri_choose_remaps(function, target);
+    chooser c = {target, options, target->has_fma && !options->exact && !options->no_optimize,
+                 atri_find_uses(&graph->arena, function)};
     function =
-        atri_rewrite(graph, function, (atri_pass){choose_kernel, &(chooser){target, options}, .control_only = true});
+        atri_rewrite(graph, function, (atri_pass){choose_kernel, &c, .control_only = true, .original = &c.original});
 
     if (!options->no_optimize) function = atri_hoist_invariants(function);
 
@@ -68,7 +76,7 @@ atri_schedule atri_schedule_function(const atri_function *function, const atri_t
     for (int i = 0; i < function->root->shape->leaves; i++) aliases[i] = -1;
     for (int i = 0; i < options->pair_count; i++) aliases[options->pairs[i].result] = options->pairs[i].parameter;
     atri_planner planner = {.arena = &graph->arena, .graph = graph, .target = target, .chains = !options->no_optimize};
-    planner.fuses_fma = target->has_fma && !options->exact && !options->no_optimize;
+    planner.fuses_fma = c.fuses_fma;
     atri_plan_entry(&planner, function, aliases);
     return atri_assemble(&planner, function, aliases, dump);
 }

@@ -17,6 +17,7 @@ suites = [
   'runtime',
   'strategies',
   'matmul',
+  'prologues',
   'amx',
   'accuracy',
   'promises',

@@ -264,6 +264,15 @@ static mapping map_onto(const product *p, bool for_filter, atri_layouts layout, 
     return m;
 }
 
+static void offer_prologue(mapping *m, atri_fused_operand fused) {
+    if (!fused.source || atri_type(fused.source) != m->problem.c.given_type) return;
+    fused.prologue.operand ^= m->product->swapped;
+    const roles *operand = fused.prologue.operand ? &m->product->rhs : &m->product->lhs;
+    bool is_mirrored = m->product->operands[fused.prologue.operand]->op == ATRI_REVERSE;
+    if (!is_mirrored && atri_keeps_order(&operand->dims, fused.prologue.operand ? &m->rhs_order : &m->lhs_order))
+        m->problem.fused = fused;
+}
+
 /* A strategy's plan for one mapping. */
 typedef struct candidate {
     mapping *mapping;
@@ -271,6 +280,10 @@ typedef struct candidate {
     atri_kernel kernel;
     double cost; /* of the kernel and the mapping's transposes */
 } candidate;
+
+static bool has_prologue(const candidate *c) {
+    return c->strategy->has_prologue && c->strategy->has_prologue(c->kernel.schedule);
+}
 
 static candidate plan_candidate(atri_arena *arena, const atri_strategy *strategy, mapping *m) {
     if (!(m->layout & (strategy->layouts ? strategy->layouts : ATRI_CHANNELS_LAST)) || isinf(m->cost))
@@ -280,7 +293,11 @@ static candidate plan_candidate(atri_arena *arena, const atri_strategy *strategy
                           .schedule_size = strategy->schedule_size, .cycles = strategy->plan(&m->problem, schedule)};
     /* A filter's transpose mostly fuses into its packing, unless the strategy could read it as it is stored. */
     bool is_packed = !m->problem.c.for_filter && !(strategy->layouts & ATRI_AS_STORED);
-    return (candidate){m, strategy, kernel, m->cost - (is_packed ? 0.75 * m->rhs_cost : 0) + kernel.cycles};
+    candidate c = {m, strategy, kernel, m->cost - (is_packed ? 0.75 * m->rhs_cost : 0) + kernel.cycles};
+    /* It saves a write and a read, which the layer shares with its filter gradient. */
+    if (has_prologue(&c))
+        c.cost -= atri_traffic(&m->problem, (double)m->problem.fused.source->shape->elements, m->problem.c.given_type);
+    return c;
 }
 
 static atr_value build(const candidate *chosen, atr_value node) {
@@ -338,7 +355,8 @@ static atr_value multiply_and_reduce(const product *p, atr_value node, const atr
     return atri_as_type(atri_view(sums, node->shape->dims), atri_type(node));
 }
 
-atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options) {
+atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options,
+                                    atri_fused_operand fused) {
     product products[2];
     products[0] = node->op == ATRI_DOT ? of_dot(node) : of_convolution(node);
     products[1] = swapped(&products[0]);
@@ -353,6 +371,7 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
         static const atri_layouts layouts[] = {ATRI_CHANNELS_LAST, ATRI_CHANNELS_FIRST, ATRI_AS_STORED};
         mappings[i] = map_onto(&products[i / 2 % 2], i % 2, layouts[i / 4], atri_type(node), target);
         mappings[i].problem.exact = exact;
+        offer_prologue(&mappings[i], fused);
         if (!isinf(mappings[i].cost)) fewest = fmin(fewest, atri_flops(&mappings[i].problem.c));
     }
     /* With its operands swapped, a convolution may be mostly padding. Rule that out, even for a forced strategy. */
@@ -379,6 +398,7 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
         best = cheapest;
     }
     ATRI_ASSERT(best.mapping);
+    if (has_prologue(&best)) atri_printf(&rivals, "; with a prologue");
     best.mapping->problem.rivals = rivals.chars;
     best.kernel.flops = atri_flops(&best.mapping->problem.c);
     best.kernel.ops = atri_format(&graph->arena, "%s: %s of %s and %s", atri_shape_text(graph, node->shape),

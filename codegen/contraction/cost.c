@@ -50,6 +50,16 @@ const int64_t *atri_even_partition(atri_arena *arena, int64_t tasks, int64_t siz
     return partition;
 }
 
+atr_values atri_operands_for(const atri_problem *problem, const atri_prologue *prologue, atr_value x, atr_value other) {
+    atri_nodes operands = {0};
+    ATRI_PUSH(&x->graph->arena, operands, x);
+    ATRI_PUSH(&x->graph->arena, operands, other);
+    if (!prologue->body) return atri_values(operands);
+    operands.at[prologue->operand] = problem->fused.source;
+    ATRI_EACH (vector, problem->fused.vectors) ATRI_PUSH(&x->graph->arena, operands, *vector);
+    return atri_values(operands);
+}
+
 atr_value atri_contraction_node(const atri_problem *problem, atri_kernel kernel, atr_values operands, atr_type type,
                                 atr_dims dims) {
     atr_graph *graph = problem->x->graph;

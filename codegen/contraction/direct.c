@@ -157,10 +157,11 @@ static void load_pointers(writer *w, atri_ptr entry, atr_type type, atri_reg col
         rows[r] = atri_at(w->e, atri_load_pointer(w->e, atri_offset(w->e, entry, r), type), column, 1);
 }
 
-static void multiply(writer *w, const atri_tile *tile, atri_reg group, atri_ptr panel, atri_reg first_entry,
+static void multiply(writer *w, atri_tile *tile, atri_reg group, atri_ptr panel, atri_reg first_entry,
                      atri_reg end_entry, atri_reg first_in, atri_reg depth) {
     atri_emitter *e = w->e;
     int64_t width = atri_tile_width(tile->shape);
+    tile->depth_multiple = gcd64(w->s->c.in, ATRI_LONGEST_CHAIN);
     ATRI_FOR (e, i, first_entry, end_entry, 1) {
         atri_ptr entry = atri_at(e, w->table, i, ENTRY), rows[TILE_PIXELS] = {0};
         load_pointers(w, entry, w->x.type, atri_step_by(e, first_in, group, w->s->c.in), rows);

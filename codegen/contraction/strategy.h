@@ -3,6 +3,7 @@
 #define ATRI_STRATEGY_H
 
 #include "codegen/contraction/contraction.h"
+#include "codegen/contraction/prologue.h"
 #include "codegen/contraction/rates.h"
 
 /* A loop, with the strides of both operands and the result along it. */
@@ -31,7 +32,8 @@ typedef struct atri_problem {
     /* If no window meets padding or holes, the definition is just these loops around result += x * other. */
     bool is_plain;
     atri_plain_loops loops;
-    const char *rivals; /* each strategy's estimate, for the schedule's dump */
+    atri_fused_operand fused; /* what a strategy may load in place of one operand, which has its channels last */
+    const char *rivals;       /* each strategy's estimate, for the schedule's dump */
 } atri_problem;
 
 /* A strategy has three parts. `plan` decides everything, and writes it down in a schedule, which is plain data. `build`
@@ -47,6 +49,8 @@ typedef struct atri_strategy {
      * result's type or the sum's: a kernel node, among ordinary ops that pack its operands and add up its parts. */
     atr_value (*build)(const atri_problem *problem, atri_kernel kernel);
     void (*emit)(atri_emitter *e, const void *schedule);
+    /* Does the schedule apply the problem's prologue? NULL if the strategy never does. */
+    bool (*has_prologue)(const void *schedule);
     unsigned layouts; /* the set of those that it takes; 0 means channels-last */
 } atri_strategy;
 
@@ -54,7 +58,8 @@ extern const atri_strategy atri_matmul, atri_direct, atri_im2col, atri_sliding, 
     atri_amx;
 
 /* What replaces a convolution or a dot. */
-atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options);
+atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options,
+                                    atri_fused_operand fused);
 
 /* ---- What the strategies' cost models and builders share ---- */
 
@@ -79,6 +84,8 @@ int64_t atri_padded_row(int64_t elements, atr_type type);
 /* For atri_kernel.partition, where each task but the last has `size` elements. */
 const int64_t *atri_even_partition(atri_arena *arena, int64_t tasks, int64_t size, int64_t total);
 
+/* A kernel's operands: these two, or with a prologue its source in place of one, and then its vectors. */
+atr_values atri_operands_for(const atri_problem *problem, const atri_prologue *prologue, atr_value x, atr_value other);
 /* Makes the kernel's node, whose result has this type and these dims. */
 atr_value atri_contraction_node(const atri_problem *problem, atri_kernel kernel, atr_values operands, atr_type type,
                                 atr_dims dims);

@@ -97,9 +97,10 @@ static int unroll_of(atri_tile_shape shape) { return shape.rows * shape.vectors 
 
 void atri_tile_product(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_step, atri_ptr b,
                        int64_t b_step, atri_reg depth, atri_prefetch_stream ahead) {
-    int unroll = unroll_of(tile->shape);
-    atri_reg whole = atri_and(e, depth, atri_index(e, -unroll));
-    for (int pass = 0; pass < 2; pass++, unroll = 1) {
+    int unroll = tile->rows < tile->shape.rows ? 1 : unroll_of(tile->shape); /* a short one is rare */
+    bool has_rest = max64(tile->depth_multiple, 1) % unroll;
+    atri_reg whole = has_rest ? atri_and(e, depth, atri_index(e, -unroll)) : depth;
+    for (int pass = 0; pass <= has_rest; pass++, unroll = 1) {
         ATRI_FOR (e, k, pass ? whole : atri_index(e, 0), pass ? depth : whole, unroll) {
             atri_ptr rows[ATRI_MAX_TILE_ROWS], row_of_b = atri_at(e, b, k, b_step);
             for (int r = 0; r < tile->rows; r++) rows[r] = atri_at(e, a[r], k, a_step);
@@ -143,7 +144,7 @@ static void add_segment(atri_emitter *e, const atri_product *p, const atri_tile 
                         atri_reg depth) {
     atri_ptr rows[ATRI_MAX_TILE_ROWS];
     for (int r = 0; r < tile->rows; r++) rows[r] = atri_offset(e, a, r * p->a_row);
-    for (int i = 0; i < p->stream_count; i++) atri_advance_stream(e, &p->streams[i]);
+    for (int i = 0; i < p->stream_count && tile->rows == p->tile.rows; i++) atri_advance_stream(e, &p->streams[i]);
     atri_tile_product(e, tile, rows, p->a_step, b, p->b_step, depth, (atri_prefetch_stream){0});
 }
 
@@ -152,7 +153,8 @@ static void product_tile(atri_emitter *e, const atri_product *p, atri_reg row, a
     atri_ptr a = atri_at(e, atri_at(e, p->a, a_panel, p->a_panel), a_row, p->a_row);
     atri_ptr b = atri_at(e, p->b, panel, p->b_panel), c[ATRI_MAX_TILE_ROWS];
     atri_tile tile = atri_zero_tile(e, p->tile, rows, columns);
-    if (p->segment) {
+    tile.depth_multiple = p->depth_multiple;
+    if (p->segment && rows == p->tile.rows) {
         ATRI_FOR (e, k, atri_index(e, 0), p->depth, p->segment)
             add_segment(e, p, &tile, atri_at(e, a, k, p->a_step), atri_at(e, b, k, p->b_step),
                         atri_lesser(e, atri_sub(e, p->depth, k), atri_index(e, p->segment)));

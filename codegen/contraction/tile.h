@@ -26,6 +26,7 @@ double atri_product_cycles(atri_tile_shape shape, int64_t rows, int64_t columns,
 typedef struct atri_tile {
     atri_tile_shape shape;
     int rows, columns; /* no more than the shape has */
+    int64_t depth_multiple;
     atri_var sums[ATRI_MAX_TILE_ROWS][ATRI_MAX_TILE_VECTORS];
 } atri_tile;
 
@@ -51,7 +52,8 @@ typedef struct atri_product {
     atri_reg rows, columns;
     int last_rows, last_columns;
     atri_reg depth;
-    atri_reg accumulate; /* a pred */
+    int64_t depth_multiple; /* what that is known to be a multiple of, if anything */
+    atri_reg accumulate;    /* a pred */
     atri_ptr a, b, c;
     int64_t a_row, a_step, b_panel, b_step, c_row; /* a panel is one tile's columns */
     int64_t a_panel_rows, a_panel;                 /* if not 0, A is in panels of some tiles' rows, this far apart */

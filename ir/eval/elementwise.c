@@ -60,7 +60,7 @@ static double on_floats(atri_op op, double a, double b, double c) {
     case ATRI_CONVERT:
     case ATRI_BITCAST:
     case ATRI_REDUCE_PRECISION:
-    case ATRI_MULTIPLY_ADD: break; /* not arithmetic on numbers, or never in a graph */
+    case ATRI_MULTIPLY_ADD: break; /* not arithmetic on numbers, or only in kernels */
     }
     atri_fail(ATR_INTERNAL, "internal error: %s of floats", atri_ops[op].name);
 }

@@ -49,12 +49,15 @@ typedef struct block {
     atri_ptr a, b, c;
     atri_reg rows, columns, depth; /* not positive past the end of a ragged last task */
     atri_reg row_block, depth_block, finishes;
+    atri_reg a_channel, b_channel; /* its place on the loop that each operand runs along */
 } block;
 
 static void move(atri_emitter *e, block *at, const atri_plain_loop *loop, atri_reg place) {
     at->a = atri_at(e, at->a, place, loop->a);
     at->b = atri_at(e, at->b, place, loop->b);
     at->c = atri_at(e, at->c, place, loop->c);
+    at->a_channel = atri_step_by(e, at->a_channel, place, loop->a == 1);
+    at->b_channel = atri_step_by(e, at->b_channel, place, loop->b == 1);
 }
 
 /* Moves to block `number` of range `range` on one loop, and returns that block's size. */
@@ -71,7 +74,8 @@ static atri_reg enter(atri_emitter *e, block *at, const atri_plain_loop *loop, a
 static block find_block(atri_emitter *e, const schedule *s, atri_reg number) {
     block at = {atri_buffer(e, (int)s->swapped, (atr_type)s->given_type),
                 atri_buffer(e, !s->swapped, s->b_packing == ATRI_PREPACKED ? s->tile.type : (atr_type)s->given_type),
-                atri_buffer(e, 2, (atr_type)s->result_type)};
+                atri_buffer(e, 2 + atri_prologue_buffers(&s->prologue), (atr_type)s->result_type),
+                .a_channel = atri_index(e, 0), .b_channel = atri_index(e, 0)};
     at.row_block = atri_take_digit(e, &number, row_blocks(s));
     at.depth_block = atri_take_digit(e, &number, s->task_depths);
     atri_reg column_block = atri_take_digit(e, &number, ceil_div(s->task_columns, s->block_columns));
@@ -102,8 +106,8 @@ static atri_region region_of(int64_t rows, int64_t row_stride, int64_t columns, 
 /* The tiles of a block prefetch the next block of A and of C. Those of all its row blocks share the next one of B. */
 static void prefetch_next(atri_emitter *e, const schedule *s, atri_reg number, const block *at, atri_product *p) {
     int64_t width = atri_tile_width(s->tile), panels = ceil_div(s->block_columns, width);
-    int64_t tiles = ceil_div(s->block_rows, s->tile.rows) * panels;
     int64_t rows = min64(s->block_rows, s->rows.extent), columns = min64(s->block_columns, s->columns.extent);
+    int64_t tiles = max64(rows / s->tile.rows, 1) * panels;
     atri_region a = region_of(rows, s->rows.a, s->block_depth, s->depth.a), c = {rows, columns, s->rows.c};
     atri_region b = s->b_packing == ATRI_PREPACKED ? (atri_region){panels, panel_size(s), width * s->columns.b}
                                                    : region_of(s->block_depth, s->depth.b, columns, s->columns.b);
@@ -142,7 +146,9 @@ static void read_b(atri_emitter *e, const schedule *s, const block *at, atri_pro
                         s->columns.b,
                         width,
                         width,
-                        p->b_panel};
+                        p->b_panel,
+                        atri_matmul_prologue(s, true),
+                        at->b_channel};
     ATRI_IF (e, atri_compare(e, at->row_block, ATR_EQ, atri_index(e, 0))) atri_pack_panels(e, &pack);
 }
 
@@ -152,7 +158,8 @@ static void read_a(atri_emitter *e, const schedule *s, const block *at, atri_pro
     p->a_step = s->depth.a;
     if (s->a_packing == ATRI_IN_PLACE) return;
     p->a = atri_offset(e, atri_scratch(e, 0, s->tile.type), packed_b_size(s));
-    atri_panels pack = {at->a, p->a, s->tile.lanes, .stride = 1};
+    atri_panels pack = {
+        at->a, p->a, s->tile.lanes, .stride = 1, .prologue = atri_matmul_prologue(s, false), .channel = at->a_channel};
     if (a_is_row_major(s)) {
         pack.lines = at->rows;
         pack.length = at->depth;
@@ -185,6 +192,7 @@ static void emit(atri_emitter *e, const void *data) {
                 .last_rows = (int)(s->rows.extent % s->tile.rows),
                 .last_columns = (int)(s->columns.extent % atri_tile_width(s->tile)),
                 .depth = at.depth,
+                .depth_multiple = gcd64(s->block_depth, s->depth.extent),
                 .accumulate = atri_compare(e, at.depth_block, ATR_NE, zero),
                 .c = at.c,
                 .c_row = s->rows.c,
@@ -252,13 +260,12 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
                              s.tile.rows, s.tile.vectors, s.block_rows, s.block_columns, s.block_depth, s.task_rows,
                              s.task_columns, atri_matmul_parts(&s), packings[s.a_packing], packings[s.b_packing]);
     atr_dims dims = ATR_DIMS(atri_matmul_parts(&s), s.result_size);
-    return atri_sum_parts(atri_contraction_node(p, kernel, ATR_VALUES(p->x, other), (atr_type)s.result_type, dims));
+    return atri_sum_parts(atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, other),
+                                                (atr_type)s.result_type, dims));
 }
 
-const atri_strategy atri_matmul = {"matmul",
-                                   .exact = true,
-                                   sizeof(schedule),
-                                   atri_plan_matmul,
-                                   build,
-                                   emit,
-                                   .layouts = ATRI_CHANNELS_LAST | ATRI_AS_STORED};
+static bool has_prologue(const void *data) { return ((const schedule *)data)->prologue.body; }
+
+const atri_strategy atri_matmul = {
+    "matmul", .exact = true, sizeof(schedule), atri_plan_matmul,
+    build,    emit,          has_prologue,     .layouts = ATRI_CHANNELS_LAST | ATRI_AS_STORED};

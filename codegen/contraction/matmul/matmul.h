@@ -21,12 +21,17 @@ typedef struct atri_matmul_schedule {
     atri_plain_loop batches[ATRI_MATMUL_BATCHES], rows, columns, depth;
     atri_plain_loop outer_depth; /* a second sum, such as that over the images of a channels-first filter gradient */
     int64_t a_packing, b_packing;
-    int64_t a_width; /* of a panel of A, where that is packed and runs along its rows */
+    atri_prologue prologue; /* which packing applies */
+    int64_t a_width;        /* of a panel of A, where that is packed and runs along its rows */
     int64_t block_rows, block_columns, block_depth;
     int64_t task_rows, task_columns, task_depths; /* the last counts blocks */
     int64_t task_batches;                         /* if it is more than 1, a task has the whole of each */
     int64_t result_size;                          /* of one part */
 } atri_matmul_schedule;
+
+static inline const atri_prologue *atri_matmul_prologue(const atri_matmul_schedule *s, bool of_b) {
+    return s->prologue.body && (s->prologue.operand != s->swapped) == of_b ? &s->prologue : NULL;
+}
 
 int64_t atri_matmul_depths(const atri_matmul_schedule *s); /* blocks, on both sums */
 int64_t atri_matmul_parts(const atri_matmul_schedule *s);

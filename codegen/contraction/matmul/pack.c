@@ -23,9 +23,11 @@ static void for_pieces(writer w, atri_reg count, int64_t size, int64_t last, voi
 static void copy_piece(writer w, atri_reg panel, int64_t width) {
     atri_emitter *e = w.e;
     atri_ptr from = atri_at(e, w.from, panel, w.p->width), to = atri_at(e, w.to, panel, w.p->panel_size);
+    atri_reg channel = atri_step_by(e, w.p->channel, panel, w.p->width);
     for (int64_t i = 0; i < width; i += w.p->lanes)
         atri_store(e, atri_offset(e, to, i),
-                   atri_load_as(e, atri_offset(e, from, i), to.type, w.p->lanes, (int)min64(width - i, w.p->lanes)));
+                   atri_load_operand(e, w.p->prologue, atri_offset(e, from, i), atri_plus(e, channel, i), to.type,
+                                     w.p->lanes, (int)min64(width - i, w.p->lanes)));
 }
 
 static void transpose_square(writer w, atri_reg square, int64_t count) {

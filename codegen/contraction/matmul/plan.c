@@ -69,6 +69,12 @@ static bool find_matrices(atri_plain_loops loops, schedule *s) {
     return s->columns.c == 1 && (s->rows.a == 1 || s->depth.a == 1) && (s->columns.b == 1 || s->depth.b == 1);
 }
 
+/* Does the prologue's operand run along its channels, in the direction that packing copies? */
+static bool runs_along_channels(const schedule *s, const atri_prologue *prologue) {
+    if (prologue->operand != s->swapped) return s->columns.b == 1 && s->columns.extent == prologue->channels;
+    return (s->depth.a == 1 ? s->depth.extent : s->rows.extent) == prologue->channels;
+}
+
 /* ---- The cost ---- */
 
 static int64_t element_bytes(const schedule *s) { return atri_type_bytes(s->tile.type); }
@@ -77,6 +83,10 @@ static int64_t element_bytes(const schedule *s) { return atri_type_bytes(s->tile
 static double blocks_along(const atri_plain_loop *loop, int64_t range, int64_t block) {
     int64_t count = loop->extent / range * ceil_div(range, block) + ceil_div(loop->extent % range, block);
     return (double)count;
+}
+
+static double prologue_cycles(const schedule *s, bool of_b) {
+    return atri_matmul_prologue(s, of_b) ? (double)s->prologue.instructions / 2 : 0;
 }
 
 static double cycles_of(const atri_problem *p, const schedule *s) {
@@ -92,9 +102,10 @@ static double cycles_of(const atri_problem *p, const schedule *s) {
     double cycles = batches * depths * atri_product_cycles(s->tile, s->rows.extent, s->columns.extent, depth / depths);
     cycles +=
         batches * depths * row_blocks * column_blocks * rate->block + c / lanes * (depths - parts) * rate->accumulate;
-    if (s->a_packing == ATRI_PACKED) cycles += a / lanes * column_blocks * rate->copy;
+    if (s->a_packing == ATRI_PACKED) cycles += a / lanes * column_blocks * (rate->copy + prologue_cycles(s, false));
     if (s->b_packing == ATRI_PACKED)
-        cycles += b / lanes * (double)row_tasks(s) * (s->columns.b == 1 ? rate->copy : rate->transpose);
+        cycles += b / lanes * (double)row_tasks(s) *
+                  (s->columns.b == 1 ? rate->copy + prologue_cycles(s, true) : rate->transpose);
 
     /* A tile reads a whole line for each step of an A that runs along its rows, unless that is packed. */
     bool strided = s->a_packing == ATRI_IN_PLACE && s->depth.a != 1;
@@ -199,8 +210,10 @@ static bool stays_in_l1(const schedule *s, int64_t stride) {
 static void try_packings(search *q, schedule s) {
     enum { SHALLOWEST = 64, DEEPEST = 256 };
     bool converts = s.given_type != s.tile.type;
-    if (s.a_packing == ATRI_IN_PLACE && (converts || (s.depth.a != 1 && !stays_in_l1(&s, s.depth.a)))) return;
-    if (s.a_packing == ATRI_PACKED && !converts && s.depth.a == 1) return;
+    bool changes_a = converts || atri_matmul_prologue(&s, false);
+    if (atri_matmul_prologue(&s, true) && s.b_packing != ATRI_PACKED) return;
+    if (s.a_packing == ATRI_IN_PLACE && (changes_a || (s.depth.a != 1 && !stays_in_l1(&s, s.depth.a)))) return;
+    if (s.a_packing == ATRI_PACKED && !changes_a && s.depth.a == 1) return;
     if (s.b_packing == ATRI_PREPACKED && s.swapped) return;
     bool is_readable = !converts && s.columns.b == 1 && s.columns.extent % s.tile.lanes == 0;
     if (s.b_packing == ATRI_IN_PLACE && !(is_readable && (stays_in_l1(&s, s.depth.b) || s.rows.extent <= s.tile.rows)))
@@ -213,6 +226,7 @@ double atri_plan_matmul(const atri_problem *p, void *result) {
     enum { TALLEST_TILE = 8 }; /* taller ones were no faster, and pack into panels less well */
     schedule s = {.given_type = p->c.given_type};
     if (!p->is_plain || !find_matrices(p->loops, &s)) return INFINITY;
+    if (runs_along_channels(&s, &p->fused.prologue)) s.prologue = p->fused.prologue;
     s.tile = atri_choose_tile(p, s.rows.extent, s.columns.extent, TALLEST_TILE);
     s.a_width = s.tile.rows * max64(s.tile.lanes / s.tile.rows, 1);
     search q = {p, p->target->l2_bytes / element_bytes(&s), result, INFINITY};

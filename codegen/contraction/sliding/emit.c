@@ -20,12 +20,16 @@ typedef struct writer {
     const schedule *s;
     atri_reg places[ATRI_SLIDING_LOOPS];
     atri_var entries;
+    /* With a prologue: the row of x that each of the ring's holds, and the last one that was loaded. */
+    atri_ptr ring_tags;
+    atri_var newest_row;
 } writer;
 
 typedef struct tile {
     int64_t first; /* the output with which its run starts */
     int outputs, items;
     atri_ptr x, w, y; /* x is at the input that `first` has at its tap 0, rounded down */
+    atri_reg column;  /* of that input, in elements */
     atri_var sums[ATRI_SLIDING_WIDTH];
 } tile;
 
@@ -117,6 +121,14 @@ static void prefetch(const writer *w, atri_ptr start, int64_t size, atri_reg blo
         atri_prefetch(w->e, atri_offset(w->e, start, i / element));
 }
 
+static int64_t x_row_size(const schedule *s) { return s->row.axis.inputs * s->row.x; }
+
+/* The tile's place in a row that the ring will load next. */
+static atri_ptr coming_row(const writer *w, const tile *t, int number) {
+    atri_reg row = atri_plus(w->e, atri_get(w->e, w->newest_row), 1 + number);
+    return atri_at(w->e, atri_buffer(w->e, 0, t->x.type), atri_step_by(w->e, t->column, row, x_row_size(w->s)), 1);
+}
+
 static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
@@ -125,7 +137,8 @@ static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
     if (s->prefetched_entries) prefetch(w, t.y, t.outputs * s->row.y, block);
     for (int i = 0; i < s->prefetched_entries; i++) {
         atri_reg entry = atri_greater(e, atri_plus(e, atri_get(e, w->entries), -1 - i), atri_index(e, 0));
-        prefetch(w, x_of(w, &t, entry), t.outputs * axis->stride / axis->lhs_dilation * s->row.x, block);
+        prefetch(w, s->prologue.body ? coming_row(w, &t, i) : x_of(w, &t, entry),
+                 t.outputs * axis->stride / axis->lhs_dilation * s->row.x, block);
     }
     t.items = items;
     t.x = atri_at(e, t.x, block, s->block_items * s->x_item);
@@ -155,10 +168,38 @@ static void write_entry(const writer *w, atri_reg number, atri_reg x, atri_reg f
     atri_store(w->e, atri_offset(w->e, entry, 1), filter);
 }
 
+/* Applies the prologue to the row at this offset in x, unless the ring has it. Returns its offset in the ring. */
+static atri_reg load_into_ring(const writer *w, atri_reg offset) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_reg row = atri_binary(e, ATRI_OVER_UNSIGNED, offset, atri_index(e, x_row_size(s)));
+    atri_reg slot = atri_binary(e, ATRI_MODULO_UNSIGNED, row, atri_index(e, s->ring_rows));
+    atri_ptr tag = atri_at(e, w->ring_tags, slot, 1), from = atri_at(e, atri_buffer(e, 0, s->c.given_type), offset, 1);
+    atri_ptr to = atri_at(e, atri_scratch(e, atri_sliding_ring_offset(s), from.type), slot, x_row_size(s));
+    ATRI_IF (e, atri_compare(e, atri_load(e, tag, 0), ATR_NE, row)) {
+        atri_store(e, tag, row);
+        atri_set(e, w->newest_row, row);
+        int64_t lanes = s->c.lanes, whole = s->c.pixel / lanes * lanes;
+        ATRI_FOR (e, pixel, atri_index(e, 0), atri_index(e, x_row_size(s)), s->c.pixel) {
+            for (int last = 0; last < 2; last++) {
+                ATRI_FOR (e, channel, atri_index(e, last ? whole : 0), atri_index(e, last ? s->c.pixel : whole),
+                          lanes) {
+                    int count = (int)(last ? s->c.pixel - whole : lanes);
+                    atri_reg at = atri_add(e, pixel, channel);
+                    atri_reg value = atri_load_operand(e, &s->prologue, atri_at(e, from, at, 1), channel, from.type,
+                                                       (int)lanes, count);
+                    atri_store_first(e, atri_at(e, to, at, 1), value, count);
+                }
+            }
+        }
+    }
+    return atri_times(e, slot, x_row_size(s));
+}
+
 static void list_taps(writer *w, int number, atri_reg x, atri_reg filter) {
     atri_emitter *e = w->e;
     if (number == w->s->axis_count) {
-        write_entry(w, atri_get(e, w->entries), x, filter);
+        write_entry(w, atri_get(e, w->entries), w->s->prologue.body ? load_into_ring(w, x) : x, filter);
         atri_set(e, w->entries, atri_plus(e, atri_get(e, w->entries), 1));
         return;
     }
@@ -187,7 +228,8 @@ static void emit_row(writer *w, tile row, atri_reg first_tile, atri_reg end_tile
             t.outputs = (int)min64(s->width, axis->outputs - t.first);
             atri_reg input = atri_step_by(e, atri_index(e, atri_first_input(axis, t.first)), atri_plus(e, i, -run),
                                           s->width * axis->stride / axis->lhs_dilation);
-            t.x = atri_at(e, row.x, input, s->row.x);
+            t.column = atri_times(e, input, s->row.x);
+            t.x = atri_at(e, row.x, t.column, 1);
             ATRI_RANGE (e, block, whole) emit_tile(w, t, block, (int)s->block_items);
             if (s->items % s->block_items) emit_tile(w, t, atri_index(e, whole), (int)(s->items % s->block_items));
         }
@@ -199,8 +241,16 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
     const atri_contraction *c = &s->c;
     writer w = {e, s, .entries = atri_variable(e, atri_index(e, 0))};
     tile start = {.x = atri_buffer(e, 0, c->given_type)};
-    start.w = c->for_filter ? atri_scratch(e, atri_sliding_list_bytes(s), c->sum_type) : atri_buffer(e, 1, c->sum_type);
-    start.y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 2, c->result_type);
+    int result = 2 + atri_prologue_buffers(&s->prologue);
+    if (s->prologue.body) {
+        start.x = atri_scratch(e, atri_sliding_ring_offset(s), c->given_type);
+        w.ring_tags = atri_stack(e, ATR_S64, s->ring_rows);
+        w.newest_row = atri_variable(e, atri_index(e, 0));
+        ATRI_RANGE (e, i, s->ring_rows) atri_store(e, atri_at(e, w.ring_tags, i, 1), atri_index(e, -1));
+    }
+    start.w =
+        c->for_filter ? atri_scratch(e, atri_sliding_sums_offset(s), c->sum_type) : atri_buffer(e, 1, c->sum_type);
+    start.y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, result, c->result_type);
     if (c->for_filter) atri_clear(e, start.w, s->w_size);
     int64_t tiles = ceil_div(s->row.axis.outputs, s->width);
     atri_reg task = e->task,
@@ -222,7 +272,7 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
         emit_row(&w, row, first_tile, atri_plus(e, first_tile, s->task_tiles));
     }
     ATRI_FOR (e, i, atri_index(e, 0), atri_index(e, c->for_filter ? s->w_size : 0), c->lanes) {
-        atri_ptr part = atri_at(e, atri_buffer(e, 2, c->sum_type), e->task, s->w_size);
+        atri_ptr part = atri_at(e, atri_buffer(e, result, c->sum_type), e->task, s->w_size);
         atri_store(e, atri_at(e, part, i, 1), atri_load(e, atri_at(e, start.w, i, 1), c->lanes));
     }
 }

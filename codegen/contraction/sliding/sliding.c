@@ -34,7 +34,12 @@ static int64_t entry_count(const schedule *s) {
     return entries;
 }
 
-int64_t atri_sliding_list_bytes(const schedule *s) { return round_up(16 * (entry_count(s) + s->together), 64); }
+int64_t atri_sliding_ring_offset(const schedule *s) { return round_up(16 * (entry_count(s) + s->together), 64); }
+
+int64_t atri_sliding_sums_offset(const schedule *s) {
+    int64_t ring = s->ring_rows * s->row.axis.inputs * s->row.x * (int64_t)atr_type_size(s->c.given_type);
+    return atri_sliding_ring_offset(s) + round_up(ring, 64);
+}
 
 static int64_t tiles(const schedule *s) { return ceil_div(s->row.axis.outputs, s->width); }
 static int64_t blocks(const schedule *s) { return ceil_div(s->items, s->block_items); }
@@ -148,6 +153,7 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
     int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
     int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
     if (s->mode != ATRI_LANES_OUT || !s->x_item) return 0;
+    if (s->prologue.body) return min64(c->axes[0].stride, 2);
     bool followed = c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
     if (bytes < (followed ? LAST_CACHE_IN_L2S : 2) * l2) return 0;
     if (c->rank == 1) return 1;
@@ -189,6 +195,26 @@ static double choose_tile(const atri_problem *p, schedule *best) {
     return least;
 }
 
+/* Each entry must be a whole row of x, and those of one output row must stay in L2. */
+static void take_prologue(const atri_problem *p, schedule *s) {
+    const atri_contraction *c = &s->c;
+    const atri_prologue *prologue = &p->fused.prologue;
+    if (prologue->operand || prologue->channels != c->pixel || c->rank != 2 || s->mode != ATRI_LANES_OUT || !s->x_item)
+        return;
+    int64_t rows = min64((c->axes[0].taps - 1) * c->axes[0].dilation + 1, c->axes[0].inputs);
+    if (rows * atri_x_strides(c).at[0] * (int64_t)atr_type_size(c->given_type) > p->target->l2_bytes / 2) return;
+    s->prologue = *prologue;
+    s->ring_rows = rows;
+}
+
+/* Each task fills the whole ring to start with. */
+static double prologue_cycles(const schedule *s) {
+    if (!s->prologue.body) return 0;
+    int64_t rows = s->c.batch * s->c.axes[0].inputs + task_count(s) * max64(s->ring_rows - s->c.axes[0].stride, 0);
+    int64_t vectors = rows * s->row.axis.inputs * ceil_div(s->c.pixel, s->c.lanes);
+    return (double)vectors * (atri_fitted.copy + (double)s->prologue.instructions / 2);
+}
+
 static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
     int64_t rows = atri_sliding_rows(s), all = rows * tiles(s), best_rows = rows, best_tiles = tiles(s);
     int64_t fewest = p->c.for_filter ? ceil_div(atri_pixels(&p->c), ATRI_LONGEST_PIXEL_SUM) : 1;
@@ -196,7 +222,7 @@ static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
     for (int64_t tasks = clamp64(fewest, 1, all); tasks < 2 * all; tasks *= 2) {
         s->task_rows = ceil_div(rows, tasks);
         s->task_tiles = ceil_div(tiles(s), ceil_div(tasks, rows));
-        double count = (double)task_count(s), total = atri_in_tasks(cycles, count);
+        double count = (double)task_count(s), total = atri_in_tasks(cycles + prologue_cycles(s), count);
         if (p->c.for_filter) total += atri_traffic(p, 3 * count * (double)s->w_size, p->c.sum_type);
         if (total >= least) continue;
         least = total;
@@ -217,6 +243,7 @@ static double plan(const atri_problem *p, void *result) {
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
         schedule s = {.c = *c, .mode = mode};
         if (!modes[mode](&s) || s.row.axis.taps > ATRI_SLIDING_TAPS || entry_count(&s) > MOST_ENTRIES) continue;
+        take_prologue(p, &s);
         s.prefetched_entries = prefetched_entries(p, &s);
         double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
         if (!s.width) continue; /* no tile fits */
@@ -265,19 +292,22 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     atri_arena *arena = &p->x->graph->arena;
     kernel.tasks = task_count(&s);
     kernel.scratch_bytes =
-        atri_sliding_list_bytes(&s) + (c->for_filter ? 2 * s.w_size * (int64_t)atr_type_size(c->sum_type) : 0);
+        atri_sliding_sums_offset(&s) + (c->for_filter ? 2 * s.w_size * (int64_t)atr_type_size(c->sum_type) : 0);
     kernel.why = atri_format(
         arena, "lanes over %s%s; tiles of %" PRId64 " outputs by %" PRId64 " taps; a task has %" PRId64 " rows",
         s.x_item && s.block_items > 1 ? "groups and " : "", modes[s.mode], s.width, s.chunk, s.task_rows);
     atr_value w = c->for_filter ? NULL : atri_prepared(atri_as_type(pack(&s, p->other), c->sum_type), p->other);
     if (c->for_filter)
-        return unpack(&s, atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type,
-                                                ATR_DIMS(kernel.tasks, s.w_size)));
+        return unpack(&s, atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, p->other),
+                                                c->sum_type, ATR_DIMS(kernel.tasks, s.w_size)));
     int64_t row = s.row.axis.outputs * s.row.y, size = atri_pixels(c) * c->groups * c->out;
     if (s.task_tiles == tiles(&s) && atri_sliding_rows(&s) * row == size)
         kernel.partition = atri_even_partition(arena, kernel.tasks, s.task_rows * row, size);
-    return atri_contraction_node(p, kernel, ATR_VALUES(p->x, w), c->result_type,
+    return atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, w), c->result_type,
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));
 }
 
-const atri_strategy atri_sliding = {"sliding", .exact = true, sizeof(schedule), plan, build, atri_emit_sliding};
+static bool has_prologue(const void *data) { return ((const schedule *)data)->prologue.body; }
+
+const atri_strategy atri_sliding = {"sliding", .exact = true,     sizeof(schedule), plan,
+                                    build,     atri_emit_sliding, has_prologue};

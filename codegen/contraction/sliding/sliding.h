@@ -40,11 +40,14 @@ typedef struct atri_sliding_schedule {
     int64_t task_rows, task_tiles;
     int64_t together, chains;   /* for w: entries that a tile takes at once, and sums that it keeps for each tap */
     int64_t prefetched_entries; /* how many of a row's last entries are prefetched */
+    atri_prologue prologue;     /* of x, whose rows then go through a ring in scratch */
+    int64_t ring_rows;
 } atri_sliding_schedule;
 
 int64_t atri_sliding_rows(const atri_sliding_schedule *s);
-/* Scratch starts with the list of entries. For w, the task's sums and a spare copy of them follow. */
-int64_t atri_sliding_list_bytes(const atri_sliding_schedule *s);
+/* Scratch has the list of entries, then the ring, and for w the task's sums and a spare copy of them. */
+int64_t atri_sliding_ring_offset(const atri_sliding_schedule *s);
+int64_t atri_sliding_sums_offset(const atri_sliding_schedule *s);
 void atri_emit_sliding(atri_emitter *e, const void *data);
 
 #endif

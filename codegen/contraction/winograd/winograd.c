@@ -278,6 +278,7 @@ static atri_product product_of(atri_emitter *e, const products *all, atri_reg po
         .last_rows = (int)(for_filter ? s->block_in % s->tile.rows : 0),
         .last_columns = (int)(columns % width),
         .depth = for_filter ? all->b.tiles : atri_index(e, s->block_in),
+        .depth_multiple = for_filter ? 1 : s->block_in,
         .accumulate = all->accumulate,
         .a = x,
         .a_row = for_filter ? 1 : at->x_row,
@@ -299,7 +300,7 @@ static void prefetch_next_point(atri_emitter *e, const writer *w, atri_product *
     bool for_filter = s->c.for_filter;
     if (w->at.points * w->at.w_point * atri_type_bytes(p->c.type) < e->target->l2_bytes / 2) return;
     atri_region filter = {1, w->at.w_point}, x = {1, w->at.x_point};
-    int64_t tiles = ceil_div(for_filter ? s->block_in : s->block_tiles, s->tile.rows) *
+    int64_t tiles = max64((for_filter ? s->block_in : s->block_tiles) / s->tile.rows, 1) *
                     ceil_div(s->block_out, atri_tile_width(s->tile));
     atri_pace_prefetches(p, tiles, for_filter ? s->block_tiles : s->block_in,
                          atri_region_lines(filter, p->c.type) + atri_region_lines(x, p->c.type));
