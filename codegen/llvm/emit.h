@@ -28,6 +28,7 @@ typedef struct atri_emitter {
     struct LLVMOpaqueModule *module;
     struct LLVMOpaqueBuilder *builder;
     atri_reg function;
+    int64_t loops; /* how many have been emitted */
 } atri_emitter;
 
 /* Adds an atri_kernel_code function called `name` to e->module, and lets `emit` write its body. */
@@ -183,6 +184,7 @@ typedef struct atri_scope {
     struct LLVMOpaqueBasicBlock *body, *exit;
     atri_reg index, end;
     int64_t step;
+    int64_t number; /* among the emitter's loops */
     bool open;
 } atri_scope;
 

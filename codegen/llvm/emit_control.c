@@ -110,12 +110,25 @@ atri_scope atri_begin_loop(atri_emitter *e, atri_reg begin, atri_reg end, int64_
     enter(e, loop.body);
     loop.index = LLVMBuildPhi(e->builder, LLVMTypeOf(begin), "");
     LLVMAddIncoming(loop.index, &begin, &before, 1);
+    loop.number = ++e->loops;
     return loop;
+}
+
+/* Strength reduction pays only in innermost loops. In deep nests it can take longer than all the rest of LLVM's code
+ * generator, and keeps so many pointers that they spill. It does not look through a freeze. */
+static void hide_index(atri_emitter *e, const atri_scope *loop) {
+    LLVMBasicBlockRef here = LLVMGetInsertBlock(e->builder);
+    LLVMPositionBuilder(e->builder, loop->body, LLVMGetNextInstruction(loop->index));
+    atri_reg hidden = LLVMBuildFreeze(e->builder, loop->index, "");
+    LLVMReplaceAllUsesWith(loop->index, hidden);
+    LLVMSetOperand(hidden, 0, loop->index);
+    LLVMPositionBuilderAtEnd(e->builder, here);
 }
 
 void atri_end_loop(atri_emitter *e, atri_scope *loop) {
     loop->open = false;
     if (!loop->body) return;
+    if (e->loops > loop->number) hide_index(e, loop);
     atri_reg next = LLVMBuildNSWAdd(e->builder, loop->index, atri_index(e, loop->step), "");
     LLVMBasicBlockRef foot = LLVMGetInsertBlock(e->builder);
     LLVMAddIncoming(loop->index, &next, &foot, 1);
