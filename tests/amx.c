@@ -86,7 +86,9 @@ START_TEST(only_default_precision_uses_it) {
     ASSERT_CONTAINS(code, "\ttdpbf16ps");
     ASSERT_CONTAINS(code, "\ttilerelease");
     ck_assert(!strstr(print(layer_graph(l, ALL_PASSES), ATR_ASM, ATR_OPTIONS(XEON, .exact = true)), "dpbf16ps"));
-    ck_assert(!strstr(print(layer_graph(l, FORWARD), ATR_ASM, ATR_OPTIONS(XEON, .strategy = "direct")), "dpbf16ps"));
+    layer windowed = {1, {6, 6}, 32, 32, {3, 3}, .type = l.type};
+    ck_assert(
+        !strstr(print(layer_graph(windowed, FORWARD), ATR_ASM, ATR_OPTIONS(XEON, .strategy = "direct")), "dpbf16ps"));
     l.options.precision = ATR_HIGHEST;
     ck_assert(!strstr(print(layer_graph(l, ALL_PASSES), ATR_ASM, ATR_OPTIONS(XEON)), "dpbf16ps"));
 }

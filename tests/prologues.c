@@ -44,7 +44,7 @@ static atr_graph *after_a_norm(int number, int64_t batch, bool returns_activatio
 }
 
 static int prologues_in(const atr_graph *graph) {
-    return occurrences(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.target = "x86_64", .cpu = "x86-64-v3")),
+    return occurrences(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.target = "x86_64", .cpu = "skylake-avx512")),
                        "with a prologue");
 }
 
@@ -60,11 +60,11 @@ START_TEST(a_prologue_matches_the_evaluator) {
 }
 END_TEST
 
-START_TEST(a_large_activation_is_never_stored) { ck_assert_int_eq(prologues_in(after_a_norm(_i, 64, false)), 2); }
+START_TEST(a_large_activation_is_never_stored) { ck_assert_int_eq(prologues_in(after_a_norm(_i, 128, false)), 2); }
 END_TEST
 
 START_TEST(one_that_is_stored_anyway_or_small_is_computed_once) {
-    ck_assert_int_eq(prologues_in(after_a_norm(0, 64, true)), 0);
+    ck_assert_int_eq(prologues_in(after_a_norm(0, 128, true)), 0);
     ck_assert_int_eq(prologues_in(after_a_norm(0, 1, false)), 0);
 }
 END_TEST

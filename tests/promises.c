@@ -26,6 +26,7 @@ static const layer layers[] = {
     {1, {200}, 1, 1, {30}, {SAME}, ATR_F64},
     {1, {150}, 5, 5, {17}, {SAME, .groups = 5}, ATR_BF16},
     {1, {16, 16}, 32, 32, {3, 3}, {SAME}},
+    {1, {4, 4}, 261, 263, {3, 3}, {SAME}},
 };
 
 static int64_t elements_of(tensors all, int tensor) {

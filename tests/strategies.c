@@ -20,6 +20,7 @@ static const layer layers[] = {
     {2, {13, 14}, 17, 9, {3, 3}, {PADDED, .low = {-2, 1}, .high = {1, -1}}},
     {2, {9, 21}, 11, 11, {3, 3}, {PADDED, .low = {1, -1}, .high = {-1, -2}, .groups = 11}},
     {2, {150}, 5, 5, {17}, {PADDED, .low = {-3}, .high = {-5}, .groups = 5}},
+    {1, {4, 3}, 267, 275, {3, 3}, {SAME}}, /* features that no block divides */
     {3, {7, 5}, 37, 50, {1, 1}},
     {2, {8, 8}, 20, 12, {1, 1}, {.strides = {2, 2}}},
     {5, {4, 3}, 6, 21, {4, 3}}, /* the kernel is the image */
@@ -157,13 +158,13 @@ END_TEST
 
 START_TEST(a_constant_filter_is_prepared_at_compile_time) {
     static const char *const names[] = {"direct", "im2col", "sliding", "winograd"};
-    static float filter[3 * 3 * 12 * 20];
+    static float filter[3 * 3 * 259 * 261];
     uint64_t state = 6;
     for (int i = 0; i < ATRI_LENGTH(filter); i++) filter[i] = (float)(next_random(&state) % 200) / 100 - 1;
     atr_graph *graph = new_graph();
-    atr_value x = atr_parameter(graph, ATR_F32, ATR_DIMS(2, 10, 11, 12));
+    atr_value x = atr_parameter(graph, ATR_F32, ATR_DIMS(1, 4, 5, 259));
     atr_return(graph,
-               ATR_VALUES(atr_conv(x, atr_constant(graph, ATR_F32, ATR_DIMS(3, 3, 12, 20), filter), ATR_CONV(SAME))));
+               ATR_VALUES(atr_conv(x, atr_constant(graph, ATR_F32, ATR_DIMS(3, 3, 259, 261), filter), ATR_CONV(SAME))));
     const atr_program *program = compile(graph, ATR_OPTIONS(.strategy = names[_i]));
     ck_assert_int_eq(atr_kernel_count(program), 1);
     assert_matches_evaluator(names[_i], graph, program);

@@ -264,6 +264,16 @@ static mapping map_onto(const product *p, bool for_filter, atri_layouts layout, 
     return m;
 }
 
+/* With its operands swapped, a convolution may be mostly padding. And the padding then meets the other operand, where
+ * it can turn an Inf into a NaN. So that needs a reason, even for a forced strategy. */
+static bool may_swap(const mapping *m, const mapping *unswapped, double fewest_flops) {
+    const atri_contraction *c = &m->problem.c;
+    bool is_padded = false;
+    for (int i = 0; i < c->rank; i++) is_padded |= atri_is_padded(&c->axes[i]);
+    if (atri_flops(c) > 4 * fewest_flops) return false;
+    return !is_padded || isinf(unswapped->cost) || 2 * atri_flops(c) <= atri_flops(&unswapped->problem.c);
+}
+
 static void offer_prologue(mapping *m, atri_fused_operand fused) {
     if (!fused.source || atri_type(fused.source) != m->problem.c.given_type) return;
     fused.prologue.operand ^= m->product->swapped;
@@ -285,6 +295,14 @@ static bool has_prologue(const candidate *c) {
     return c->strategy->has_prologue && c->strategy->has_prologue(c->kernel.schedule);
 }
 
+/* What a layer without the prologue pays: the loop, and half of the write and the read, since its filter gradient
+ * shares them. */
+static double cost_of_storing(const atri_problem *p) {
+    double elements = (double)p->fused.source->shape->elements;
+    return elements / p->c.lanes * (double)p->fused.prologue.instructions / 2 +
+           atri_traffic(p, elements, p->c.given_type);
+}
+
 static candidate plan_candidate(atri_arena *arena, const atri_strategy *strategy, mapping *m) {
     if (!(m->layout & (strategy->layouts ? strategy->layouts : ATRI_CHANNELS_LAST)) || isinf(m->cost))
         return (candidate){.cost = INFINITY};
@@ -294,9 +312,7 @@ static candidate plan_candidate(atri_arena *arena, const atri_strategy *strategy
     /* A filter's transpose mostly fuses into its packing, unless the strategy could read it as it is stored. */
     bool is_packed = !m->problem.c.for_filter && !(strategy->layouts & ATRI_AS_STORED);
     candidate c = {m, strategy, kernel, m->cost - (is_packed ? 0.75 * m->rhs_cost : 0) + kernel.cycles};
-    /* It saves a write and a read, which the layer shares with its filter gradient. */
-    if (has_prologue(&c))
-        c.cost -= atri_traffic(&m->problem, (double)m->problem.fused.source->shape->elements, m->problem.c.given_type);
+    if (has_prologue(&c)) c.cost -= cost_of_storing(&m->problem);
     return c;
 }
 
@@ -374,9 +390,8 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
         offer_prologue(&mappings[i], fused);
         if (!isinf(mappings[i].cost)) fewest = fmin(fewest, atri_flops(&mappings[i].problem.c));
     }
-    /* With its operands swapped, a convolution may be mostly padding. Rule that out, even for a forced strategy. */
     for (mapping *m = mappings; m < mappings + MAPPINGS; m++)
-        if (m->product->swapped && atri_flops(&m->problem.c) > 4 * fewest) m->cost = INFINITY;
+        if (m->product->swapped && !may_swap(m, m - 2, fewest)) m->cost = INFINITY;
 
     atr_graph *graph = node->graph;
     candidate best = {.cost = INFINITY};

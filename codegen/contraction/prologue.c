@@ -6,7 +6,7 @@
 #include "support/integer.h"
 
 enum {
-    MOST_INSTRUCTIONS = 32, /* which cost about what a trip to memory and back does */
+    MOST_INSTRUCTIONS = 32,
     MOST_VECTORS = 6,
     FEWEST_L2S = 2, /* a smaller tensor makes no such trip */
 };
@@ -66,6 +66,9 @@ static bool could_take_prologue(atr_value conv) {
 static bool saves_a_tensor(atr_value x, const atri_uses *uses, const atri_target *target) {
     chain c = {&x->graph->arena};
     if (x->shape->bytes < FEWEST_L2S * target->l2_bytes || !find_chain(&c, x)) return false;
+    /* The filter gradient computes it a second time, which must take less than a write and a read. */
+    double bytes = (double)target->vector_bytes * (atri_is(atri_type(x), ATRI_HALF) ? 0.5 : 1);
+    if (c.instructions / 2.0 > 2 * bytes / target->bytes_per_cycle) return false;
     atri_nodes users = atri_users(uses, x);
     ATRI_EACH (user, users) {
         if (!*user) return false;

@@ -57,7 +57,7 @@ const char *print(const atr_graph *graph, atr_stage stage, const atr_options *op
 const atr_program *compile(const atr_graph *graph, const atr_options *options);
 /* Schedules as for AVX-512, with 32 registers of 64 bytes, masks and AMX, in instructions that the host can run. */
 const atr_program *compile_wide(const atr_graph *graph, const atr_options *options);
-/* Schedules for tiny caches, so that small tensors are cut into blocks as large ones are. */
+/* Schedules for tiny caches and a slow memory, so that small tensors are cut into blocks as large ones are. */
 const atr_program *compile_cramped(const atr_graph *graph, const atr_options *options);
 
 /* ---- Running ---- */

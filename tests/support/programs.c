@@ -38,6 +38,7 @@ const atr_program *compile_wide(const atr_graph *graph, const atr_options *optio
 const atr_program *compile_cramped(const atr_graph *graph, const atr_options *options) {
     atri_target cramped = *atri_find_target(&test_arena, NULL, NULL);
     cramped.amx = ATRI_NO_AMX;
+    cramped.bytes_per_cycle = 1;
     cramped.l1_bytes /= 8;
     cramped.l2_bytes = 64 << 10;
     return compile_for(graph, options, &cramped);

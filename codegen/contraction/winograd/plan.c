@@ -38,7 +38,7 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     at.sizes = at.spare + widest * 8;
     at.temporary = at.sizes + widest * size;
     at.x = at.temporary + round_up((s->c.rank - 1) * grid * size, 64);
-    at.y = at.x + at.points * at.x_point * size * (s->task_out > s->block_out ? s->c.in / s->block_in : 1);
+    at.y = at.x + at.points * at.x_point * size * (s->task_out > s->block_out ? atri_winograd_in_blocks(s) : 1);
     at.w = at.y + at.points * at.y_point * size;
     at.packed = at.w + (s->shares_filter ? 0 : at.points * at.w_point * size);
     at.size = at.packed + (s->uses_amx ? atri_amx_product_bytes(atri_winograd_sizes(s, s->block_tiles)) : 0);
@@ -46,7 +46,7 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
 }
 
 int64_t atri_winograd_tasks(const schedule *s) {
-    int64_t blocks = s->c.groups * (s->c.out / s->task_out) * (s->c.for_filter ? s->c.in / s->block_in : 1);
+    int64_t blocks = s->c.groups * ceil_div(s->c.out, s->task_out) * (s->c.for_filter ? atri_winograd_in_blocks(s) : 1);
     return blocks * ceil_div(s->tiles, s->task_tiles);
 }
 
@@ -117,10 +117,10 @@ static double cycles_of(const search *q, const schedule *s) {
         points * (1 + 5 * spilled) * (double)q->p->target->vector_bytes / 32 / q->p->target->bytes_per_cycle * 2;
     effort x = {q->x.vector + vector, q->x.setup}, y = {q->y.vector + vector, q->y.setup},
            w = {q->w.vector + vector, q->w.setup};
-    double x_cost = groups * tiles * ins * effort_for(x, s->block_in, c->lanes) * (double)c->out / (double)s->task_out;
+    double x_cost = groups * tiles * ins * effort_for(x, s->block_in, c->lanes) * (double)ceil_div(c->out, s->task_out);
     double y_cost = groups * tiles * outs * effort_for(y, s->block_out, c->lanes), w_cost, product, after = 0;
     if (c->for_filter) {
-        y_cost *= ins;
+        y_cost *= ceil(ins);
         w_cost = parts * groups * (double)c->in * outs * effort_for(w, s->block_out, c->lanes);
         product = blocks * (atri_product_cycles(s->tile, s->block_in, s->block_out, tiles / blocks) + 20) * 1.03 +
                   blocks * (double)at.w_point / c->lanes * (0.2 + 0.4 * spilled);
@@ -185,32 +185,48 @@ static void try_tiles_for_y(search *q, schedule s) {
     }
 }
 
-/* The next size of block below `size`: whole vectors that divide `channels`, or 0. */
-static int64_t smaller_block(int64_t channels, int64_t size, int lanes) {
-    enum { LARGEST = 256, SMALLEST = 32 };
-    for (size = min64((size - 1) / lanes * lanes, LARGEST); size >= SMALLEST; size -= lanes)
-        if (channels % size == 0) return size;
-    return 0;
+typedef struct block_sizes {
+    int count;
+    int64_t at[32];
+} block_sizes;
+
+/* Whole vectors that divide the channels. Where there are too few of those, also some that leave a shorter last block,
+ * which needs code of its own. */
+static block_sizes find_block_sizes(int64_t channels, int lanes, bool must_divide) {
+    enum { LARGEST = 256, SMALLEST = 32, ENOUGH = 2 };
+    block_sizes sizes = {channels <= LARGEST, {channels}};
+    int64_t step = max64(lanes, 8);
+    for (int64_t size = min64((channels - 1) / step * step, LARGEST); size >= SMALLEST; size -= step)
+        if (channels % size == 0) sizes.at[sizes.count++] = size;
+    if (must_divide || sizes.count > ENOUGH) return sizes;
+    for (int64_t size = LARGEST; size >= SMALLEST; size /= 2)
+        if (channels % size && 2 * channels >= 3 * size) sizes.at[sizes.count++] = size;
+    return sizes;
 }
 
-static int64_t largest_block(int64_t channels, int lanes) {
-    int64_t smaller = channels > 256 ? smaller_block(channels, channels, lanes) : 0;
-    return smaller ? smaller : channels;
+static void try_block(search *q, schedule s) {
+    const atri_contraction *c = &s.c;
+    s.tile = atri_choose_tile(q->p, c->for_filter ? s.block_in : round_up(s.tiles, 12), s.block_out,
+                              c->for_filter ? ATRI_MAX_TILE_ROWS : 12);
+    if (s.uses_amx) s.tile = (atri_tile_shape){8, ATRI_AMX_BLOCK / c->lanes, c->lanes, c->sum_type};
+    /* A product has one shorter tile on each side, so only the last block may end in one. */
+    if (c->out % s.block_out && s.block_out % atri_tile_width(s.tile))
+        s.tile.vectors = (int)gcd64(s.block_out / c->lanes, s.tile.vectors);
+    while (c->for_filter && c->in % s.block_in && s.block_in % s.tile.rows) s.tile.rows--;
+    s.task_out = s.block_out;
+    (c->for_filter ? try_tiles_for_w : try_tiles_for_y)(q, s);
+    s.task_out = c->out;
+    if (!c->for_filter && s.block_out < c->out) try_tiles_for_y(q, s);
 }
 
 static void try_blocks(search *q, schedule s) {
-    const atri_contraction *c = &s.c;
-    for (s.block_in = largest_block(c->in, c->lanes); s.block_in;
-         s.block_in = smaller_block(c->in, s.block_in, c->lanes)) {
-        for (s.block_out = largest_block(c->out, c->lanes); s.block_out;
-             s.block_out = smaller_block(c->out, s.block_out, c->lanes)) {
-            s.tile = atri_choose_tile(q->p, c->for_filter ? s.block_in : round_up(s.tiles, 12), s.block_out,
-                                      c->for_filter ? ATRI_MAX_TILE_ROWS : 12);
-            if (s.uses_amx) s.tile = (atri_tile_shape){8, ATRI_AMX_BLOCK / c->lanes, c->lanes, c->sum_type};
-            s.task_out = s.block_out;
-            (c->for_filter ? try_tiles_for_w : try_tiles_for_y)(q, s);
-            s.task_out = c->out;
-            if (!c->for_filter && s.block_out < c->out) try_tiles_for_y(q, s);
+    block_sizes ins = find_block_sizes(s.c.in, s.c.lanes, s.uses_amx),
+                outs = find_block_sizes(s.c.out, s.c.lanes, s.uses_amx);
+    ATRI_EACH (in, ins) {
+        ATRI_EACH (out, outs) {
+            s.block_in = *in;
+            s.block_out = *out;
+            try_block(q, s);
         }
     }
 }
@@ -273,10 +289,8 @@ static void try_filterings(search *q, const atri_filtering *const *axes) {
 }
 
 double atri_plan_winograd(const atri_problem *p, void *result) {
-    enum { MOST_CHANNELS = 1024 }; /* that no block divides */
     const atri_contraction *c = &p->c;
     if (!c->rank || c->rank > ATRI_MAX_TRANSFORM_RANK || !atri_is(c->sum_type, ATRI_FLOAT)) return INFINITY;
-    if (max64(largest_block(c->in, c->lanes), largest_block(c->out, c->lanes)) > MOST_CHANNELS) return INFINITY;
     axis_choices choices[ATRI_MAX_TRANSFORM_RANK] = {0};
     int combinations = 1;
     for (int i = 0; i < c->rank && combinations; i++) {

@@ -120,14 +120,31 @@ static atri_grid image_grid(const writer *w, bool of_x, atri_ptr base, atri_reg 
 typedef struct block {
     atri_reg tile, tiles, in, out;
     atri_ptr x, w, y; /* the transformed blocks */
+    int64_t channels; /* within for_channels: how many the block has, on the side that fills the lanes */
+    atri_reg part, first, end;
 } block;
+
+static atri_reg ins_of(const writer *w, const block *b) {
+    return atri_block_size(w->e, b->in, w->s->block_in, w->s->c.in);
+}
+
+/* Emits `action` for a whole block of in or of out features, and for the shorter last one. */
+static void for_channels(const writer *w, block b, bool of_in, void (*action)(const writer *, const block *)) {
+    int64_t size = of_in ? w->s->block_in : w->s->block_out, all = of_in ? w->s->c.in : w->s->c.out;
+    atri_reg is_whole =
+        atri_compare(w->e, atri_block_size(w->e, of_in ? b.in : b.out, size, all), ATR_EQ, atri_index(w->e, size));
+    b.channels = size;
+    ATRI_IF (w->e, is_whole) action(w, &b);
+    b.channels = all % size;
+    ATRI_IF (w->e, atri_not(w->e, is_whole)) action(w, &b);
+}
 
 static void transform_x(const writer *w, const block *b) {
     atri_emitter *e = w->e;
     ATRI_FOR (e, i, atri_index(e, 0), b->tiles, 1) {
         atri_grid from = image_grid(w, true, atri_buffer(e, 0, w->s->c.given_type), atri_add(e, b->tile, i), b->in);
         atri_grid to = point_grid(w, atri_at(e, b->x, i, w->at.x_row), w->at.x_point);
-        atri_emit_transform(e, &w->x, &from, &to, w->s->block_in);
+        atri_emit_transform(e, &w->x, &from, &to, b->channels);
     }
 }
 
@@ -136,19 +153,19 @@ static void transform_y(const writer *w, const block *b) {
     ATRI_FOR (e, i, atri_index(e, 0), b->tiles, 1) {
         atri_grid from = image_grid(w, false, y_buffer(e, w->s), atri_add(e, b->tile, i), b->out);
         atri_grid to = point_grid(w, atri_at(e, b->y, i, w->at.y_row), w->at.y_point);
-        atri_emit_transform(e, &w->y, &from, &to, w->s->block_out);
+        atri_emit_transform(e, &w->y, &from, &to, b->channels);
     }
 }
 
 /* Turns the last point of a row of products into the guard's floors. The noise has two parts. The transforms round in
  * proportion to the operands' magnitudes. And a point's running sum drifts where its terms are alike, by up to a
  * quarter of a rounding of its own size for each term. */
-static void find_floors(const writer *w, atri_ptr products, atri_ptr floors) {
+static void find_floors(const writer *w, atri_ptr products, atri_ptr floors, int64_t channels) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    int64_t lanes = s->c.lanes, channels = s->block_out, whole = channels / lanes * lanes;
+    int64_t lanes = s->c.lanes, whole = channels / lanes * lanes;
     int64_t chain =
-        s->c.for_filter ? s->block_tiles + s->task_tiles / s->block_tiles : s->block_in + s->c.in / s->block_in;
+        s->c.for_filter ? s->block_tiles + s->task_tiles / s->block_tiles : s->block_in + atri_winograd_in_blocks(s);
     double roundings = (double)((s->c.for_filter ? 2 : 3) + s->uses_amx) * w->growth,
            drift = (double)chain / 4 * atri_rounding(floors.type);
     for (int last = 0; last < 2; last++) {
@@ -208,41 +225,44 @@ static void finish_y(const writer *w, const block *b) {
         atri_reg tile = atri_add(e, b->tile, i);
         atri_grid from = point_grid(w, atri_at(e, b->y, i, w->at.y_row), w->at.y_point);
         atri_grid to = image_grid(w, false, y_buffer(e, w->s), tile, b->out);
-        atri_emit_inverse_transform(e, &w->y, &from, &to, w->s->block_out, w->sizes);
+        atri_emit_inverse_transform(e, &w->y, &from, &to, b->channels, w->sizes);
         atri_guarded pixels = {.values = to.base,
                                .floors = atri_offset(e, from.base, (w->at.points - 1) * w->at.y_point),
-                               .channels = w->s->block_out,
+                               .channels = b->channels,
                                .x = image_grid(w, true, atri_buffer(e, 0, c->given_type), tile, atri_index(e, 0)).base,
                                .other = filter,
                                .other_varies = true};
-        find_floors(w, pixels.floors, pixels.floors);
+        find_floors(w, pixels.floors, pixels.floors, b->channels);
         guard_tile(w, &to, pixels);
     }
 }
 
 /* A w that is made in one part is guarded here, while it is in cache. */
-static void finish_w(const writer *w, const block *b, atri_reg part) {
+static void finish_w(const writer *w, const block *b) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     const atri_contraction *c = &s->c;
-    atri_ptr result = atri_at(e, atri_buffer(e, 2, c->sum_type), part, part_size(s));
+    atri_ptr result = atri_at(e, atri_buffer(e, 2, c->sum_type), b->part, part_size(s));
     atri_ptr buffers[] = {atri_buffer(e, 0, c->given_type), y_buffer(e, s), result};
-    ATRI_RANGE (e, k, s->block_in) {
+    ATRI_FOR (e, k, atri_index(e, 0), ins_of(w, b), 1) {
         atri_grid from = point_grid(w, atri_at(e, b->w, k, w->at.y_row), w->at.w_point);
         atri_grid to = tap_grid(w, result, atri_add(e, b->in, k), b->out);
-        atri_emit_inverse_transform(e, &w->w, &from, &to, s->block_out, w->sizes);
+        atri_emit_inverse_transform(e, &w->w, &from, &to, b->channels, w->sizes);
         atri_ptr last = atri_offset(e, from.base, (w->at.points - 1) * w->at.w_point);
-        find_floors(w, last, parts_of(s) > 1 ? atri_offset(e, to.base, c->axes[0].taps * to.axes[0].stride) : last);
+        find_floors(w, last, parts_of(s) > 1 ? atri_offset(e, to.base, c->axes[0].taps * to.axes[0].stride) : last,
+                    b->channels);
         if (parts_of(s) == 1)
-            atri_guard_taps(e, c, buffers, last, atri_add(e, b->in, k), w->group, b->out, s->block_out);
+            atri_guard_taps(e, c, buffers, last, atri_add(e, b->in, k), w->group, b->out, b->channels);
     }
 }
 
-/* As an operand, W is in panels. */
-static void transform_w(const writer *w, atri_ptr filter, const block *b, atri_reg first, atri_reg end) {
+/* Transforms the block's in features from b->first to b->end. As an operand, W is in panels. */
+static void transform_w(const writer *w, const block *b) {
     atri_emitter *e = w->e;
-    int64_t width = atri_tile_width(w->s->tile), out = w->s->block_out;
-    ATRI_FOR (e, k, first, end, 1) {
+    atri_ptr filter =
+        atri_buffer(e, !w->s->shares_filter, w->s->c.given_type); /* or else it is a kernel's only operand */
+    int64_t width = atri_tile_width(w->s->tile), out = b->channels;
+    ATRI_FOR (e, k, b->first, b->end, 1) {
         for (int last = 0; last < 2; last++) {
             ATRI_FOR (e, panel, atri_index(e, last ? out / width : 0),
                       atri_index(e, last ? ceil_div(out, width) : out / width), 1) {
@@ -258,14 +278,15 @@ static void transform_w(const writer *w, atri_ptr filter, const block *b, atri_r
 typedef struct products {
     const writer *w;
     block b;
-    atri_reg accumulate;
+    atri_reg accumulate, ins, outs;
 } products;
 
 static atri_product product_of(atri_emitter *e, const products *all, atri_reg point) {
     const schedule *s = all->w->s;
     const atri_winograd_layout *at = &all->w->at;
     bool for_filter = s->c.for_filter;
-    int64_t width = atri_tile_width(s->tile), columns = round_up(s->block_out, s->c.lanes);
+    int64_t width = atri_tile_width(s->tile),
+            columns = round_up(s->c.out % s->block_out ? s->c.out % s->block_out : s->block_out, s->c.lanes);
     /* For y, the rows past the last tile hold old data, and are never used. */
     atri_reg rows = atri_plus(e, all->b.tiles, s->tile.rows - 1);
     rows = atri_sub(e, rows, atri_binary(e, ATRI_MODULO_UNSIGNED, rows, atri_index(e, s->tile.rows)));
@@ -273,12 +294,12 @@ static atri_product product_of(atri_emitter *e, const products *all, atri_reg po
     atri_ptr y = atri_at(e, all->b.y, point, at->y_point);
     atri_product p = {
         .tile = s->tile,
-        .rows = for_filter ? atri_index(e, s->block_in) : rows,
-        .columns = atri_index(e, columns),
-        .last_rows = (int)(for_filter ? s->block_in % s->tile.rows : 0),
+        .rows = for_filter ? all->ins : rows,
+        .columns = all->outs,
+        .last_rows = (int)(for_filter ? (s->c.in % s->block_in ? s->c.in : s->block_in) % s->tile.rows : 0),
         .last_columns = (int)(columns % width),
-        .depth = for_filter ? all->b.tiles : atri_index(e, s->block_in),
-        .depth_multiple = for_filter ? 1 : s->block_in,
+        .depth = for_filter ? all->b.tiles : all->ins,
+        .depth_multiple = for_filter ? 1 : gcd64(s->block_in, s->c.in),
         .accumulate = all->accumulate,
         .a = x,
         .a_row = for_filter ? 1 : at->x_row,
@@ -320,7 +341,9 @@ static void multiply_in_vectors(atri_emitter *e, const void *context) {
 
 static void multiply(const writer *w, const block *b, atri_reg accumulate) {
     atri_emitter *e = w->e;
-    products all = {w, *b, accumulate};
+    const schedule *s = w->s;
+    products all = {w, *b, accumulate, ins_of(w, b),
+                    atri_block_size(e, b->out, round_up(s->block_out, s->c.lanes), round_up(s->c.out, s->c.lanes))};
     ATRI_RANGE (e, point, amx_points(w)) {
         atri_product p = product_of(e, &all, point);
         prefetch_next_point(e, w, &p, true);
@@ -328,15 +351,17 @@ static void multiply(const writer *w, const block *b, atri_reg accumulate) {
                               atri_scratch(e, w->at.packed, ATR_U8));
     }
     /* Inline, LLVM would keep the transforms' constants in registers throughout, and spill the sums. */
-    atri_reg *uses[] = {&all.b.tiles, &all.b.x.address, &all.b.w.address, &all.b.y.address, &all.accumulate};
+    atri_reg *uses[] = {&all.b.tiles,    &all.b.x.address, &all.b.w.address, &all.b.y.address,
+                        &all.accumulate, &all.ins,         &all.outs};
     atri_emit_apart(e, NULL, ATRI_LENGTH(uses), uses, multiply_in_vectors, &all);
 }
 
 static atri_ptr transformed_filter(const writer *w, int buffer, const block *b) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    atri_reg out = atri_div(e, atri_step_by(e, b->out, w->group, s->c.out), atri_index(e, s->block_out));
-    atri_reg number = atri_div(e, atri_step_by(e, b->in, out, s->c.in), atri_index(e, s->block_in));
+    atri_reg out =
+        atri_step_by(e, atri_div(e, b->out, atri_index(e, s->block_out)), w->group, atri_winograd_out_blocks(s));
+    atri_reg number = atri_step_by(e, atri_div(e, b->in, atri_index(e, s->block_in)), out, atri_winograd_in_blocks(s));
     return atri_at(e, atri_buffer(e, buffer, s->c.sum_type), number, w->at.points * w->at.w_point);
 }
 
@@ -346,18 +371,20 @@ static void block_for_y(const writer *w, block b, atri_reg first_out) {
     atri_ptr x = b.x;
     ATRI_FOR (e, out, first_out, atri_plus(e, first_out, s->task_out), s->block_out) {
         b.out = out;
-        ATRI_RANGE (e, i, s->c.in / s->block_in) {
+        ATRI_RANGE (e, i, atri_winograd_in_blocks(s)) {
             b.in = atri_times(e, i, s->block_in);
             if (s->task_out > s->block_out)
                 b.x = atri_at(e, x, i, w->at.points * w->at.x_point); /* kept for all of them */
-            ATRI_IF (e, atri_compare(e, out, ATR_EQ, first_out)) transform_x(w, &b);
+            ATRI_IF (e, atri_compare(e, out, ATR_EQ, first_out)) for_channels(w, b, true, transform_x);
+            b.first = atri_index(e, 0);
+            b.end = ins_of(w, &b);
             if (s->shares_filter)
                 b.w = transformed_filter(w, 2, &b);
             else
-                transform_w(w, atri_buffer(e, 1, s->c.given_type), &b, atri_index(e, 0), atri_index(e, s->block_in));
+                for_channels(w, b, false, transform_w);
             multiply(w, &b, atri_compare(e, i, ATR_NE, atri_index(e, 0)));
         }
-        finish_y(w, &b);
+        for_channels(w, b, false, finish_y);
     }
 }
 
@@ -370,25 +397,26 @@ static void emit(atri_emitter *e, const void *data) {
     block b = {.x = atri_scratch(e, w->at.x, c->sum_type),
                .w = atri_scratch(e, w->at.w, c->sum_type),
                .y = atri_scratch(e, w->at.y, c->sum_type)};
-    atri_reg part = e->task, out = atri_times(e, atri_take_digit(e, &part, c->out / s->task_out), s->task_out);
-    b.in = atri_times(e, atri_take_digit(e, &part, c->for_filter ? c->in / s->block_in : 1), s->block_in);
+    atri_reg part = e->task, out = atri_times(e, atri_take_digit(e, &part, ceil_div(c->out, s->task_out)), s->task_out);
+    b.in = atri_times(e, atri_take_digit(e, &part, c->for_filter ? atri_winograd_in_blocks(s) : 1), s->block_in);
     w->group = atri_take_digit(e, &part, c->groups);
     b.out = out;
+    b.part = part;
     atri_reg first = atri_times(e, part, s->task_tiles), end = atri_block_end(e, first, s->task_tiles, s->tiles);
     if (s->uses_amx) atri_amx_begin(e);
     ATRI_FOR (e, tile, first, end, s->block_tiles) {
         b.tile = tile;
         b.tiles = atri_lesser(e, atri_sub(e, end, tile), atri_index(e, s->block_tiles));
         if (c->for_filter) {
-            transform_x(w, &b);
-            transform_y(w, &b);
+            for_channels(w, b, true, transform_x);
+            for_channels(w, b, false, transform_y);
             multiply(w, &b, atri_compare(e, tile, ATR_NE, first));
         } else {
             block_for_y(w, b, out);
         }
     }
     if (s->uses_amx) atri_amx_end(e);
-    if (c->for_filter) finish_w(w, &b, part);
+    if (c->for_filter) for_channels(w, b, false, finish_w);
 }
 
 enum { FILTER_TASK_FEATURES = 16 };
@@ -400,11 +428,12 @@ static void emit_filter(atri_emitter *e, const void *data) {
     w->group = e->task;
     atri_reg first =
         atri_times(e, atri_take_digit(e, &w->group, ceil_div(s->block_in, FILTER_TASK_FEATURES)), FILTER_TASK_FEATURES);
-    block b = {.in = atri_times(e, atri_take_digit(e, &w->group, s->c.in / s->block_in), s->block_in)};
-    b.out = atri_times(e, atri_take_digit(e, &w->group, s->c.out / s->block_out), s->block_out);
+    block b = {.in = atri_times(e, atri_take_digit(e, &w->group, atri_winograd_in_blocks(s)), s->block_in)};
+    b.out = atri_times(e, atri_take_digit(e, &w->group, atri_winograd_out_blocks(s)), s->block_out);
     b.w = transformed_filter(w, 1, &b);
-    transform_w(w, atri_buffer(e, 0, s->c.given_type), &b, first,
-                atri_block_end(e, first, FILTER_TASK_FEATURES, s->block_in));
+    b.first = first;
+    b.end = atri_lesser(e, atri_plus(e, first, FILTER_TASK_FEATURES), ins_of(w, &b));
+    for_channels(w, b, false, transform_w);
 }
 
 /* The same as that kernel, in ops that fold at compile time. */
@@ -425,10 +454,13 @@ static atr_value transform_constant(const schedule *s, const atri_winograd_layou
         w = atr_transpose(w, ATR_DIMS(1, 0, 2));
     }
     int64_t width = atri_tile_width(s->tile), panels = ceil_div(s->block_out, width);
-    int64_t ins = c->in / s->block_in, outs = c->groups * c->out / s->block_out;
+    int64_t ins = atri_winograd_in_blocks(s), outs = c->groups * atri_winograd_out_blocks(s);
     w = atri_view(atri_as_type(w, c->sum_type), ATR_DIMS(at->points - 1, filters));
     w = atr_concatenate(ATR_VALUES(w, atri_magnitude_points(atri_as_type(magnitudes, c->sum_type))), 0);
-    w = atri_pad_axis(w, ATR_DIMS(at->points * c->in * outs, s->block_out), 1, 0, panels * width - s->block_out);
+    w = atri_pad_axis(w, ATR_DIMS(at->points, c->in, c->groups * c->out), 1, 0, ins * s->block_in - c->in);
+    w = atri_pad_axis(w, ATR_DIMS(w->shape->elements / c->out, c->out), 1, 0, round_up(c->out, s->block_out) - c->out);
+    w = atri_pad_axis(w, ATR_DIMS(w->shape->elements / s->block_out, s->block_out), 1, 0,
+                      panels * width - s->block_out);
     w = atri_reorder(w, ATR_DIMS(at->points, ins, s->block_in, outs, panels, width), ATR_DIMS(3, 1, 0, 4, 2, 5));
     int64_t size = panels * s->block_in * width;
     return atri_prepared(atri_pad_axis(w, ATR_DIMS(outs * ins * at->points, size), 1, 0, at->w_point - size), filter);
@@ -437,7 +469,7 @@ static atr_value transform_constant(const schedule *s, const atri_winograd_layou
 static atr_value transform_filter(const atri_problem *p, schedule s) {
     atri_winograd_layout at = atri_winograd_layout_of(&s);
     if (p->constant_filter) return transform_constant(&s, &at, p->other);
-    int64_t blocks = s.c.groups * (s.c.in / s.block_in) * (s.c.out / s.block_out),
+    int64_t blocks = s.c.groups * atri_winograd_in_blocks(&s) * atri_winograd_out_blocks(&s),
             size = blocks * at.points * at.w_point;
     atri_kernel kernel = {"winograd",
                           .why = "the filter's transform",

@@ -4,13 +4,14 @@
 
 #include "codegen/contraction/amx/product.h"
 #include "codegen/contraction/winograd/toom.h"
+#include "support/integer.h"
 
 typedef struct atri_winograd_schedule {
     atri_contraction c;
     atri_tile_shape tile;
     int64_t outputs[ATRI_MAX_TRANSFORM_RANK], points[ATRI_MAX_TRANSFORM_RANK]; /* of a tile */
     int64_t tiles, line_tiles;                /* in all, and in one row of tiles of an image */
-    int64_t block_tiles, block_in, block_out; /* the last two divide `in` and `out` */
+    int64_t block_tiles, block_in, block_out; /* the last of each may be shorter */
     int64_t task_tiles, task_out;
     int64_t shares_filter; /* a kernel before this one transforms the filter, for all tasks */
     int64_t uses_amx;      /* for every point but the guard's, which would overflow */
@@ -23,6 +24,13 @@ typedef struct atri_winograd_layout {
     int64_t x_point, w_point, y_point;                             /* likewise */
     int64_t zeros, spare, sizes, temporary, x, w, y, packed, size; /* in bytes of scratch */
 } atri_winograd_layout;
+
+static inline int64_t atri_winograd_in_blocks(const atri_winograd_schedule *s) {
+    return ceil_div(s->c.in, s->block_in);
+}
+static inline int64_t atri_winograd_out_blocks(const atri_winograd_schedule *s) {
+    return ceil_div(s->c.out, s->block_out);
+}
 
 atri_winograd_layout atri_winograd_layout_of(const atri_winograd_schedule *s);
 /* Of one point's product, in a block of so many tiles. */
