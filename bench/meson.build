@@ -5,3 +5,4 @@ foreach cpu : ['native', host_machine.cpu_family() == 'x86_64' ? 'x86-64' : 'gen
   test('ulps on ' + cpu, ulps, args: ['50000', cpu], timeout: 600, suite: 'quick')
 endforeach
 executable('compile', 'compile.c', dependencies: atrous_dep)
+executable('regret', 'regret.c', include_directories: includes, dependencies: atrous_dep)

@@ -20,6 +20,18 @@
 #define ZEN4 (ICELAKE | F(SSE4A) | F(AVX512BF16))
 #define N1 (F(AARCH64) | F(ASIMDHP) | F(ASIMDRDM) | F(ASIMDDP))
 
+static const atri_rates usual_rates = {
+#define RATE(name, value, on_xeon) .name = (value),
+#include "codegen/rates.def"
+#undef RATE
+};
+
+static const atri_rates xeon_rates = {
+#define RATE(name, value, on_xeon) .name = (on_xeon),
+#include "codegen/rates.def"
+#undef RATE
+};
+
 typedef struct model {
     const char *name;
     uint64_t needs;
@@ -28,6 +40,7 @@ typedef struct model {
     double bf16_dot_rate;
     bool fast_gather; /* elsewhere scalar loads beat the instruction */
     bool has_amx;     /* which a plan needs only if a kernel uses it */
+    bool is_xeon;
 } model;
 
 /* The first row of an architecture is its baseline. */
@@ -39,9 +52,9 @@ static const model cpus[] = {
     {"znver3", V3 | F(SSE4A), 32, 512, 8},
     {"znver4", ZEN4, 32, 1024, 16, 2}, /* a 64-byte FMA takes it two turns */
     {"znver5", ZEN4 | F(AVXVNNI), 48, 1024, 8, 2},
-    {"skylake-avx512", V4, 32, 1024, 3}, /* a Xeon's last cache is hardly faster than its memory */
+    {"skylake-avx512", V4, 32, 1024, 3, .is_xeon = true}, /* a Xeon's last cache is hardly faster than its memory */
     {"sapphirerapids", ICELAKE | F(AVXVNNI) | F(AVX512BF16) | F(AVX512FP16), 48, 2048, 3, 0.5, .fast_gather = true,
-     .has_amx = true},
+     .has_amx = true, .is_xeon = true},
     {"generic", F(AARCH64), 32, 512, 8},
     {"neoverse-n1", N1, 64, 1024, 8},
     {"neoverse-v2", N1 | F(SVE) | F(SVE2) | F(I8MM) | F(BF16), 64, 1024, 5},
@@ -91,6 +104,7 @@ static atri_target *describe(atri_arena *arena, const model *row, const char *fe
         .l1_bytes = row->l1_kib << 10,
         .l2_bytes = row->l2_kib << 10,
         .bytes_per_cycle = row->bytes_per_cycle,
+        .rates = row->is_xeon ? &xeon_rates : &usual_rates,
     };
     return atri_copy(arena, &target, sizeof target);
 }

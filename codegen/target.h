@@ -9,6 +9,14 @@
 /* The model does what the tile instructions do, bit for bit, so that tests run their kernels on any machine. */
 typedef enum atri_amx_kind { ATRI_NO_AMX, ATRI_AMX_HARDWARE, ATRI_AMX_MODEL } atri_amx_kind;
 
+enum { ATRI_FMA_LATENCY = 4, ATRI_FMAS_PER_CYCLE = 2 };
+
+typedef struct atri_rates {
+#define RATE(name, value, on_xeon) double name;
+#include "codegen/rates.def"
+#undef RATE
+} atri_rates;
+
 typedef struct atri_target {
     const char *triple, *cpu, *features; /* in LLVM's spelling */
     uint64_t needs;                      /* those of runtime/cpu.h */
@@ -20,6 +28,7 @@ typedef struct atri_target {
     atri_amx_kind amx;
     int64_t l1_bytes, l2_bytes; /* of one core */
     double bytes_per_cycle;     /* that one core streams from beyond its L2, for each cycle of two vector FMAs */
+    const atri_rates *rates;
 } atri_target;
 
 /* `cpu` and `triple` may be NULL for the host's. Fails on a name that is not in the table. */

@@ -165,7 +165,8 @@ static void choose_types(atri_contraction *c, const product *p, atr_type result,
 
 static double moving_cost(const mapping *m, const roles *tensor, const atr_dims *order) {
     if (atri_keeps_order(&tensor->dims, order)) return 0;
-    return atri_traffic(&m->problem, 2.5 * (double)atri_dims_product(&tensor->dims), m->problem.c.given_type);
+    return atri_traffic(&m->problem, m->problem.target->rates->moving * (double)atri_dims_product(&tensor->dims),
+                        m->problem.c.given_type);
 }
 
 /* A tensor's strides once it is transposed into `order`. */
@@ -311,7 +312,9 @@ static candidate plan_candidate(atri_arena *arena, const atri_strategy *strategy
                           .schedule_size = strategy->schedule_size, .cycles = strategy->plan(&m->problem, schedule)};
     /* A filter's transpose mostly fuses into its packing, unless the strategy could read it as it is stored. */
     bool is_packed = !m->problem.c.for_filter && !(strategy->layouts & ATRI_AS_STORED);
-    candidate c = {m, strategy, kernel, m->cost - (is_packed ? 0.75 * m->rhs_cost : 0) + kernel.cycles};
+    candidate c = {m, strategy, kernel,
+                   m->cost - (is_packed ? (1 - m->problem.target->rates->packed_moving) * m->rhs_cost : 0) +
+                       kernel.cycles};
     if (has_prologue(&c)) c.cost -= cost_of_storing(&m->problem);
     return c;
 }

@@ -7,13 +7,14 @@
 
 /* Tasks are cut by shape alone, whatever the number of cores. So this models two cores, one of which idles while the
  * other finishes its last task, and adds a penalty where there are too few tasks to keep a larger machine busy. */
-double atri_in_tasks(double cycles, double tasks) {
-    const double task_overhead = 400, long_enough_to_share = 1e5, millisecond = 3e6;
-    double many_tasks = cycles < millisecond ? 8 : 32;
-    double total = cycles + task_overhead * tasks;
+double atri_in_tasks(const atri_problem *problem, double cycles, double tasks) {
+    const double long_enough_to_share = 1e5, millisecond = 3e6;
+    const atri_rates *rate = problem->target->rates;
+    double many_tasks = cycles < millisecond ? 8 : 32, total = cycles + rate->task * tasks;
     if (cycles < long_enough_to_share) return total;
-    double waiting = fmod(tasks, 2) ? 1 / tasks : 0.25 / tasks;
-    return total * (1 + waiting + (tasks < many_tasks ? 0.03 + 0.02 * log2(many_tasks / tasks) / 5 : 0));
+    double waiting = fmax(fmod(tasks, 2), rate->waiting) / tasks;
+    return total *
+           (1 + waiting + (tasks < many_tasks ? rate->few_tasks + rate->fewer_tasks * log2(many_tasks / tasks) : 0));
 }
 
 double atri_traffic(const atri_problem *problem, double elements, atr_type type) {
@@ -21,7 +22,7 @@ double atri_traffic(const atri_problem *problem, double elements, atr_type type)
 }
 
 double atri_l2_traffic(const atri_problem *problem, double elements, atr_type type) {
-    return atri_traffic(problem, elements, type) * atri_fitted.l2;
+    return atri_traffic(problem, elements, type) * problem->target->rates->l2;
 }
 
 double atri_share_evicted(double bytes, int64_t cache_bytes) {

@@ -264,18 +264,22 @@ static void emit(atri_emitter *e, const void *data) {
 
 static double cycles_of(const atri_problem *p, const schedule *s) {
     const atri_contraction *c = &s->c;
+    const atri_rates *rate = p->target->rates;
     double tiles = (double)ceil_div(phase_pixels(c), s->tile.rows) * (double)phases(c),
-           taps = (double)atri_taps(c) * atri_density(c);
-    double tile =
-        atri_product_cycles(s->tile, s->tile.rows, c->out, taps * (double)c->in) + 5 * taps * (double)panels(s);
+           taps = (double)atri_taps(c) * atri_density(c), width = (double)(panels(s) * atri_tile_width(s->tile));
+    double tile = atri_product_cycles(p, s->tile, s->tile.rows, c->out, taps * (double)c->in) +
+                  rate->direct_tap * taps * (double)panels(s);
+    double filter = (double)atri_taps(c) * (double)c->in * (double)c->groups * width;
+    tile += atri_l2_traffic(p, taps * (double)c->in * width, c->sum_type) *
+            atri_share_evicted(filter * (double)atr_type_size(c->sum_type), p->target->l1_bytes);
     double tables = (double)ceil_div(s->task_blocks, blocks_at_once(s, p->target)) * (double)column_tasks(s);
-    double filter =
-        (double)atri_taps(c) * (double)c->in * (double)c->groups * (double)(panels(s) * atri_tile_width(s->tile));
-    /* Each task fetches its filter, and each pass its part of x. Arithmetic hides most of that. */
+    double table = 2 * rate->tile + rate->table_axis * c->rank + rate->table_entry * (c->rank ? taps : 0);
+    /* Each task fetches its filter, and each pass its part of x. */
     double fetched = filter * (double)ceil_div(phase_pixels(c), s->task_pixels) +
                      (tables - 1) * (double)c->batch * (double)atri_inputs(c) * (double)c->pixel / (double)c->groups;
-    double cycles = tiles * ((double)c->groups * tile + tables * (12 + 20 * c->rank + 8 * (c->rank ? taps : 0)));
-    return atri_in_tasks(atri_with_traffic(p, cycles) + atri_traffic(p, fetched, c->sum_type) / 6, (double)tasks(s)) +
+    double cycles = atri_with_traffic(p, tiles * ((double)c->groups * tile + tables * table)) +
+                    atri_traffic(p, fetched, c->sum_type) * rate->refetch;
+    return atri_in_tasks(p, cycles * rate->direct, (double)tasks(s)) +
            (p->constant_filter ? 0 : atri_traffic(p, 2 * filter, c->sum_type));
 }
 

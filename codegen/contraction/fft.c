@@ -315,14 +315,19 @@ static double plan(const atri_problem *p, void *result) {
     double least = INFINITY;
     for (schedule s = {*c, SMALLEST}; s.size <= LARGEST; s.size *= 4) {
         if (s.size <= axis->taps) continue;
-        double beyond_l2 = 3 * spectrum_size(&s) * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes ? 1.5 : 1;
-        double transform = (double)s.size * (1.5 * log2((double)s.size) + 6) * beyond_l2, count = (double)vectors(&s);
-        double two_tiles = transform * (c->groups > 1 ? 2 * count : count + 1) + 5 * (double)s.size * count;
+        double beyond_l2 = 3 * spectrum_size(&s) * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes
+                               ? p->target->rates->large_filter
+                               : 1;
+        double transform = (double)s.size *
+                           (p->target->rates->fft * log2((double)s.size) + p->target->rates->fft_point) * beyond_l2,
+               count = (double)vectors(&s);
+        double two_tiles = transform * (c->groups > 1 ? 2 * count : count + 1) +
+                           p->target->rates->fft_product * (double)s.size * count;
         int64_t transforms = c->batch * image_transforms(&s);
         for (s.task_transforms = 1; s.task_transforms < 2 * transforms; s.task_transforms *= 2) {
             double filter = transform * count * (c->for_filter ? (double)tasks(&s) : 1);
             double cycles =
-                atri_in_tasks(two_tiles * (double)transforms + atri_with_traffic(p, 0), (double)tasks(&s)) + filter;
+                atri_in_tasks(p, two_tiles * (double)transforms + atri_with_traffic(p, 0), (double)tasks(&s)) + filter;
             if (cycles < least) *best = s;
             least = fmin(least, cycles);
         }

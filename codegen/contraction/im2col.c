@@ -178,21 +178,26 @@ static void emit(atri_emitter *e, const void *data) {
 
 static double cycles_of(const atri_problem *p, const schedule *s) {
     const atri_contraction *c = &s->c;
-    double pixels = (double)atri_pixels(c), lanes = c->lanes, patch = (double)(s->block_taps * s->block_in);
-    int64_t out = min64(s->block_out, c->out);
-    double product = c->for_filter ? atri_product_cycles(s->tile, (int64_t)patch, out, (double)s->chunk) * 1.02
-                                   : atri_product_cycles(s->tile, s->chunk, out, patch);
-    double packing = (double)s->block_taps * (3 + 2.5 * c->rank + 1.5 * ceil((double)s->block_in / lanes)) +
-                     (double)s->packs_y * (2 + 2.5 * ceil((double)out / lanes));
-    packing += atri_traffic(p, (double)(s->block_in + out + 16), c->given_type) / 4; /* each block reads them again */
+    const atri_rates *rate = p->target->rates;
+    int64_t out = min64(s->block_out, c->out), patch = s->block_taps * s->block_in;
+    double product = c->for_filter ? atri_product_cycles(p, s->tile, patch, out, (double)s->chunk)
+                                   : atri_product_cycles(p, s->tile, s->chunk, out, (double)patch);
+    double gathering =
+        rate->loop + rate->gather_axis * c->rank + rate->gather * (double)ceil_div(s->block_in, c->lanes);
+    double packing = (double)s->block_taps * gathering +
+                     (double)s->packs_y * (rate->loop + rate->copy * (double)ceil_div(out, c->lanes));
+    /* Each block reads the pixels again, in whole cache lines. */
+    packing +=
+        (atri_traffic(p, (double)(s->block_in + out), c->given_type) + atri_traffic(p, ATRI_LINE_BYTES, ATR_U8)) *
+        rate->unprefetched;
     double fill = (double)c->in / (double)(in_blocks(s) * s->block_in) * (double)c->out / (double)(out_blocks(s) * out);
-    double cycles = atri_with_traffic(p, (double)blocks(s) * fill * pixels * (product / (double)s->chunk + packing));
-    double filter = (double)atri_taps(c) * (double)c->in * (double)(c->groups * c->out);
-    double copies = c->for_filter ? (parts(s) > 1 ? 1.5 * (double)parts(s) : 0) : 2 + (double)parts(s) / 6;
-    cycles += c->for_filter ? 0
-                            : atri_cost_of_unfused_epilogue(p, atri_y_elements(&p->c)) +
-                                  atri_with_traffic(p, 0) / 4; /* nothing is prefetched */
-    return atri_in_tasks(cycles, (double)blocks(s) * (double)parts(s)) + atri_traffic(p, copies * filter, c->sum_type);
+    double pixels = (double)blocks(s) * fill * (double)atri_pixels(c);
+    double cycles = atri_with_traffic(p, pixels * (product / (double)s->chunk + packing)) * rate->im2col;
+    double filter = (double)atri_taps(c) * (double)c->in * (double)(c->groups * c->out), ranges = (double)parts(s);
+    double copies = c->for_filter ? (ranges > 1 ? rate->part * ranges : 0) : 2 + ranges * rate->refetch;
+    if (!c->for_filter)
+        cycles += atri_cost_of_unfused_epilogue(p, atri_y_elements(c)) + atri_with_traffic(p, 0) * rate->unprefetched;
+    return atri_in_tasks(p, cycles, (double)blocks(s) * ranges) + atri_traffic(p, copies * filter, c->sum_type);
 }
 
 /* Tries each number of ranges to cut the pixels into. */

@@ -4,7 +4,6 @@
 
 #include "codegen/contraction/contraction.h"
 #include "codegen/contraction/prologue.h"
-#include "codegen/contraction/rates.h"
 
 /* A loop, with the strides of both operands and the result along it. */
 typedef struct atri_plain_loop {
@@ -64,7 +63,7 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
 /* ---- What the strategies' cost models and builders share ---- */
 
 /* Adds to `cycles` of work the overhead of cutting it into `tasks` equal tasks: dispatch, and load imbalance. */
-double atri_in_tasks(double cycles, double tasks);
+double atri_in_tasks(const atri_problem *problem, double cycles, double tasks);
 /* The cost of moving `elements` elements to or from memory. */
 double atri_traffic(const atri_problem *problem, double elements, atr_type type);
 /* The cost of loading them from L2 in the midst of arithmetic. */

@@ -6,19 +6,22 @@
 
 #include <math.h>
 
-/* A core starts two FMAs and two loads a cycle, and an FMA takes four. */
-static double tile_cycles(int64_t rows, int64_t vectors, double depth) {
+static double tile_cycles(const atri_rates *rate, int64_t rows, int64_t vectors, double depth) {
     if (!rows || !vectors) return 0;
-    double sums = (double)(rows * vectors), loads = (double)(rows + vectors);
-    return depth * (fmax(fmax(sums / 2, loads / 1.8), 4.2) + 0.01 * loads) + 0.75 * sums + 6;
+    /* With no more sums than there are FMAs in flight, any delay leaves a unit idle. */
+    double sums = (double)(rows * vectors), loads = (double)(rows + vectors), chain = ATRI_FMA_LATENCY + rate->slack;
+    double step =
+        fmax(fmax(sums / ATRI_FMAS_PER_CYCLE, loads / rate->loads_per_cycle), chain) + rate->tile_load * loads;
+    return depth * step + rate->store * sums + rate->tile;
 }
 
-double atri_product_cycles(atri_tile_shape shape, int64_t rows, int64_t columns, double depth) {
+double atri_product_cycles(const atri_problem *problem, atri_tile_shape shape, int64_t rows, int64_t columns,
+                           double depth) {
     int64_t vectors = ceil_div(columns, shape.lanes), tall = rows / shape.rows, wide = vectors / shape.vectors;
     double cycles = 0;
     for (int corner = 0; corner < 4; corner++) {
         double count = (double)(corner & 1 ? 1 : tall) * (double)(corner & 2 ? 1 : wide);
-        cycles += count * tile_cycles(corner & 1 ? rows % shape.rows : shape.rows,
+        cycles += count * tile_cycles(problem->target->rates, corner & 1 ? rows % shape.rows : shape.rows,
                                       corner & 2 ? vectors % shape.vectors : shape.vectors, depth);
     }
     return cycles;
@@ -33,9 +36,9 @@ atri_tile_shape atri_choose_tile(const atri_problem *problem, int64_t rows, int6
         int tallest = (int)min64(min64((problem->target->registers - vectors - spare) / vectors, most_rows), rows);
         for (int height = tallest; height > 0 && height > tallest - 3; height--) {
             atri_tile_shape shape = {height, vectors, problem->c.lanes, problem->c.sum_type};
-            double cycles = atri_product_cycles(shape, rows, columns, TYPICAL_DEPTH);
+            double cycles = atri_product_cycles(problem, shape, rows, columns, TYPICAL_DEPTH);
             bool splits_lines = atri_tile_width(shape) < columns && vectors * problem->target->vector_bytes % 64;
-            if (splits_lines) cycles *= 1.02;
+            if (splits_lines) cycles *= 1 + problem->target->rates->split_lines;
             if (cycles < least) best = shape;
             least = fmin(least, cycles);
         }

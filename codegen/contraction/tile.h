@@ -21,7 +21,8 @@ static inline int64_t atri_tile_width(atri_tile_shape shape) { return (int64_t)s
 /* The fastest tile for a result of that size. */
 atri_tile_shape atri_choose_tile(const atri_problem *problem, int64_t rows, int64_t columns, int most_rows);
 /* Cycles for a product by such tiles, with smaller ones at its edges. */
-double atri_product_cycles(atri_tile_shape shape, int64_t rows, int64_t columns, double depth);
+double atri_product_cycles(const atri_problem *problem, atri_tile_shape shape, int64_t rows, int64_t columns,
+                           double depth);
 
 typedef struct atri_tile {
     atri_tile_shape shape;

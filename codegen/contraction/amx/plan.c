@@ -107,7 +107,7 @@ static double cycles_of(const search *q, const schedule *s) {
                   (s->shares_filter ? packing + reading + barrier : parts * packing);
         after = blocks > 1 || s->raster.phases > 1 ? atri_cost_of_unfused_epilogue(p, atri_y_elements(&p->c)) : 0;
     }
-    return atri_in_tasks(cycles, parts * blocks) + after;
+    return atri_in_tasks(p, cycles, parts * blocks) + after;
 }
 
 /* A chunk is several halos long, since each packs its halo again. For w it is also the length of a block's sums. */

@@ -90,7 +90,7 @@ static double prologue_cycles(const schedule *s, bool of_b) {
 }
 
 static double cycles_of(const atri_problem *p, const schedule *s) {
-    const atri_rates *rate = &atri_fitted;
+    const atri_rates *rate = p->target->rates;
     double batches = (double)batch_count(s), depths = (double)atri_matmul_depths(s),
            parts = (double)atri_matmul_parts(s);
     double rows = (double)s->rows.extent, columns = (double)s->columns.extent, lanes = s->tile.lanes;
@@ -99,7 +99,8 @@ static double cycles_of(const atri_problem *p, const schedule *s) {
     double row_blocks = blocks_along(&s->rows, s->task_rows, s->block_rows);
     double column_blocks = blocks_along(&s->columns, s->task_columns, s->block_columns);
 
-    double cycles = batches * depths * atri_product_cycles(s->tile, s->rows.extent, s->columns.extent, depth / depths);
+    double cycles =
+        batches * depths * atri_product_cycles(p, s->tile, s->rows.extent, s->columns.extent, depth / depths);
     cycles +=
         batches * depths * row_blocks * column_blocks * rate->block + c / lanes * (depths - parts) * rate->accumulate;
     if (s->a_packing == ATRI_PACKED) cycles += a / lanes * column_blocks * (rate->copy + prologue_cycles(s, false));
@@ -127,7 +128,7 @@ static double cycles_of(const atri_problem *p, const schedule *s) {
     if (s->b_packing == ATRI_PREPACKED && !p->constant_filter) around += atri_traffic(p, 2 * b, s->tile.type);
     /* A result that is smaller than both operands is taken for a filter gradient, which has no epilogue to lose. */
     if (!atri_matmul_writes_ranges(s) && c > fmin(a, b)) around += atri_cost_of_unfused_epilogue(p, c);
-    return atri_in_tasks(cycles, (double)ceil_div(atri_matmul_ranges(s), s->task_batches)) + around;
+    return atri_in_tasks(p, cycles, (double)ceil_div(atri_matmul_ranges(s), s->task_batches)) + around;
 }
 
 /* ---- The search ---- */

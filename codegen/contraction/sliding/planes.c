@@ -39,8 +39,8 @@ static int64_t tasks(const schedule *s) { return parts(s) * (s->c.groups / s->ta
 /* ---- The tile ---- */
 
 /* Cycles for one trip through the innermost loop. Also stores about how many instructions that has. */
-static double trip_cycles(const schedule *s, double *code) {
-    const atri_rates *rate = &atri_fitted;
+static double trip_cycles(const atri_problem *p, const schedule *s, double *code) {
+    const atri_rates *rate = p->target->rates;
     const atri_axis *down = &s->down;
     double outs = (double)s->outs, stride = (double)s->along.stride, chunks = (double)ceil_div(down->taps, s->chunk);
     double vectors = (double)(s->vectors * s->together) / (double)s->along.lhs_dilation;
@@ -53,13 +53,14 @@ static double trip_cycles(const schedule *s, double *code) {
     double loads =
         rate->unaligned_load * (inputs * stride + (s->c.for_filter ? others : 0)) + (s->c.for_filter ? 0 : others);
     *code = fmas + 2 * inputs * stride + others;
-    return fmax(fmax(arithmetic, loads) / 2, ATRI_FMA_LATENCY * chain) + rate->load * loads + rate->loop;
+    return fmax(fmax(arithmetic, loads) / ATRI_FMAS_PER_CYCLE, ATRI_FMA_LATENCY * chain) + rate->load * loads +
+           rate->loop;
 }
 
-static double strip_cycles(const schedule *s) {
+static double strip_cycles(const atri_problem *p, const schedule *s) {
     enum { MOST_CODE = 2500 };
-    const atri_rates *rate = &atri_fitted;
-    double code, trip = trip_cycles(s, &code), columns = (double)atri_planes_column_tiles(s);
+    const atri_rates *rate = p->target->rates;
+    double code, trip = trip_cycles(p, s, &code), columns = (double)atri_planes_column_tiles(s);
     code *= (double)atri_run_count(&s->down, s->rows) * (columns > 3 ? 2 : 1) * (double)s->along.lhs_dilation;
     if (code > MOST_CODE && s->rows * s->outs > s->down.lhs_dilation) return INFINITY;
     double planes = (double)(s->c.in * s->slab.taps) / (double)s->slab.lhs_dilation;
@@ -85,11 +86,12 @@ static double choose_rows(const atri_problem *p, schedule s, schedule *best, dou
     int64_t period = atri_period(&s.down);
     for (s.rows = period; s.rows < min64(s.down.outputs, TALLEST) + period; s.rows += period) {
         if (registers_of(p, &s) >= p->target->registers) break;
-        double strips = (double)s.down.outputs / (double)s.rows + (s.down.outputs % s.rows ? 0.3 : 0);
-        double code, bound = strips * trip_cycles(&s, &code) *
+        double strips =
+            (double)s.down.outputs / (double)s.rows + (s.down.outputs % s.rows ? p->target->rates->partial_tile : 0);
+        double code, bound = strips * trip_cycles(p, &s, &code) *
                              (double)(s.c.in * taps_along(&s) * atri_planes_column_tiles(&s)) * (double)s.c.out /
                              (double)(s.outs * s.together);
-        double cycles = bound < least ? strips * strip_cycles(&s) : INFINITY;
+        double cycles = bound < least ? strips * strip_cycles(p, &s) : INFINITY;
         if (cycles < least) *best = s;
         least = fmin(least, cycles);
     }
@@ -117,13 +119,13 @@ static double choose_tile(const atri_problem *p, schedule *best) {
 /* ---- The tasks ---- */
 
 static double cycles_in_tasks(const atri_problem *p, const schedule *s, double cycles) {
-    if (!s->c.for_filter) return atri_in_tasks(cycles, (double)tasks(s));
+    if (!s->c.for_filter) return atri_in_tasks(p, cycles, (double)tasks(s));
     double sums = (double)tasks(s) * (double)atri_planes_task_sums(s),
            bytes = (double)atri_planes_task_sums(s) * p->target->vector_bytes;
     if (bytes > (double)p->target->l2_bytes / 2 && s->task_groups > 1) return INFINITY;
-    double crowding = 1 + atri_fitted.exposed * atri_share_evicted(bytes, p->target->l1_bytes) +
+    double crowding = 1 + p->target->rates->exposed * atri_share_evicted(bytes, p->target->l1_bytes) +
                       atri_share_evicted(bytes, p->target->l2_bytes);
-    return atri_in_tasks(cycles * crowding + sums * atri_fitted.transpose, (double)tasks(s)) +
+    return atri_in_tasks(p, cycles * crowding + sums * p->target->rates->transpose, (double)tasks(s)) +
            atri_traffic(p, 2 * sums, s->c.sum_type);
 }
 
@@ -179,7 +181,7 @@ static double plan(const atri_problem *p, void *result) {
     int64_t low, high;
     find_margins(s, &low, &high);
     double x = (double)(c->batch * c->pixel * s->slab.inputs * s->down.inputs) * (double)(low + s->along.inputs + high);
-    return choose_tasks(p, s, atri_with_traffic(p, cycles)) +
+    return choose_tasks(p, s, atri_with_traffic(p, cycles) * p->target->rates->planes) +
            (s->is_padded ? atri_traffic(p, 2 * x, c->given_type) : 0);
 }
 

@@ -117,32 +117,39 @@ static bool lanes_over_in(schedule *s) {
 /* Cycles for one trip through a tile's loop over entries. Also stores about how many instructions that has. */
 static double trip_cycles(const atri_problem *p, const schedule *s, double *code) {
     const atri_axis *a = &s->row.axis;
+    const atri_rates *rate = p->target->rates;
     bool shuffled = s->mode == ATRI_LANES_OUT && s->x_item && s->x_item * s->y_item > 1;
     double repeats = shuffled ? (double)s->x_item : 1, width = (double)s->width, taps = (double)a->taps;
     double chunks = (double)ceil_div(a->taps, s->chunk), together = (double)s->together,
            fmas = together * width * taps / (double)a->lhs_dilation;
-    double inputs = together * atri_inputs_loaded(a, s->width, s->chunk), chain = 4 * taps / (double)a->lhs_dilation;
+    double inputs = together * atri_inputs_loaded(a, s->width, s->chunk),
+           chain = ATRI_FMA_LATENCY * taps / (double)a->lhs_dilation;
     double moves = inputs + taps;
     if (p->c.for_filter) {
-        moves += chunks * width + (2.5 * together - 1) * taps;
-        chain = 3.6 * chunks * width / (double)s->chains;
+        moves += chunks * width + (2 * rate->accumulate * together - 1) * taps;
+        chain = ATRI_FMA_LATENCY * chunks * (width - 1) / (double)s->chains;
         fmas += (double)(s->chains - 1) * taps;
     }
-    double extra = (shuffled ? 0.5 : 0) + (p->c.given_type != p->c.sum_type ? 1 : 0);
+    double extra = (shuffled ? rate->shuffle : 0) + (p->c.given_type != p->c.sum_type ? 1 : 0);
     *code = repeats * (fmas + 2 * inputs) * (s->items % s->block_items && s->items > s->block_items ? 2 : 1);
-    return repeats * (fmax(fmax((fmas + extra * inputs) / 2, moves / 1.6), chain) + 0.15 * moves) + 2;
+    return repeats * (fmax(fmax((fmas + extra * inputs) / ATRI_FMAS_PER_CYCLE, moves / rate->loads_per_cycle), chain) +
+                      rate->load * moves) +
+           rate->loop;
 }
 
 static double row_cycles(const atri_problem *p, const schedule *s) {
     enum { MOST_CODE = 6000 };
     const atri_axis *a = &s->row.axis;
+    const atri_rates *rate = p->target->rates;
     double code, trip = trip_cycles(p, s, &code), runs = (double)atri_run_count(a, s->width);
     if (runs * code > MOST_CODE) return INFINITY;
     double trips = (double)ceil_div(entry_count(s), s->together) * atri_density(&s->c) * (double)a->lhs_dilation;
-    double ends = (p->c.for_filter ? 0 : (double)s->width * (s->mode == ATRI_LANES_IN ? 4 : 1.2)) + 6;
-    double count = (double)a->outputs / (double)s->width + (a->outputs % s->width ? 0.3 : 0);
-    return count * (double)blocks(s) * (trips * trip + ends) * (1 + 1e-5 * runs * code) + 30 +
-           4 * (double)entry_count(s);
+    double ends =
+        (p->c.for_filter ? 0 : (double)s->width * (s->mode == ATRI_LANES_IN ? rate->lane_sum : rate->accumulate)) +
+        rate->tile;
+    double count = (double)a->outputs / (double)s->width + (a->outputs % s->width ? rate->partial_tile : 0);
+    return count * (double)blocks(s) * (trips * trip + ends) * (1 + rate->code * runs * code) + rate->block +
+           rate->entry * (double)entry_count(s);
 }
 
 /* How many rows of x a tile prefetches: those that the output row above did not bring into cache. None if the tensors
@@ -208,11 +215,11 @@ static void take_prologue(const atri_problem *p, schedule *s) {
 }
 
 /* Each task fills the whole ring to start with. */
-static double prologue_cycles(const schedule *s) {
+static double prologue_cycles(const atri_problem *p, const schedule *s) {
     if (!s->prologue.body) return 0;
     int64_t rows = s->c.batch * s->c.axes[0].inputs + task_count(s) * max64(s->ring_rows - s->c.axes[0].stride, 0);
     int64_t vectors = rows * s->row.axis.inputs * ceil_div(s->c.pixel, s->c.lanes);
-    return (double)vectors * (atri_fitted.copy + (double)s->prologue.instructions / 2);
+    return (double)vectors * (p->target->rates->copy + (double)s->prologue.instructions / ATRI_FMAS_PER_CYCLE);
 }
 
 static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
@@ -222,8 +229,9 @@ static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
     for (int64_t tasks = clamp64(fewest, 1, all); tasks < 2 * all; tasks *= 2) {
         s->task_rows = ceil_div(rows, tasks);
         s->task_tiles = ceil_div(tiles(s), ceil_div(tasks, rows));
-        double count = (double)task_count(s), total = atri_in_tasks(cycles + prologue_cycles(s), count);
-        if (p->c.for_filter) total += atri_traffic(p, 3 * count * (double)s->w_size, p->c.sum_type);
+        double count = (double)task_count(s), total = atri_in_tasks(p, cycles + prologue_cycles(p, s), count);
+        if (p->c.for_filter)
+            total += atri_traffic(p, 2 * p->target->rates->part * count * (double)s->w_size, p->c.sum_type);
         if (total >= least) continue;
         least = total;
         best_rows = s->task_rows;
@@ -248,8 +256,10 @@ static double plan(const atri_problem *p, void *result) {
         double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
         if (!s.width) continue; /* no tile fits */
         /* A filter that outgrows a quarter of L2 is fetched again for each tile. */
-        if (s.w_size * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes / 4) cycles *= 1.5;
-        cycles = choose_tasks(p, &s, atri_with_traffic(p, cycles)) + atri_traffic(p, 2 * (double)s.w_size, c->sum_type);
+        if (s.w_size * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes / 4)
+            cycles *= p->target->rates->large_filter;
+        cycles = choose_tasks(p, &s, atri_with_traffic(p, cycles) * p->target->rates->sliding) +
+                 atri_traffic(p, 2 * (double)s.w_size, c->sum_type);
         if (cycles < least) *best = s;
         least = fmin(least, cycles);
     }

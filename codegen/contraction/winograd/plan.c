@@ -71,7 +71,8 @@ static double effort_for(effort e, int64_t channels, int lanes) {
     return e.setup + e.vector * (double)ceil_div(channels, lanes);
 }
 
-static effort effort_of(int rank, const atri_matrix *const *matrices, bool transposed, bool bounded) {
+static effort effort_of(const atri_rates *rate, int rank, const atri_matrix *const *matrices, bool transposed,
+                        bool bounded) {
     effort e = {0};
     for (int axis = 0; axis < rank; axis++) {
         double lines = 1, terms = 0;
@@ -80,8 +81,10 @@ static effort effort_of(int rank, const atri_matrix *const *matrices, bool trans
         const atri_matrix *m = matrices[axis];
         for (int i = 0; i < m->rows * m->columns; i++) terms += m->at[i / m->columns][i % m->columns] != 0;
         double stores = transposed ? m->columns : m->rows;
-        e.vector += lines * fmax(1.3 * stores, (0.6 * terms + m->rows + m->columns) / 3);
-        e.setup += lines * (3 + (bounded && axis == (transposed ? rank - 1 : 0) ? 1.5 * m->columns : 0));
+        e.vector += lines * fmax(rate->transform_store * stores,
+                                 rate->transform_term * terms + rate->transform_access * (m->rows + m->columns));
+        e.setup += lines * (rate->loop +
+                            (bounded && axis == (transposed ? rank - 1 : 0) ? rate->transform_bound * m->columns : 0));
     }
     return e;
 }
@@ -98,7 +101,9 @@ static double amx_cycles(const schedule *s) {
 }
 
 static double cycles_of(const search *q, const schedule *s) {
+    enum { LAST_CACHE_IN_L2S = 16 };
     const atri_contraction *c = &s->c;
+    const atri_rates *rate = q->p->target->rates;
     atri_winograd_layout at = atri_winograd_layout_of(s);
     double size = (double)atr_type_size(c->sum_type), l2 = (double)q->p->target->l2_bytes;
     double points = (double)(at.points - 1); /* the guard adds much the same share to every tile, and is left out */
@@ -112,9 +117,10 @@ static double cycles_of(const search *q, const schedule *s) {
 
     /* What falls out of L2 between a transform and its product costs more to write and to read. */
     double live = (double)(at.size - at.x) + (s->shares_filter ? 0.5 * points * (double)at.w_point * size : 0);
-    double spilled = fmin(fmax(live / l2 - 0.6, 0) / 1.4, 1) + fmax(log2(live / l2 / 5), 0);
+    double spilled = fmin(fmax(live / l2 - rate->spill_start, 0) / rate->spill_range, 1) +
+                     fmax(log2(live / l2 / rate->far_spill), 0);
     double vector =
-        points * (1 + 5 * spilled) * (double)q->p->target->vector_bytes / 32 / q->p->target->bytes_per_cycle * 2;
+        points * (1 + rate->spill * spilled) * atri_traffic(q->p, c->lanes, c->sum_type) * rate->point_traffic;
     effort x = {q->x.vector + vector, q->x.setup}, y = {q->y.vector + vector, q->y.setup},
            w = {q->w.vector + vector, q->w.setup};
     double x_cost = groups * tiles * ins * effort_for(x, s->block_in, c->lanes) * (double)ceil_div(c->out, s->task_out);
@@ -122,8 +128,9 @@ static double cycles_of(const search *q, const schedule *s) {
     if (c->for_filter) {
         y_cost *= ceil(ins);
         w_cost = parts * groups * (double)c->in * outs * effort_for(w, s->block_out, c->lanes);
-        product = blocks * (atri_product_cycles(s->tile, s->block_in, s->block_out, tiles / blocks) + 20) * 1.03 +
-                  blocks * (double)at.w_point / c->lanes * (0.2 + 0.4 * spilled);
+        product =
+            blocks * (atri_product_cycles(q->p, s->tile, s->block_in, s->block_out, tiles / blocks) + rate->point) +
+            blocks * (double)at.w_point / c->lanes * rate->filter_sums * (1 + 2 * spilled);
         after = parts > 1
                     ? atri_traffic(q->p, parts * (double)(atri_taps(c) * c->in) * groups * (double)c->out, c->sum_type)
                     : 0;
@@ -133,20 +140,26 @@ static double cycles_of(const search *q, const schedule *s) {
         double filter = groups * ins * outs * points * (double)at.w_point, bytes = filter * size;
         if (s->shares_filter) {
             /* Each block streams all of it: nearly free from the last cache, and slow from memory. */
-            double slow = bytes < l2 / 2 ? 0 : bytes < 16 * l2 ? 0.15 : 0.6;
-            after = (q->p->constant_filter ? 0 : w_cost + atri_traffic(q->p, filter, c->sum_type) * (0.3 + slow));
+            double slow = bytes < l2 / 2                   ? 0
+                          : bytes < LAST_CACHE_IN_L2S * l2 ? rate->cached_filter
+                                                           : rate->distant_filter;
+            after = (q->p->constant_filter
+                         ? 0
+                         : w_cost + atri_traffic(q->p, filter, c->sum_type) * (rate->shared_filter + slow));
             w_cost = atri_traffic(q->p, filter * blocks, c->sum_type) * slow;
         } else {
             w_cost *= blocks;
         }
-        product = rows / s->tile.rows * atri_product_cycles(s->tile, s->tile.rows, s->block_out, (double)s->block_in) +
-                  20 * blocks + (ins - 1) / ins * tiles * (double)at.y_row / c->lanes * (0.5 + spilled);
+        product =
+            rows / s->tile.rows * atri_product_cycles(q->p, s->tile, s->tile.rows, s->block_out, (double)s->block_in) +
+            rate->point * blocks +
+            (ins - 1) / ins * tiles * (double)at.y_row / c->lanes * rate->image_sums * (1 + 2 * spilled);
     }
     if (s->uses_amx) product = amx_cycles(s) + product / points;
     double cycles = x_cost + y_cost + w_cost + product * points * groups * ins * outs;
     cycles +=
         (atri_with_traffic(q->p, 0) + atri_with_traffic(q->p, cycles) - cycles) / 2; /* transforms hide little of it */
-    return atri_in_tasks(cycles, (double)atri_winograd_tasks(s)) + after +
+    return atri_in_tasks(q->p, cycles * rate->winograd, (double)atri_winograd_tasks(s)) + after +
            (c->for_filter || atri_winograd_writes_ranges(s)
                 ? 0
                 : atri_cost_of_unfused_epilogue(q->p, atri_y_elements(&q->p->c)));
@@ -278,12 +291,14 @@ static void try_filterings(search *q, const atri_filtering *const *axes) {
     double at_best = points * (double)s.tiles * (double)(c->groups * c->in) * (double)ceil_div(c->out, c->lanes) / 2;
     bool splits = q->p->target->amx && c->given_type == ATR_F32 && c->sum_type == ATR_F32 &&
                   c->lanes == ATRI_AMX_TILE && min64(c->in, c->out) >= ATRI_AMX_BLOCK;
-    if (!order || at_best * (splits ? 0.6 : 1.1) > q->least) return;
-    q->x = effort_of(c->rank, x, false, true);
-    q->w = effort_of(c->rank, w, c->for_filter, false);
-    q->y = effort_of(c->rank, y, !c->for_filter, true);
+    const double with_transforms = 1.1, on_amx = 0.6; /* the least that a plan costs, over its products in vectors */
+    at_best *= q->p->target->rates->winograd;
+    if (!order || at_best * (splits ? on_amx : with_transforms) > q->least) return;
+    q->x = effort_of(q->p->target->rates, c->rank, x, false, true);
+    q->w = effort_of(q->p->target->rates, c->rank, w, c->for_filter, false);
+    q->y = effort_of(q->p->target->rates, c->rank, y, !c->for_filter, true);
     bool only_amx = splits && q->p->target->amx == ATRI_AMX_MODEL; /* which is there to test those kernels */
-    if (at_best * 1.1 <= q->least && !only_amx) try_blocks(q, s);
+    if (at_best * with_transforms <= q->least && !only_amx) try_blocks(q, s);
     s.uses_amx = true;
     if (splits) try_blocks(q, s);
 }
