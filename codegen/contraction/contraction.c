@@ -45,6 +45,17 @@ static int64_t high_padding(const atri_axis *axis) {
 
 bool atri_is_padded(const atri_axis *axis) { return axis->low > 0 || high_padding(axis) > 0; }
 
+double atri_unpadded_share(const atri_axis *a) {
+    enum { SAMPLES = 16 };
+    int64_t step = ceil_div(a->taps, SAMPLES), inside = 0, all = 0;
+    for (int64_t tap = step / 2; tap < a->taps; tap += step, all += a->outputs) {
+        int64_t place = tap * a->dilation - a->low, end = (a->inputs - 1) * a->lhs_dilation + 1;
+        inside += clamp64(ceil_div(end - place, a->stride), 0, a->outputs) -
+                  clamp64(ceil_div(-place, a->stride), 0, a->outputs);
+    }
+    return (double)max64(inside, 1) / (double)all;
+}
+
 double atri_flops(const atri_contraction *c) {
     double products = (double)atri_pixels(c) * (double)atri_taps(c) * atri_density(c);
     return 2 * products * (double)c->groups * (double)c->in * (double)c->out;

@@ -267,6 +267,7 @@ static double cycles_of(const atri_problem *p, const schedule *s) {
     const atri_rates *rate = p->target->rates;
     double tiles = (double)ceil_div(phase_pixels(c), s->tile.rows) * (double)phases(c),
            taps = (double)atri_taps(c) * atri_density(c), width = (double)(panels(s) * atri_tile_width(s->tile));
+    for (int i = 0; i < c->rank - 1; i++) taps *= atri_unpadded_share(&c->axes[i]); /* a tile lies mostly in one row */
     double tile = atri_product_cycles(p, s->tile, s->tile.rows, c->out, taps * (double)c->in) +
                   rate->direct_tap * taps * (double)panels(s);
     double filter = (double)atri_taps(c) * (double)c->in * (double)c->groups * width;
@@ -326,8 +327,9 @@ static double plan(const atri_problem *p, void *result) {
         s.task_blocks = ceil_div(s.c.groups * group_blocks(&s), cuts);
         for (int64_t parts = 1; parts < 2 * tiles; parts *= 2) {
             s.task_pixels = ceil_div(tiles, parts) * s.tile.rows;
-            double cycles = cycles_of(p, &s) +
-                            (column_tasks(&s) > 1 ? atri_cost_of_unfused_epilogue(p, atri_y_elements(&p->c)) : 0);
+            double cycles = cycles_of(p, &s) + (column_tasks(&s) > 1 || phases(&s.c) > 1
+                                                    ? atri_cost_of_unfused_epilogue(p, atri_y_elements(&p->c))
+                                                    : 0);
             if (cycles < least) *best = s;
             least = fmin(least, cycles);
         }

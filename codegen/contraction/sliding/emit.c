@@ -31,6 +31,9 @@ typedef struct tile {
     atri_ptr x, w, y; /* x is at the input that `first` has at its tap 0, rounded down */
     atri_reg column;  /* of that input, in elements */
     atri_var sums[ATRI_SLIDING_WIDTH];
+    /* The lines that each entry prefetches. A burst would stall it, so it takes `pace` for each output. */
+    ATRI_LIST(atri_ptr) prefetches;
+    int64_t prefetched, pace;
 } tile;
 
 /* In out mode with several groups in a vector, each in feature needs a shuffle of its own. */
@@ -68,11 +71,17 @@ static atri_ptr w_of(const writer *w, const tile *t, atri_reg entry, int in) {
     return atri_offset(w->e, atri_at(w->e, t->w, listed(w, entry, 1), 1), (int64_t)in * w->s->c.lanes);
 }
 
-static void slide_for_y(const writer *w, const tile *t, atri_meetings list, atri_reg entry, int in) {
+static void prefetch_some(const writer *w, tile *t, int64_t count) {
+    for (int i = 0; i < count && t->prefetched < t->prefetches.count; i++)
+        atri_prefetch(w->e, t->prefetches.at[t->prefetched++]);
+}
+
+static void slide_for_y(const writer *w, tile *t, atri_meetings list, atri_reg entry, int in) {
     atri_emitter *e = w->e;
     atri_ptr x = x_of(w, t, entry), filter = w_of(w, t, entry, in);
     atri_reg weights[ATRI_SLIDING_TAPS] = {0}, value = NULL;
     ATRI_EACH (m, list) {
+        if (m->tap == list.at->tap) prefetch_some(w, t, t->pace);
         if (atri_starts_input(list, m)) value = load_x(w, t, atri_offset(e, x, m->input * w->s->row.x), in);
         if (!weights[m->tap]) weights[m->tap] = load_w(w, atri_offset(e, filter, m->tap * w->s->row.w));
         atri_set(e, t->sums[m->output], atri_fma(e, value, weights[m->tap], atri_get(e, t->sums[m->output])));
@@ -81,7 +90,7 @@ static void slide_for_y(const writer *w, const tile *t, atri_meetings list, atri
 
 /* Here the taps are the sums, and a row has too few of them to hide an FMA's latency. So it takes several entries at
  * once, or keeps two sums for each tap. */
-static void slide_for_w(const writer *w, const tile *t, atri_meetings list, atri_reg first_entry, int in) {
+static void slide_for_w(const writer *w, tile *t, atri_meetings list, atri_reg first_entry, int in) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     atri_reg ys[ATRI_SLIDING_WIDTH] = {0}, sums[ATRI_SLIDING_TOGETHER][ATRI_SLIDING_TAPS][2] = {0};
@@ -91,6 +100,7 @@ static void slide_for_w(const writer *w, const tile *t, atri_meetings list, atri
         filter[k] = w_of(w, t, atri_plus(e, first_entry, k), in);
     }
     ATRI_EACH (first, list) {
+        if (first->tap == list.at->tap) prefetch_some(w, t, t->pace);
         for (int k = 0; k < s->together && atri_starts_input(list, first); k++) {
             atri_reg value = load_x(w, t, atri_offset(e, x[k], first->input * s->row.x), in);
             for (const atri_meeting *m = first; m < list.at + list.count && m->input == first->input; m++) {
@@ -111,14 +121,18 @@ static void slide_for_w(const writer *w, const tile *t, atri_meetings list, atri
 }
 
 /* A tile covers `size` contiguous elements, but each block of lanes reads them with a stride, which the hardware
- * prefetcher misses. So each block prefetches an equal, contiguous share of the next tile. */
-static void prefetch(const writer *w, atri_ptr start, int64_t size, atri_reg block) {
-    enum { LINE = 64, NEAREST = 2048, MOST_LINES = 32 };
-    int64_t element = (int64_t)atr_type_size(start.type),
-            share = ceil_div(size, ceil_div(w->s->items, w->s->block_items));
+ * prefetcher misses. So each block prefetches an equal, contiguous share of the next tile, and `entry`, unless it is
+ * NULL, its piece of that. */
+static void plan_prefetches(const writer *w, tile *t, atri_ptr start, int64_t size, atri_reg block, atri_reg entry) {
+    enum { NEAREST = 2048, MOST_LINES = 32 };
+    const schedule *s = w->s;
+    int64_t element = atri_type_bytes(start.type), line = ATRI_LINE_BYTES / element;
+    int64_t share = ceil_div(size, ceil_div(s->items, s->block_items)),
+            piece = entry ? ceil_div(share, s->trips) : share;
     start = atri_offset(w->e, atri_at(w->e, start, block, share), max64(size, NEAREST / element));
-    for (int64_t i = 0; i < min64(share * element, (int64_t)MOST_LINES * LINE); i += LINE)
-        atri_prefetch(w->e, atri_offset(w->e, start, i / element));
+    if (entry) start = atri_at(w->e, start, entry, piece);
+    for (int64_t i = 0; i < min64(min64(piece * s->together, share), MOST_LINES * line); i += line)
+        ATRI_PUSH(w->e->arena, t->prefetches, atri_offset(w->e, start, i));
 }
 
 static int64_t x_row_size(const schedule *s) { return s->row.axis.inputs * s->row.x; }
@@ -134,11 +148,10 @@ static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
     const schedule *s = w->s;
     const atri_contraction *c = &s->c;
     const atri_axis *axis = &s->row.axis;
-    if (s->prefetched_entries) prefetch(w, t.y, t.outputs * s->row.y, block);
+    atri_ptr y = t.y, fresh[2] = {0};
     for (int i = 0; i < s->prefetched_entries; i++) {
         atri_reg entry = atri_greater(e, atri_plus(e, atri_get(e, w->entries), -1 - i), atri_index(e, 0));
-        prefetch(w, s->prologue.body ? coming_row(w, &t, i) : x_of(w, &t, entry),
-                 t.outputs * axis->stride / axis->lhs_dilation * s->row.x, block);
+        fresh[i] = s->prologue.body ? coming_row(w, &t, i) : x_of(w, &t, entry);
     }
     t.items = items;
     t.x = atri_at(e, t.x, block, s->block_items * s->x_item);
@@ -146,12 +159,24 @@ static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
     t.y = atri_at(e, t.y, block, s->block_items * s->y_item);
     for (int i = 0; !c->for_filter && i < t.outputs; i++)
         t.sums[i] = atri_variable(e, atri_zero(e, c->sum_type, c->lanes));
+    /* With that many pointers in use, one more makes LLVM reorder the sums until they spill. */
+    bool is_crowded = s->together > 2 && !s->x_item;
+    if (is_crowded && s->prefetches_y) {
+        plan_prefetches(w, &t, y, t.outputs * s->row.y, block, NULL);
+        prefetch_some(w, &t, t.prefetches.count);
+    }
     ATRI_FOR (e, entry, atri_index(e, 0), atri_get(e, w->entries), s->together) {
+        atri_reg trip = s->trips > s->together ? entry : NULL;
+        if (s->prefetches_y && !is_crowded) plan_prefetches(w, &t, y, t.outputs * s->row.y, block, trip);
+        for (int i = 0; i < s->prefetched_entries; i++)
+            plan_prefetches(w, &t, fresh[i], t.outputs * axis->stride / axis->lhs_dilation * s->row.x, block, trip);
+        t.pace = ceil_div(t.prefetches.count, (int64_t)t.outputs * shuffles(s));
         for (int64_t tap = 0; tap < axis->taps; tap += s->chunk) {
             atri_meetings list = atri_find_meetings(e->arena, axis, t.first, t.outputs, tap, s->chunk);
             for (int in = 0; in < shuffles(s); in++)
                 (c->for_filter ? slide_for_w : slide_for_y)(w, &t, list, entry, in);
         }
+        prefetch_some(w, &t, t.prefetches.count);
     }
     for (int i = 0; !c->for_filter && i < t.outputs; i++) {
         atri_reg sum = atri_get(e, t.sums[i]);

@@ -176,7 +176,8 @@ static double plan(const atri_problem *p, void *result) {
     for (int i = 0; i < 3; i++) *axes[i] = i < c->rank ? c->axes[c->rank - 1 - i] : (atri_axis){1, 1, 1, 1, 1, 0, 1};
     /* AVX2 masks loads of 32 bits and more, and SSE and NEON none. */
     s->is_padded = !p->target->has_masks && (p->target->vector_bytes < 32 || c->given_type != c->sum_type);
-    double cycles = choose_tile(p, s) * (double)(c->batch * c->groups * s->slab.outputs);
+    double cycles = choose_tile(p, s) * (double)(c->batch * c->groups * s->slab.outputs) *
+                    atri_unpadded_share(&s->slab) * atri_unpadded_share(&s->down);
     if (isinf(cycles)) return INFINITY;
     int64_t low, high;
     find_margins(s, &low, &high);

@@ -144,6 +144,7 @@ static double row_cycles(const atri_problem *p, const schedule *s) {
     double code, trip = trip_cycles(p, s, &code), runs = (double)atri_run_count(a, s->width);
     if (runs * code > MOST_CODE) return INFINITY;
     double trips = (double)ceil_div(entry_count(s), s->together) * atri_density(&s->c) * (double)a->lhs_dilation;
+    for (int i = 0; i < s->c.rank; i++) trips *= atri_unpadded_share(&s->c.axes[i]);
     double ends =
         (p->c.for_filter ? 0 : (double)s->width * (s->mode == ATRI_LANES_IN ? rate->lane_sum : rate->accumulate)) +
         rate->tile;
@@ -159,7 +160,7 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
     const atri_contraction *c = &s->c;
     int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
     int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
-    if (s->mode != ATRI_LANES_OUT || !s->x_item) return 0;
+    if (!s->x_item) return 0;
     if (s->prologue.body) return min64(c->axes[0].stride, 2);
     bool followed = c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
     if (bytes < (followed ? LAST_CACHE_IN_L2S : 2) * l2) return 0;
@@ -253,6 +254,10 @@ static double plan(const atri_problem *p, void *result) {
         if (!modes[mode](&s) || s.row.axis.taps > ATRI_SLIDING_TAPS || entry_count(&s) > MOST_ENTRIES) continue;
         take_prologue(p, &s);
         s.prefetched_entries = prefetched_entries(p, &s);
+        bool is_thin = !s.x_item && c->groups == 1,
+             is_large = atri_y_elements(c) * (double)atr_type_size(c->given_type) > (double)p->target->l2_bytes;
+        s.prefetches_y = s.prefetched_entries || (is_thin && is_large);
+        s.trips = max64((int64_t)((double)entry_count(&s) * atri_density(c)) * s.row.axis.lhs_dilation, 1);
         double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
         if (!s.width) continue; /* no tile fits */
         /* A filter that outgrows a quarter of L2 is fetched again for each tile. */

@@ -40,7 +40,9 @@ typedef struct atri_sliding_schedule {
     int64_t task_rows, task_tiles;
     int64_t together, chains;   /* for w: entries that a tile takes at once, and sums that it keeps for each tap */
     int64_t prefetched_entries; /* how many of a row's last entries are prefetched */
-    atri_prologue prologue;     /* of x, whose rows then go through a ring in scratch */
+    int64_t prefetches_y;
+    int64_t trips;          /* the entries that a row away from the edges has */
+    atri_prologue prologue; /* of x, whose rows then go through a ring in scratch */
     int64_t ring_rows;
 } atri_sliding_schedule;
 

@@ -106,7 +106,7 @@ static double cycles_of(const search *q, const schedule *s) {
     const atri_rates *rate = q->p->target->rates;
     atri_winograd_layout at = atri_winograd_layout_of(s);
     double size = (double)atr_type_size(c->sum_type), l2 = (double)q->p->target->l2_bytes;
-    double points = (double)(at.points - 1); /* the guard adds much the same share to every tile, and is left out */
+    double points = (double)(at.points - 1); /* the guard's adds much the same share to all, and is left out */
     double ins = (double)c->in / (double)s->block_in, outs = (double)c->out / (double)s->block_out,
            groups = (double)c->groups;
     double parts = (double)ceil_div(s->tiles, s->task_tiles), tiles = (double)s->tiles;
@@ -125,6 +125,9 @@ static double cycles_of(const search *q, const schedule *s) {
            w = {q->w.vector + vector, q->w.setup};
     double x_cost = groups * tiles * ins * effort_for(x, s->block_in, c->lanes) * (double)ceil_div(c->out, s->task_out);
     double y_cost = groups * tiles * outs * effort_for(y, s->block_out, c->lanes), w_cost, product, after = 0;
+    double checked = c->for_filter ? (double)(atri_taps(c) * c->in) : (double)atri_pixels(c); /* by the guard */
+    double guard =
+        groups * checked * outs * effort_for((effort){rate->guard_vector, rate->guard_run}, s->block_out, c->lanes);
     if (c->for_filter) {
         y_cost *= ceil(ins);
         w_cost = parts * groups * (double)c->in * outs * effort_for(w, s->block_out, c->lanes);
@@ -156,7 +159,7 @@ static double cycles_of(const search *q, const schedule *s) {
             (ins - 1) / ins * tiles * (double)at.y_row / c->lanes * rate->image_sums * (1 + 2 * spilled);
     }
     if (s->uses_amx) product = amx_cycles(s) + product / points;
-    double cycles = x_cost + y_cost + w_cost + product * points * groups * ins * outs;
+    double cycles = x_cost + y_cost + w_cost + guard + product * points * groups * ins * outs;
     cycles +=
         (atri_with_traffic(q->p, 0) + atri_with_traffic(q->p, cycles) - cycles) / 2; /* transforms hide little of it */
     return atri_in_tasks(q->p, cycles * rate->winograd, (double)atri_winograd_tasks(s)) + after +
