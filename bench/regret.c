@@ -19,7 +19,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { MOST_BYTES = 24 << 20, WORKSPACE_BYTES = 512 << 20, MOST_SCHEDULES = 256 };
+enum { MOST_BYTES = 32 << 20, WORKSPACE_BYTES = 512 << 20, MOST_SCHEDULES = 256 };
 
 typedef struct layer {
     atr_graph *graph;
@@ -76,7 +76,7 @@ static bool draw_layer(uint64_t *state, layer *l) {
            filter = pow((double)kernel, rank) * (double)(group_in * out);
     double bytes = 4 * ((double)(batch * in) * pow((double)size, rank) + pixels * (double)out + filter);
     double flops = 2 * pixels * filter;
-    if (bytes > MOST_BYTES || flops > 1e9 || flops + 20 * bytes < 5e7) return false;
+    if (bytes > MOST_BYTES || flops > 2.5e9 || flops + 20 * bytes < 5e7) return false;
 
     atr_graph *graph = l->graph = atr_graph_new();
     atr_dims x = image(batch, rank, size, in, options->channels_first), w = atri_dims_fill(rank + 2, kernel);
@@ -187,7 +187,7 @@ static void report(layer *layers, int count, const atri_target *target) {
 /* Scales one rate if that saves more than the noise of the timings would. `times` are those of the choices so far. */
 static bool try_scaling(layer *layers, int count, const atri_target *target, double *rate, double factor,
                         double *times) {
-    const double noise = 0.06, least_gain = 0.1; /* in natural logarithms: of one timing, and of all layers together */
+    const double noise = 0.05, least_gain = 0.1; /* in natural logarithms: of one timing, and of all layers together */
     double before = *rate, gain = 0, changed = 0, *after = ATRI_NEW(&arena, double, count);
     *rate *= factor;
     for (int i = 0; i < count && gain > -2; i++) {
@@ -202,6 +202,7 @@ static bool try_scaling(layer *layers, int count, const atri_target *target, dou
 }
 
 static void fit(layer *layers, int count, atri_target *target) {
+    enum { SWEEPS = 2 };
     static const struct {
         const char *name;
         size_t offset;
@@ -214,17 +215,18 @@ static void fit(layer *layers, int count, atri_target *target) {
     target->rates = rates;
     double *times = ATRI_NEW(&arena, double, count);
     for (int i = 0; i < count; i++) times[i] = time_of(&layers[i], target, NULL);
-    for (int k = 0; k < ATRI_LENGTH(fields); k++) {
-        double *rate = (double *)(void *)((char *)rates + fields[k].offset), before = *rate, sum = 0;
-        double step = 2;
+    for (int k = 0; k < SWEEPS * ATRI_LENGTH(fields); k++) {
+        const char *name = fields[k % ATRI_LENGTH(fields)].name;
+        double *rate = (double *)(void *)((char *)rates + fields[k % ATRI_LENGTH(fields)].offset);
+        double before = *rate, step = k < ATRI_LENGTH(fields) ? 2 : 1.4, sum = 0;
         for (int i = 0; atr_strategy_name(i); i++)
-            if (!strcmp(fields[k].name, atr_strategy_name(i))) step = 1.12; /* it scales a whole estimate */
+            if (!strcmp(name, atr_strategy_name(i))) step = pow(step, 0.15); /* it scales a whole estimate */
         while (try_scaling(layers, count, target, rate, step, times)) continue;
         if (*rate == before)
             while (try_scaling(layers, count, target, rate, 1 / step, times)) continue;
         for (int i = 0; i < count; i++) sum += log(times[i]);
         if (*rate != before)
-            printf("%s: %.3g, from %g; the choices now take %.3f\n", fields[k].name, *rate, before, exp(sum / count));
+            printf("%s: %.3g, from %.3g; the choices now take %.3f\n", name, *rate, before, exp(sum / count));
     }
 }
 

@@ -50,7 +50,8 @@ typedef struct atri_strategy {
     void (*emit)(atri_emitter *e, const void *schedule);
     /* Does the schedule apply the problem's prologue? NULL if the strategy never does. */
     bool (*has_prologue)(const void *schedule);
-    unsigned layouts; /* the set of those that it takes; 0 means channels-last */
+    bool reads_filter; /* as it is given, so that no packing op takes in the filter's transpose */
+    unsigned layouts;  /* the set of those that it takes; 0 means channels-last */
 } atri_strategy;
 
 extern const atri_strategy atri_matmul, atri_direct, atri_im2col, atri_sliding, atri_planes, atri_winograd, atri_fft,

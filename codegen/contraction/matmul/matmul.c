@@ -266,6 +266,12 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
 
 static bool has_prologue(const void *data) { return ((const schedule *)data)->prologue.body; }
 
-const atri_strategy atri_matmul = {
-    "matmul", .exact = true, sizeof(schedule), atri_plan_matmul,
-    build,    emit,          has_prologue,     .layouts = ATRI_CHANNELS_LAST | ATRI_AS_STORED};
+const atri_strategy atri_matmul = {"matmul",
+                                   .exact = true,
+                                   sizeof(schedule),
+                                   atri_plan_matmul,
+                                   build,
+                                   emit,
+                                   has_prologue,
+                                   .reads_filter = true,
+                                   .layouts = ATRI_CHANNELS_LAST | ATRI_AS_STORED};

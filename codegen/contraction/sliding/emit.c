@@ -113,10 +113,12 @@ static void slide_for_w(const writer *w, tile *t, atri_meetings list, atri_reg f
             }
         }
     }
-    for (int i = 0; i < s->together * ATRI_SLIDING_TAPS; i++) {
-        const atri_reg *both = sums[i / ATRI_SLIDING_TAPS][i % ATRI_SLIDING_TAPS];
-        atri_ptr to = atri_offset(e, filter[i / ATRI_SLIDING_TAPS], both[0] ? i % ATRI_SLIDING_TAPS * s->row.w : 0);
-        if (both[0]) atri_store(e, to, both[1] ? atri_add(e, both[0], both[1]) : both[0]);
+    /* Stored entry by entry, they would tempt LLVM to finish one entry first, and spill the inputs of the others. */
+    for (int64_t tap = 0; tap < ATRI_SLIDING_TAPS; tap++) {
+        for (int k = 0; k < s->together && sums[k][tap][0]; k++) {
+            const atri_reg *both = sums[k][tap];
+            atri_store(e, atri_offset(e, filter[k], tap * s->row.w), both[1] ? atri_add(e, both[0], both[1]) : both[0]);
+        }
     }
 }
 
@@ -159,15 +161,9 @@ static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
     t.y = atri_at(e, t.y, block, s->block_items * s->y_item);
     for (int i = 0; !c->for_filter && i < t.outputs; i++)
         t.sums[i] = atri_variable(e, atri_zero(e, c->sum_type, c->lanes));
-    /* With that many pointers in use, one more makes LLVM reorder the sums until they spill. */
-    bool is_crowded = s->together > 2 && !s->x_item;
-    if (is_crowded && s->prefetches_y) {
-        plan_prefetches(w, &t, y, t.outputs * s->row.y, block, NULL);
-        prefetch_some(w, &t, t.prefetches.count);
-    }
     ATRI_FOR (e, entry, atri_index(e, 0), atri_get(e, w->entries), s->together) {
         atri_reg trip = s->trips > s->together ? entry : NULL;
-        if (s->prefetches_y && !is_crowded) plan_prefetches(w, &t, y, t.outputs * s->row.y, block, trip);
+        if (s->prefetches_y) plan_prefetches(w, &t, y, t.outputs * s->row.y, block, trip);
         for (int i = 0; i < s->prefetched_entries; i++)
             plan_prefetches(w, &t, fresh[i], t.outputs * axis->stride / axis->lhs_dilation * s->row.x, block, trip);
         t.pace = ceil_div(t.prefetches.count, (int64_t)t.outputs * shuffles(s));

@@ -76,6 +76,7 @@ static double strip_cycles(const atri_problem *p, const schedule *s) {
 static int64_t registers_of(const atri_problem *p, const schedule *s) {
     int64_t masks =
         p->target->has_masks || s->is_padded ? 0 : s->along.stride * s->vectors * s->together / s->along.lhs_dilation;
+    if (masks && s->c.for_filter) masks += 2; /* that of y, and the lanes' numbers */
     int64_t spare = masks + s->along.stride - 1 + (s->x_type != s->c.sum_type) + !p->target->has_fma;
     if (!s->c.for_filter) return spare + s->outs * (s->rows * s->vectors + s->chunk);
     return spare + s->outs * (s->together * s->chunk + min64(ceil_div(s->chunk, s->down.stride), s->rows));

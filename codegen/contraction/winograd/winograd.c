@@ -521,4 +521,5 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));
 }
 
-const atri_strategy atri_winograd = {"winograd", .exact = false, sizeof(schedule), atri_plan_winograd, build, emit};
+const atri_strategy atri_winograd = {"winograd", .exact = false, sizeof(schedule),    atri_plan_winograd,
+                                     build,      emit,           .reads_filter = true};
