@@ -219,7 +219,7 @@ static bool collides(const schedule *s, int64_t stride) { return stride * elemen
 static void try_blocks(const atri_problem *p, schedule s, schedule *best, double *least) {
     const atri_contraction *c = &s.c;
     int64_t rows = s.block_taps * s.block_in, room = p->target->l2_bytes / element_bytes(&s);
-    s.tile = atri_choose_tile(p, rows, c->out, ATRI_MAX_TILE_ROWS);
+    s.tile = atri_choose_tile(p, rows, c->out, ATRI_TRANSPOSED_TILE_ROWS);
     ATRI_ASSERT(s.tile.rows > 0 && atri_tile_width(s.tile) > 0);
     if (s.block_in < c->in) s.block_in = min64(round_up(s.block_in, s.tile.rows), c->in);
     int64_t width = atri_tile_width(s.tile), panels = ceil_div(c->out, width);

@@ -9,7 +9,11 @@
 #include "codegen/contraction/prefetch.h"
 #include "codegen/contraction/strategy.h"
 
-enum { ATRI_MAX_TILE_ROWS = 14, ATRI_MAX_TILE_VECTORS = 4 };
+enum {
+    ATRI_MAX_TILE_ROWS = 14,
+    ATRI_MAX_TILE_VECTORS = 4,
+    ATRI_TRANSPOSED_TILE_ROWS = 8, /* where A runs along its rows, taller tiles straddle cache lines and are slower */
+};
 
 typedef struct atri_tile_shape {
     int rows, vectors, lanes;

@@ -224,11 +224,10 @@ static void try_packings(search *q, schedule s) {
 }
 
 double atri_plan_matmul(const atri_problem *p, void *result) {
-    enum { TALLEST_TILE = 8 }; /* taller ones were no faster, and pack into panels less well */
     schedule s = {.given_type = p->c.given_type};
     if (!p->is_plain || !find_matrices(p->loops, &s)) return INFINITY;
     if (runs_along_channels(&s, &p->fused.prologue)) s.prologue = p->fused.prologue;
-    s.tile = atri_choose_tile(p, s.rows.extent, s.columns.extent, TALLEST_TILE);
+    s.tile = atri_choose_tile(p, s.rows.extent, s.columns.extent, ATRI_TRANSPOSED_TILE_ROWS);
     s.a_width = s.tile.rows * max64(s.tile.lanes / s.tile.rows, 1);
     search q = {p, p->target->l2_bytes / element_bytes(&s), result, INFINITY};
     for (s.a_packing = ATRI_IN_PLACE; s.a_packing <= ATRI_PACKED; s.a_packing++)

@@ -162,7 +162,9 @@ static double cycles_of(const search *q, const schedule *s) {
     double cycles = x_cost + y_cost + w_cost + guard + product * points * groups * ins * outs;
     cycles +=
         (atri_with_traffic(q->p, 0) + atri_with_traffic(q->p, cycles) - cycles) / 2; /* transforms hide little of it */
-    return atri_in_tasks(q->p, cycles * rate->winograd, (double)atri_winograd_tasks(s)) + after +
+    return atri_in_tasks(q->p, cycles * rate->winograd * (c->for_filter ? rate->winograd_for_w : 1),
+                         (double)atri_winograd_tasks(s)) +
+           after +
            (c->for_filter || atri_winograd_writes_ranges(s)
                 ? 0
                 : atri_cost_of_unfused_epilogue(q->p, atri_y_elements(&q->p->c)));
@@ -223,7 +225,7 @@ static block_sizes find_block_sizes(int64_t channels, int lanes, bool must_divid
 static void try_block(search *q, schedule s) {
     const atri_contraction *c = &s.c;
     s.tile = atri_choose_tile(q->p, c->for_filter ? s.block_in : round_up(s.tiles, 12), s.block_out,
-                              c->for_filter ? ATRI_MAX_TILE_ROWS : 12);
+                              c->for_filter ? ATRI_TRANSPOSED_TILE_ROWS : 12);
     if (s.uses_amx) s.tile = (atri_tile_shape){8, ATRI_AMX_BLOCK / c->lanes, c->lanes, c->sum_type};
     /* A product has one shorter tile on each side, so only the last block may end in one. */
     if (c->out % s.block_out && s.block_out % atri_tile_width(s.tile))
