@@ -109,6 +109,7 @@ static atr_value scalar_op(builder *b, atr_value op, bool fuses_fma) {
     for (int i = 0; i < op->operands.count; i++) operands[i] = scalar_of(b, atri_operand(op, i));
     for (int i = 0; i < 2 && fuses_fma && op->op == ATRI_ADD && atri_is(atri_type(op), ATRI_FLOAT & ~ATRI_HALF); i++) {
         atr_value product = operands[i], rest = operands[1 - i];
+        ATRI_ASSERT(product && rest);
         if (product->op == ATRI_MUL && rest->op != ATRI_MUL && *readers_of(&b->chain, atri_operand(op, i)) == 1)
             return atri_make(op->graph, (atri_spec){ATRI_MULTIPLY_ADD, ATR_VALUES(atri_operand(product, 0),
                                                                                   atri_operand(product, 1), rest)});

@@ -227,7 +227,7 @@ static void block_for_y(const writer *w, atri_reg block, atri_ptr y) {
         atri_at(e, atri_buffer(e, 1, s->c.sum_type), atri_step_by(e, block, w->at.group, s->c.out / s->outs),
                 s->c.in * s->slab.taps * s->down.taps * s->along.taps * s->outs);
     ATRI_RANGE (e, i, atri_planes_column_tiles(s)) {
-        atri_var sums[ATRI_PLANES_SUMS];
+        atri_var sums[ATRI_PLANES_SUMS] = {0};
         for (int k = 0; k < w->rows * s->outs * s->vectors; k++)
             sums[k] = atri_variable(e, atri_zero(e, s->c.sum_type, s->c.lanes));
         tile t = {sums, .w = filter, .column = atri_times(e, i, width * s->along.stride / s->along.lhs_dilation)};
@@ -281,7 +281,7 @@ static void sum_columns_for_w(const writer *w, tile t) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     int64_t size = s->chunk * s->outs, real = min64(s->chunk, s->down.taps - t.first_tap) * s->outs;
-    atri_var sums[ATRI_PLANES_SUMS];
+    atri_var sums[ATRI_PLANES_SUMS] = {0};
     atri_ptr kept[ATRI_PLANES_SUMS];
     t.sums = sums;
     for (int64_t i = 0; i < s->together * size; i++) {
