@@ -157,14 +157,15 @@ START_TEST(exact_brings_a_nan_only_to_the_outputs_that_read_it) {
 END_TEST
 
 START_TEST(a_constant_filter_is_prepared_at_compile_time) {
-    static const char *const names[] = {"direct", "im2col", "sliding", "winograd"};
+    static const char *const names[] = {"direct", "im2col", "sliding", "winograd", "winograd"};
+    int64_t in = _i < 4 ? 12 : 259, out = _i < 4 ? 20 : 261; /* the last has features that no block divides */
     static float filter[3 * 3 * 259 * 261];
     uint64_t state = 6;
     for (int i = 0; i < ATRI_LENGTH(filter); i++) filter[i] = (float)(next_random(&state) % 200) / 100 - 1;
     atr_graph *graph = new_graph();
-    atr_value x = atr_parameter(graph, ATR_F32, ATR_DIMS(1, 4, 5, 259));
+    atr_value x = atr_parameter(graph, ATR_F32, ATR_DIMS(_i < 4 ? 2 : 1, 10, 11, in));
     atr_return(graph,
-               ATR_VALUES(atr_conv(x, atr_constant(graph, ATR_F32, ATR_DIMS(3, 3, 259, 261), filter), ATR_CONV(SAME))));
+               ATR_VALUES(atr_conv(x, atr_constant(graph, ATR_F32, ATR_DIMS(3, 3, in, out), filter), ATR_CONV(SAME))));
     const atr_program *program = compile(graph, ATR_OPTIONS(.strategy = names[_i]));
     ck_assert_int_eq(atr_kernel_count(program), 1);
     assert_matches_evaluator(names[_i], graph, program);
@@ -227,7 +228,7 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, exact_keeps_small_integers_exact);
     tcase_add_loop_test(tests, a_nan_stays_in_its_image_and_group, 0, ATRI_LENGTH(isolated));
     tcase_add_loop_test(tests, exact_brings_a_nan_only_to_the_outputs_that_read_it, 0, ATRI_LENGTH(layers));
-    tcase_add_loop_test(tests, a_constant_filter_is_prepared_at_compile_time, 0, 4);
+    tcase_add_loop_test(tests, a_constant_filter_is_prepared_at_compile_time, 0, 5);
     tcase_add_test(tests, bf16_uses_the_dot_product_where_the_cpu_has_it);
     tcase_add_loop_test(tests, a_dot_with_vectors_packs_nothing, 0, ATRI_LENGTH(thin_dots));
     tcase_add_loop_test(tests, a_reduction_with_many_results_keeps_no_copies_of_them, 0, ATRI_LENGTH(wide_reductions));
