@@ -33,7 +33,7 @@ static bool has_prologue(const candidate *c) {
  * shares them. */
 static double cost_of_storing(const atri_problem *p) {
     double elements = (double)p->fused.source->shape->elements;
-    return elements / p->c.lanes * (double)p->fused.prologue.instructions / ATRI_FMAS_PER_CYCLE +
+    return elements / p->c.lanes * atri_prologue_cycles(&p->fused.prologue) +
            atri_traffic(p, elements, p->c.given_type);
 }
 

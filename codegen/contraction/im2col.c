@@ -7,6 +7,7 @@
  *             for w:  part[range][taps * in, out] += transposed patches * y[chunk, out]
  *
  * For w, a reduce after the kernel adds up the ranges' parts. */
+#include "codegen/contraction/matmul/pack.h"
 #include "codegen/contraction/tile.h"
 #include "codegen/long_sums.h"
 #include "support/integer.h"
@@ -42,16 +43,16 @@ static int64_t zeros_offset(const schedule *s) {
     return panels_offset(s) + (s->packs_y ? round_up(s->chunk * s->block_out * element_bytes(s), 64) : 0);
 }
 
-/* Copies a run into pieces of `width` elements, which are `stride` apart. It writes whole vectors. */
-static void copy_run(atri_emitter *e, atri_ptr from, atri_ptr to, int64_t count, int lanes, int64_t width,
-                     int64_t stride) {
+/* Copies a run, four vectors at a time. It writes whole vectors. */
+static void copy_run(atri_emitter *e, atri_ptr from, atri_ptr to, int64_t count, int lanes) {
+    int64_t width = 4 * (int64_t)lanes;
     for (int pass = 0; pass < 2; pass++) {
         int64_t first = pass ? count / width : 0, end = pass ? ceil_div(count, width) : count / width;
         ATRI_FOR (e, piece, atri_index(e, first), atri_index(e, end), 1) {
             int64_t size = pass ? count % width : width;
             for (int64_t i = 0; i < size; i += lanes) {
                 atri_ptr at = atri_offset(e, atri_at(e, from, piece, width), i);
-                atri_store(e, atri_offset(e, atri_at(e, to, piece, stride), i),
+                atri_store(e, atri_offset(e, atri_at(e, to, piece, width), i),
                            atri_load_as(e, at, to.type, lanes, (int)min64(size - i, lanes)));
             }
         }
@@ -83,7 +84,7 @@ static void gather_patches(atri_emitter *e, const schedule *s, const block *b, i
             }
             atri_ptr to = atri_at(e, atri_at(e, atri_scratch(e, 0, c->sum_type), row, patch_row(s)), t, s->block_in);
             from = atri_choose(e, real, from, atri_scratch(e, zeros_offset(s), c->given_type));
-            copy_run(e, from, to, count, c->lanes, 4 * (int64_t)c->lanes, 4 * (int64_t)c->lanes);
+            copy_run(e, from, to, count, c->lanes);
         }
     }
 }
@@ -93,20 +94,21 @@ static atri_ptr y_at(atri_emitter *e, const schedule *s, const block *b, int buf
     return atri_at(e, y, b->first_pixel, s->c.groups * s->c.out);
 }
 
-static void pack_y(atri_emitter *e, const schedule *s, const block *b, int64_t count) {
+static void pack_y(atri_emitter *e, const schedule *s, const block *b, const atri_product *p) {
     int64_t width = atri_tile_width(s->tile);
-    atri_ptr y = y_at(e, s, b, 1, s->c.given_type), panels = atri_scratch(e, panels_offset(s), s->c.sum_type);
-    ATRI_FOR (e, row, atri_index(e, 0), b->pixels, 1)
-        copy_run(e, atri_at(e, y, row, s->c.groups * s->c.out), atri_at(e, panels, row, width), count, s->c.lanes,
-                 width, s->chunk * width);
+    atri_pack_panels(e, &(atri_panels){y_at(e, s, b, 1, s->c.given_type),
+                                       atri_scratch(e, panels_offset(s), s->c.sum_type), s->c.lanes, .lines = b->pixels,
+                                       .length = p->columns, .last_length = p->last_columns, .line_stride = p->c_row,
+                                       .stride = 1, .width = width, .packed_line = width,
+                                       .panel_size = s->chunk * width, .channel = b->out});
 }
 
-/* Emits `pack` for a whole block, and for the shorter last one. */
-static void pack_block(atri_emitter *e, const schedule *s, const block *b, atri_reg first, int64_t size, int64_t extent,
-                       void (*pack)(atri_emitter *, const schedule *, const block *, int64_t)) {
-    atri_reg whole = atri_compare(e, atri_block_size(e, first, size, extent), ATR_EQ, atri_index(e, size));
-    ATRI_IF (e, whole) pack(e, s, b, size);
-    ATRI_IF (e, atri_not(e, whole)) pack(e, s, b, extent % size);
+/* Gathers a whole block of `in`, or the shorter last one. */
+static void gather_block(atri_emitter *e, const schedule *s, const block *b) {
+    atri_reg whole =
+        atri_compare(e, atri_block_size(e, b->in, s->block_in, s->c.in), ATR_EQ, atri_index(e, s->block_in));
+    ATRI_IF (e, whole) gather_patches(e, s, b, s->block_in);
+    ATRI_IF (e, atri_not(e, whole)) gather_patches(e, s, b, s->c.in % s->block_in);
 }
 
 static void multiply_for_y(atri_emitter *e, const schedule *s, const block *b, atri_product *p) {
@@ -131,7 +133,7 @@ static void multiply_for_w(atri_emitter *e, const schedule *s, const block *b, a
     p->accumulate = atri_compare(e, b->first_pixel, ATR_NE, atri_times(e, part, s->task_pixels));
     p->a_row = 1;
     p->a_step = patch_row(s);
-    if (s->packs_y) pack_block(e, s, b, b->out, s->block_out, c->out, pack_y);
+    if (s->packs_y) pack_y(e, s, b, p);
     p->b = s->packs_y ? atri_scratch(e, panels_offset(s), c->sum_type) : y_at(e, s, b, 1, c->sum_type);
     p->b_panel = atri_tile_width(s->tile) * (s->packs_y ? s->chunk : 1);
     if (!s->packs_y) p->b_step = p->c_row;
@@ -159,7 +161,7 @@ static void emit(atri_emitter *e, const void *data) {
     ATRI_FOR (e, pixel, first, end, s->chunk) {
         b.first_pixel = pixel;
         b.pixels = atri_lesser(e, atri_sub(e, end, pixel), atri_index(e, s->chunk));
-        pack_block(e, s, &b, b.in, s->block_in, c->in, gather_patches);
+        gather_block(e, s, &b);
         atri_product p = {
             .tile = s->tile,
             .columns = atri_block_size(e, b.out, s->block_out, c->out),

@@ -8,7 +8,7 @@
 enum {
     MOST_INSTRUCTIONS = 32,
     MOST_VECTORS = 6,
-    FEWEST_L2S = 2, /* a smaller tensor makes no such trip */
+    FEWEST_L2S = 2, /* a smaller tensor stays in cache */
 };
 
 /* The elementwise ops between an operand and its one source, operands first. */
@@ -68,7 +68,7 @@ static bool saves_a_tensor(atr_value x, const atri_uses *uses, const atri_target
     if (x->shape->bytes < FEWEST_L2S * target->l2_bytes || !find_chain(&c, x)) return false;
     /* The filter gradient computes it a second time, which must take less than a write and a read. */
     double bytes = (double)target->vector_bytes * (atri_is(atri_type(x), ATRI_HALF) ? 0.5 : 1);
-    if (c.instructions / 2.0 > 2 * bytes / target->bytes_per_cycle) return false;
+    if ((double)c.instructions / ATRI_FMAS_PER_CYCLE > 2 * bytes / target->bytes_per_cycle) return false;
     atri_nodes users = atri_users(uses, x);
     ATRI_EACH (user, users) {
         if (!*user) return false;

@@ -31,6 +31,10 @@ atri_fused_operand atri_find_prologue(atr_value node, atr_value original, const 
                                       const atri_target *target, bool fuses_fma);
 
 static inline int atri_prologue_buffers(const atri_prologue *p) { return p->body ? p->body->parameters.count - 1 : 0; }
+/* For one vector. */
+static inline double atri_prologue_cycles(const atri_prologue *p) {
+    return p ? (double)p->instructions / ATRI_FMAS_PER_CYCLE : 0;
+}
 /* Loads `count` of the operand's elements, from channel `channel` on. `prologue` may be NULL, or have no body. */
 atri_reg atri_load_operand(atri_emitter *e, const atri_prologue *prologue, atri_ptr from, atri_reg channel,
                            atr_type type, int lanes, int count);

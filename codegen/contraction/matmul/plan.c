@@ -85,10 +85,6 @@ static double blocks_along(const atri_plain_loop *loop, int64_t range, int64_t b
     return (double)count;
 }
 
-static double prologue_cycles(const schedule *s, bool of_b) {
-    return atri_matmul_prologue(s, of_b) ? (double)s->prologue.instructions / 2 : 0;
-}
-
 static double cycles_of(const atri_problem *p, const schedule *s) {
     const atri_rates *rate = p->target->rates;
     double batches = (double)batch_count(s), depths = (double)atri_matmul_depths(s),
@@ -103,10 +99,12 @@ static double cycles_of(const atri_problem *p, const schedule *s) {
         batches * depths * atri_product_cycles(p, s->tile, s->rows.extent, s->columns.extent, depth / depths);
     cycles +=
         batches * depths * row_blocks * column_blocks * rate->block + c / lanes * (depths - parts) * rate->accumulate;
-    if (s->a_packing == ATRI_PACKED) cycles += a / lanes * column_blocks * (rate->copy + prologue_cycles(s, false));
+    if (s->a_packing == ATRI_PACKED)
+        cycles += a / lanes * column_blocks * (rate->copy + atri_prologue_cycles(atri_matmul_prologue(s, false)));
     if (s->b_packing == ATRI_PACKED)
-        cycles += b / lanes * (double)row_tasks(s) *
-                  (s->columns.b == 1 ? rate->copy + prologue_cycles(s, true) : rate->transpose);
+        cycles +=
+            b / lanes * (double)row_tasks(s) *
+            (s->columns.b == 1 ? rate->copy + atri_prologue_cycles(atri_matmul_prologue(s, true)) : rate->transpose);
 
     /* A tile reads a whole line for each step of an A that runs along its rows, unless that is packed. */
     bool strided = s->a_packing == ATRI_IN_PLACE && s->depth.a != 1;

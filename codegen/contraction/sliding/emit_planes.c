@@ -21,6 +21,13 @@ typedef struct strip {
     atri_reg group, slab, tile;
 } strip;
 
+typedef struct tile {
+    atri_var *sums;
+    atri_ptr x, w, y;
+    atri_reg column, tap;
+    int64_t first_tap;
+} tile;
+
 typedef struct writer {
     atri_emitter *e;
     const schedule *s;
@@ -39,10 +46,10 @@ static strip find_strip(atri_emitter *e, const schedule *s, atri_reg first_group
     at.slab = atri_take_digit(e, &number, s->slab.outputs);
     at.group = atri_take_digit(e, &number, s->task_groups);
     atri_reg plane = atri_step_by(e, atri_add(e, first_group, at.group), number, c->groups);
-    at.x = atri_at(e, atri_buffer(e, 0, (atr_type)s->x_type), plane, c->in * x_plane(s));
+    at.x = atri_at(e, atri_buffer(e, 0, c->given_type), plane, c->in * x_plane(s));
     at.x = atri_at(e, at.x, atri_step_by(e, atri_index(e, atri_first_input(&s->down, 0)), at.tile, row_advance(s)),
                    s->along.inputs);
-    at.y = c->for_filter ? atri_buffer(e, 1, (atr_type)s->x_type) : atri_buffer(e, 2, c->result_type);
+    at.y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 2, c->result_type);
     at.y = atri_at(e, atri_at(e, at.y, plane, c->out * y_plane(s)),
                    atri_step_by(e, atri_times(e, at.tile, s->rows), at.slab, s->down.outputs), s->along.outputs);
     return at;
@@ -114,7 +121,7 @@ static void add_tap(const writer *w, atri_var *sums, atri_ptr x, atri_ptr filter
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     int64_t phases = s->along.lhs_dilation, span = s->c.lanes * s->along.stride;
-    atri_reg masks[ATRI_PLANES_SUMS] = {0}, values[ATRI_PLANES_SUMS] = {0};
+    atri_reg masks[ATRI_PLANES_SUMS] = {0}, value = NULL;
     for (int64_t v = 0; masked && v < s->vectors / phases; v++)
         masks[v] = lanes_within(e, atri_plus(e, column, v * span), (int)span, atri_index(e, s->along.inputs));
     x = atri_at(e, x, column, 1);
@@ -124,13 +131,13 @@ static void add_tap(const writer *w, atri_var *sums, atri_ptr x, atri_ptr filter
         for (int64_t v = 0; v < s->vectors / phases; v++) {
             ATRI_EACH (m, list) {
                 if (atri_starts_input(list, m))
-                    values[v] = load_columns(w, atri_offset(e, x, m->input * s->along.inputs + v * span),
-                                             s->along.stride, masks[v]);
+                    value = load_columns(w, atri_offset(e, x, m->input * s->along.inputs + v * span), s->along.stride,
+                                         masks[v]);
                 for (int64_t out = 0; out < s->outs; out++) {
                     atri_reg *weight = &weights[(m->tap - first) * s->outs + out];
                     if (!*weight) *weight = atri_pin(atri_load(e, atri_offset(e, filter, m->tap * s->outs + out), 0));
                     atri_var sum = *sum_at(w, sums, m->output, out, v * phases + phase);
-                    atri_set(e, sum, atri_fma(e, values[v], *weight, atri_get(e, sum)));
+                    atri_set(e, sum, atri_fma(e, value, *weight, atri_get(e, sum)));
                 }
             }
         }
@@ -152,8 +159,8 @@ static void add_taps_along(const writer *w, atri_var *sums, atri_ptr x, atri_ptr
     }
 }
 
-/* `column` is the input that the tile's first column would have at tap 0, without padding. */
-static void sum_tile(const writer *w, atri_var *sums, atri_ptr filter, atri_reg column, bool masked) {
+/* t->column is the input that the tile's first column would have at tap 0, without padding. */
+static void sum_tile_for_y(const writer *w, const tile *t, bool masked) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     int64_t slab_taps = s->along.taps * s->down.taps * s->outs;
@@ -163,8 +170,8 @@ static void sum_tile(const writer *w, atri_var *sums, atri_ptr filter, atri_reg 
             atri_reg is_real = NULL;
             atri_ptr x = atri_at(e, slab_at(e, s, &w->at, tap, &is_real), in, x_plane(s));
             ATRI_IF (e, is_real)
-                add_taps_along(w, sums, x, atri_at(e, filter, atri_step_by(e, tap, in, s->slab.taps), slab_taps),
-                               column, masked);
+                add_taps_along(w, t->sums, x, atri_at(e, t->w, atri_step_by(e, tap, in, s->slab.taps), slab_taps),
+                               t->column, masked);
         }
     }
 }
@@ -189,34 +196,22 @@ static void store_tile(const writer *w, atri_var *sums, atri_ptr y, int64_t colu
 }
 
 /* Emits `body` in a masked form, and for the tiles that keep clear of the row's ends, if there are some, without. */
-static void with_masks(const writer *w, atri_reg tile, void (*body)(const writer *, const void *, bool),
-                       const void *context) {
+static void with_masks(const writer *w, atri_reg number, void (*body)(const writer *, const tile *, bool),
+                       const tile *t) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    int64_t advance = s->vectors * s->c.lanes * s->along.stride / s->along.lhs_dilation;
+    int64_t advance = atri_planes_advance(s);
     int64_t origin = atri_first_input(&s->along, 0), first = max64(ceil_div(-origin, advance), 0);
     int64_t end = floor_div(s->along.inputs - origin - atri_planes_reach(s), advance) + 1;
     if (s->c.for_filter) end = min64(end, s->along.outputs / s->c.lanes);
     if (first == 0 && end >= atri_planes_column_tiles(s)) {
-        body(w, context, false);
+        body(w, t, false);
         return;
     }
     atri_reg inside = end - first < (s->is_padded ? 1 : 2) ? atri_bits(e, ATR_PRED, 0, 0)
-                                                           : atri_within(e, atri_plus(e, tile, -first), end - first);
-    ATRI_IF (e, inside) body(w, context, false);
-    ATRI_IF (e, atri_not(e, inside)) body(w, context, true);
-}
-
-typedef struct tile {
-    atri_var *sums;
-    atri_ptr x, w, y;
-    atri_reg column, tap;
-    int64_t first_tap;
-} tile;
-
-static void sum_tile_for_y(const writer *w, const void *context, bool masked) {
-    const tile *t = context;
-    sum_tile(w, t->sums, t->w, t->column, masked);
+                                                           : atri_within(e, atri_plus(e, number, -first), end - first);
+    ATRI_IF (e, inside) body(w, t, false);
+    ATRI_IF (e, atri_not(e, inside)) body(w, t, true);
 }
 
 static void block_for_y(const writer *w, atri_reg block, atri_ptr y) {
@@ -230,7 +225,7 @@ static void block_for_y(const writer *w, atri_reg block, atri_ptr y) {
         atri_var sums[ATRI_PLANES_SUMS] = {0};
         for (int k = 0; k < w->rows * s->outs * s->vectors; k++)
             sums[k] = atri_variable(e, atri_zero(e, s->c.sum_type, s->c.lanes));
-        tile t = {sums, .w = filter, .column = atri_times(e, i, width * s->along.stride / s->along.lhs_dilation)};
+        tile t = {sums, .w = filter, .column = atri_times(e, i, atri_planes_advance(s))};
         with_masks(w, i, sum_tile_for_y, &t);
         atri_reg is_whole = atri_compare(e, i, ATR_LT, atri_index(e, whole));
         ATRI_IF (e, is_whole) store_tile(w, sums, atri_at(e, y, i, width), width);
@@ -241,10 +236,9 @@ static void block_for_y(const writer *w, atri_reg block, atri_ptr y) {
 /* ---- For w ---- */
 
 /* An Inf in x must not meet the zeros past the end of y, so x's masks end where y's does. */
-static void sum_vector_for_w(const writer *w, const void *context, bool masked) {
+static void sum_vector_for_w(const writer *w, const tile *t, bool masked) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    const tile *t = context;
     const atri_axis *a = &s->along;
     atri_reg masks[ATRI_PLANES_SUMS] = {0}, columns[ATRI_PLANES_SUMS], ys[ATRI_PLANES_SUMS][ATRI_PLANES_SUMS] = {0};
     atri_reg y_mask = masked ? lanes_within(e, t->column, s->c.lanes, atri_index(e, a->outputs)) : NULL;

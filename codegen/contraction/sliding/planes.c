@@ -19,6 +19,10 @@ int64_t atri_planes_strips(const schedule *s) { return s->c.batch * s->task_grou
 int64_t atri_planes_column_tiles(const schedule *s) { return ceil_div(s->along.outputs, s->vectors * s->c.lanes); }
 static int64_t taps_along(const schedule *s) { return round_up(s->along.taps, s->together); }
 
+int64_t atri_planes_advance(const schedule *s) {
+    return s->vectors * s->c.lanes * s->along.stride / s->along.lhs_dilation;
+}
+
 int64_t atri_planes_reach(const schedule *s) {
     const atri_axis *a = &s->along;
     return ceil_div(s->vectors * s->c.lanes * a->stride + (taps_along(s) - 1) * a->dilation + a->lhs_dilation - 1,
@@ -49,7 +53,7 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
     double others = outs * (s->c.for_filter ? chunks * (double)s->rows : (double)down->taps);
     double chain = s->c.for_filter ? chunks * (double)s->rows : (double)down->taps / (double)down->lhs_dilation;
     double masks = s->is_padded ? 0 : vectors * stride * 2 * fmin(1, 3 / (double)atri_planes_column_tiles(s));
-    double arithmetic = fmas + masks + inputs * (stride - 1 + (s->x_type != s->c.sum_type ? 2 : 0));
+    double arithmetic = fmas + masks + inputs * (stride - 1 + (s->c.given_type != s->c.sum_type ? 2 : 0));
     double loads =
         rate->unaligned_load * (inputs * stride + (s->c.for_filter ? others : 0)) + (s->c.for_filter ? 0 : others);
     *code = fmas + 2 * inputs * stride + others;
@@ -77,7 +81,7 @@ static int64_t registers_of(const atri_problem *p, const schedule *s) {
     int64_t masks =
         p->target->has_masks || s->is_padded ? 0 : s->along.stride * s->vectors * s->together / s->along.lhs_dilation;
     if (masks && s->c.for_filter) masks += 2; /* that of y, and the lanes' numbers */
-    int64_t spare = masks + s->along.stride - 1 + (s->x_type != s->c.sum_type) + !p->target->has_fma;
+    int64_t spare = masks + s->along.stride - 1 + (s->c.given_type != s->c.sum_type) + !p->target->has_fma;
     if (!s->c.for_filter) return spare + s->outs * (s->rows * s->vectors + s->chunk);
     return spare + s->outs * (s->together * s->chunk + min64(ceil_div(s->chunk, s->down.stride), s->rows));
 }
@@ -153,7 +157,7 @@ static double choose_tasks(const atri_problem *p, schedule *best, double cycles)
 /* The zeros before and after each row of x that put all loads inside it. */
 static void find_margins(const schedule *s, int64_t *low, int64_t *high) {
     int64_t origin = atri_first_input(&s->along, 0);
-    int64_t advance = s->vectors * s->c.lanes * s->along.stride / s->along.lhs_dilation;
+    int64_t advance = atri_planes_advance(s);
     *low = max64(-origin, 0);
     *high = max64(origin + (atri_planes_column_tiles(s) - 1) * advance + atri_planes_reach(s) - s->along.inputs, 0);
 }
@@ -172,7 +176,7 @@ static double plan(const atri_problem *p, void *result) {
     const atri_contraction *c = &p->c;
     if (!is_supported(c)) return INFINITY;
     schedule *s = result;
-    *s = (schedule){*c, .x_type = c->given_type, .vectors = 1, .together = 1};
+    *s = (schedule){*c, .vectors = 1, .together = 1};
     atri_axis *axes[] = {&s->along, &s->down, &s->slab};
     for (int i = 0; i < 3; i++) *axes[i] = i < c->rank ? c->axes[c->rank - 1 - i] : (atri_axis){1, 1, 1, 1, 1, 0, 1};
     /* AVX2 masks loads of 32 bits and more, and SSE and NEON none. */

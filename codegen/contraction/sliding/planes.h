@@ -10,8 +10,7 @@ enum { ATRI_PLANES_SUMS = 32, ATRI_PLANES_TAPS = 32 };
 typedef struct atri_planes_schedule {
     atri_contraction c;          /* its axes are unused */
     atri_axis slab, down, along; /* the three spatial axes, outermost first; the lanes lie along the last */
-    int64_t x_type;
-    int64_t is_padded; /* an op has widened x's rows, so that no load needs a mask */
+    int64_t is_padded;           /* an op has widened x's rows, so that no load needs a mask */
     /* A tile has so many rows, out features and vectors of columns, with `chunk` of the taps down in registers. For w,
      * it has one vector, and `together` of the taps along. */
     int64_t rows, outs, vectors, chunk, together;
@@ -22,6 +21,8 @@ typedef struct atri_planes_schedule {
 
 int64_t atri_planes_strips(const atri_planes_schedule *s); /* in one block of groups */
 int64_t atri_planes_column_tiles(const atri_planes_schedule *s);
+/* The inputs from one tile of columns to the next. */
+int64_t atri_planes_advance(const atri_planes_schedule *s);
 /* The inputs of a row that a tile's columns may load, counted from the first of its first column. */
 int64_t atri_planes_reach(const atri_planes_schedule *s);
 /* For w: a group's elements, with the taps along rounded up to whole tiles, and those of a task, to whole vectors. */

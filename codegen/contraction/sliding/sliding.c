@@ -220,7 +220,7 @@ static double prologue_cycles(const atri_problem *p, const schedule *s) {
     if (!s->prologue.body) return 0;
     int64_t rows = s->c.batch * s->c.axes[0].inputs + task_count(s) * max64(s->ring_rows - s->c.axes[0].stride, 0);
     int64_t vectors = rows * s->row.axis.inputs * ceil_div(s->c.pixel, s->c.lanes);
-    return (double)vectors * (p->target->rates->copy + (double)s->prologue.instructions / ATRI_FMAS_PER_CYCLE);
+    return (double)vectors * (p->target->rates->copy + atri_prologue_cycles(&s->prologue));
 }
 
 static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
