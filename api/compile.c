@@ -6,7 +6,6 @@
 #include "api/load.h"
 #include "runtime/cpu.h"
 
-/* It lives in its own arena. */
 typedef struct owned_program {
     union {
         atr_program program;
@@ -51,9 +50,7 @@ typedef struct order {
 static void build(atri_pipeline *pipeline, void *context) {
     order *o = context;
     if (o->target) pipeline->target = o->target;
-    atri_arena arena = {0};
-    owned_program *owned = ATRI_NEW(&arena, owned_program, 1);
-    owned->arena = arena;
+    owned_program *owned = ATRI_NEW_OWNER(owned_program);
     o->program = &owned->program;
     (pipeline->options.engine == ATR_INTERP ? build_interpreted : build_compiled)(pipeline, owned);
 }

@@ -1,9 +1,6 @@
 /* Loading a program: its kernels, its threads, and a plan of its own. */
 #include "api/load.h"
 
-#include "support/pages.h"
-
-#include <stdlib.h>
 #include <string.h>
 
 static bool wants_threads(const atri_plan *plan) {
@@ -15,10 +12,7 @@ static bool wants_threads(const atri_plan *plan) {
 
 /* The first `kept` bytes of the plan, in a block of `size`. */
 static atri_plan *copy_plan(atri_arena *arena, const atri_plan *plan, int64_t kept, int64_t size) {
-    void **block = atri_defer(arena, free);
-    *block = atri_allocate_pages((size_t)size);
-    if (!*block) atri_fail(ATR_OUT_OF_MEMORY, "out of memory: cannot allocate %zu bytes", (size_t)size);
-    return memcpy(*block, plan, (size_t)kept);
+    return memcpy(atri_alloc_pages(arena, (size_t)size), plan, (size_t)kept);
 }
 
 /* A plan with no preparation, whose constants end with the prepared values instead of those that they came from. */

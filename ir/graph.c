@@ -4,13 +4,7 @@
 
 #include <string.h>
 
-/* A graph lives in its own arena. */
-static void start_graph(void *result) {
-    atri_arena arena = {0};
-    atr_graph *graph = ATRI_NEW(&arena, atr_graph, 1);
-    graph->arena = arena;
-    *(atr_graph **)result = graph;
-}
+static void start_graph(void *result) { *(atr_graph **)result = ATRI_NEW_OWNER(atr_graph); }
 
 atr_graph *atr_graph_new(void) {
     atr_graph *graph = NULL;
@@ -26,9 +20,7 @@ static void release_graph(void *graph) { atr_graph_free(graph); }
 
 atr_graph *atri_graph_in(atri_arena *owner) {
     void **slot = atri_defer(owner, release_graph);
-    atr_graph *graph = NULL;
-    start_graph((void *)&graph);
-    return *slot = graph;
+    return *slot = ATRI_NEW_OWNER(atr_graph);
 }
 
 const atri_function *atri_entry(const atr_graph *graph) {
@@ -104,6 +96,11 @@ atr_value atri_make(atr_graph *graph, atri_spec spec) {
 }
 
 atr_value atri_remake(atr_graph *graph, atr_value node, const atr_value *operands, const atri_function *const *bodies) {
+    return atri_remake_within(graph, NULL, node, operands, bodies);
+}
+
+atr_value atri_remake_within(atr_graph *graph, const atri_origin *call, atr_value node, const atr_value *operands,
+                             const atri_function *const *bodies) {
     bool same = node->graph == graph;
     for (int i = 0; same && i < node->operands.count; i++) same = operands[i] == node->operands.at[i];
     for (int i = 0; same && i < node->bodies.count; i++) same = bodies[i] == node->bodies.at[i];
@@ -113,8 +110,8 @@ atr_value atri_remake(atr_graph *graph, atr_value node, const atr_value *operand
     atri_spec spec = {node->op, {node->operands.count, operands}, {node->bodies.count, bodies}, node->attrs, NULL};
     spec.shape = node->graph == graph ? node->shape : atri_import_shape(graph, node->shape);
     const atri_origin *outer = graph->origin;
-    if (node->origin)
-        graph->origin = node->graph == graph ? node->origin : atri_origin_within(graph, NULL, node->origin);
+    if (call || node->origin)
+        graph->origin = !call && node->graph == graph ? node->origin : atri_origin_within(graph, call, node->origin);
     atr_value made = atri_make(graph, spec);
     graph->origin = outer;
     return node->name ? atri_named(made, node->name, strlen(node->name)) : made;

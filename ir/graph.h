@@ -107,6 +107,9 @@ typedef struct atri_spec {
 atr_value atri_make(atr_graph *graph, atri_spec spec);
 /* The same op, attributes and origin, from any graph, on operands and bodies that have the same shapes. */
 atr_value atri_remake(atr_graph *graph, atr_value node, const atr_value *operands, const atri_function *const *bodies);
+/* Likewise for a node of a function that is inlined: its origin is put inside that of the `call`. */
+atr_value atri_remake_within(atr_graph *graph, const struct atri_origin *call, atr_value node,
+                             const atr_value *operands, const atri_function *const *bodies);
 atr_value atri_parameter(atr_graph *graph, int number, const atri_shape *shape);
 /* For a rule that replaces an op from its user's place: what it makes from here on has that op's origin. */
 static inline void atri_credit(atr_value node) { node->graph->origin = node->origin; }

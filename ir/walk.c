@@ -57,11 +57,7 @@ static atr_value rebuild(rewriter *r, atr_value node) {
     const atri_function **bodies = ATRI_NEW(&r->scratch, const atri_function *, node->bodies.count);
     for (int i = 0; i < node->operands.count; i++) operands[i] = atri_map_get(&r->done, node->operands.at[i]);
     for (int i = 0; i < node->bodies.count; i++) bodies[i] = rewrite_body(r, node, node->bodies.at[i]);
-    if (!r->call || !node->operands.count) return atri_remake(r->graph, node, operands, bodies);
-    struct atr_node called = *node;
-    called.origin = atri_origin_within(r->graph, r->call, node->origin);
-    atr_value made = atri_remake(r->graph, &called, operands, bodies);
-    return made == &called ? node : made;
+    return atri_remake_within(r->graph, r->call, node, operands, bodies);
 }
 
 static atr_value apply_rule(rewriter *r, atr_value node) {

@@ -2,6 +2,7 @@
 #include "support/arena.h"
 
 #include "support/error.h"
+#include "support/pages.h"
 
 #include <limits.h>
 #include <stdalign.h>
@@ -51,6 +52,20 @@ void *atri_alloc(atri_arena *arena, size_t count, size_t size) {
 void *atri_copy(atri_arena *arena, const void *data, size_t size) {
     void *copy = atri_alloc(arena, size, 1);
     return size ? memcpy(copy, data, size) : copy;
+}
+
+void *atri_alloc_pages(atri_arena *arena, size_t bytes) {
+    void **block = atri_defer(arena, free);
+    *block = atri_allocate_pages(bytes);
+    if (!*block) atri_fail(ATR_OUT_OF_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
+    return *block;
+}
+
+void *atri_alloc_owner(size_t size, size_t arena_offset) {
+    atri_arena arena = {0};
+    char *owner = atri_alloc(&arena, 1, size);
+    memcpy(owner + arena_offset, &arena, sizeof arena);
+    return owner;
 }
 
 void **atri_defer(atri_arena *arena, void (*release)(void *resource)) {

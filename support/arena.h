@@ -18,6 +18,13 @@ void *atri_alloc(atri_arena *arena, size_t count, size_t size);
 void *atri_copy(atri_arena *arena, const void *data, size_t size);
 #define ATRI_NEW(arena, type, count) ((type *)atri_alloc(arena, (size_t)(count), sizeof(type)))
 
+/* Memory for a large tensor, which is not zeroed: see pages.h. */
+void *atri_alloc_pages(atri_arena *arena, size_t bytes);
+
+/* A zeroed struct that lives in its own arena, which is its member `arena`. Freeing that arena frees the struct. */
+#define ATRI_NEW_OWNER(type) ((type *)atri_alloc_owner(sizeof(type), offsetof(type, arena)))
+void *atri_alloc_owner(size_t size, size_t arena_offset);
+
 /* Returns a slot. If it holds a resource when the arena is freed, release(resource) is called, latest slot first.
  * Take the slot before the resource, so that no failure comes between having it and owning it. */
 void **atri_defer(atri_arena *arena, void (*release)(void *resource));

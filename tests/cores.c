@@ -61,13 +61,11 @@ static tensors sparse_arguments(const atr_program *program, uint64_t seed) {
     return all;
 }
 
-static void free_pool(void *pool) { atr_pool_free(pool); }
-
 /* Compares the plans for each of `cores`, which ends with 0, with that for one. Returns the last. */
 static const atr_program *check_bits(machine m, const atr_graph *graph, const char *strategy, const int *cores) {
     const atr_program *program = compile_on(m, graph, strategy, 1);
     tensors arguments = sparse_arguments(program, 1), expected = run_once(program, arguments, NULL);
-    atr_pool *pool = *atri_defer(&test_arena, free_pool) = atr_pool_new(3);
+    atr_pool *pool = new_pool(3);
     for (; *cores; cores++) {
         const char *what = atri_format(&test_arena, "%s for %d cores", strategy ? strategy : "the graph", *cores);
         program = compile_on(m, graph, strategy, *cores);
@@ -80,7 +78,8 @@ static const atr_program *check_bits(machine m, const atr_graph *graph, const ch
     return program;
 }
 
-static const int all_cores[] = {2, 7, 128, 32, 0};
+/* Each count is a compile, which a sanitizer makes several times as slow. */
+static const int *const all_cores = SANITIZED ? (const int[]){7, 32, 0} : (const int[]){2, 7, 128, 32, 0};
 
 /* Each has few tasks for two cores, and at least 16 in every pass for 32. */
 static const struct {

@@ -8,9 +8,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static void free_pool(void *pool) { atr_pool_free(pool); }
-static atr_pool *new_pool(int threads) { return *atri_defer(&test_arena, free_pool) = atr_pool_new(threads); }
-
 static const int thread_counts[] = {2, 3, 8, 9, MANY_THREADS};
 
 static void count_call(void *counts, int index) { ((int *)counts)[index]++; }

@@ -71,8 +71,6 @@ static const char *any_strategy(uint64_t *random) {
     return atr_strategy_name((int)(next_random(random) % (uint64_t)count));
 }
 
-static void free_pool(void *pool) { atr_pool_free(pool); }
-
 typedef struct trial {
     const atr_graph *graph;
     const char *path;
@@ -99,7 +97,7 @@ static void check(trial *t, bool no_optimize, bool exact) {
     tensors results = run(program, t->arguments);
     assert_close(what, results, t->expected, 0);
 
-    atr_pool *pool = *atri_defer(&test_arena, free_pool) = atr_pool_new(3);
+    atr_pool *pool = new_pool(3);
     const atr_run_options *others[] = {
         ATR_RUN(.parallel_for = atr_pool_for, .context = pool, .threads = 3),
         ATR_RUN(.parallel_for = run_backwards, .threads = 7, .prepared = prepare(program, t->arguments))};

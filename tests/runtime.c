@@ -54,10 +54,8 @@ static small_plan *new_plan(void) {
     return p;
 }
 
-static void free_pool(void *pool) { atr_pool_free(pool); }
-
 static atr_program program_of(const small_plan *p, int threads) {
-    return (atr_program){&p->plan, kernels, *atri_defer(&test_arena, free_pool) = atr_pool_new(threads)};
+    return (atr_program){&p->plan, kernels, new_pool(threads)};
 }
 
 /* Runs in place many times, so that a task done twice or never leaves a wrong count. */

@@ -4,9 +4,7 @@
 #include "codegen/kernel.h"
 #include "runtime/machine.h"
 #include "support/integer.h"
-#include "support/pages.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -29,12 +27,7 @@ static void emit_multiply_adds(atri_emitter *e, const void *schedule) {
     for (int i = 0; i < SUMS; i++) atri_store(e, atri_offset(e, y, (int64_t)i * lanes), atri_get(e, sums[i]));
 }
 
-static void *zeros(atri_arena *arena, size_t bytes) {
-    void **block = atri_defer(arena, free);
-    *block = atri_allocate_pages(bytes);
-    if (!*block) atri_fail(ATR_OUT_OF_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
-    return memset(*block, 0, bytes);
-}
+static void *zeros(atri_arena *arena, size_t bytes) { return memset(atri_alloc_pages(arena, bytes), 0, bytes); }
 
 static void free_program(void *program) { atr_program_free(program); }
 

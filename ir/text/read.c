@@ -24,6 +24,9 @@ const atri_function *atri_resolve(atri_scanner *s, atri_symbols *symbols, atri_s
     atri_symbol *symbol = atri_table_get(&symbols->by_name, name.at, name.size);
     if (!symbol) ATRI_FAIL_AT(s, name.at, ATR_INVALID, "computation '%s' is not defined", atri_show(s, name));
     if (symbol->function) return symbol->function;
+    if (!symbol->text)
+        ATRI_FAIL_AT(s, symbol->name.at, ATR_UNSUPPORTED, "function '%s' has no body in this module",
+                     atri_show(s, name));
     if (symbol->reading)
         ATRI_FAIL_AT(s, name.at, symbols->may_recurse ? ATR_UNSUPPORTED : ATR_INVALID,
                      "computation '%s' calls itself, and recursion is not allowed", atri_show(s, name));

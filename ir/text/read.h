@@ -39,7 +39,7 @@ void atri_read_with_origins(atri_scanner *s, void (*read)(void *reader), void *r
 /* A named computation. It is read when it is first needed, so a module may list them in any order. */
 typedef struct atri_symbol {
     atri_span name;
-    const char *text; /* where to read it from */
+    const char *text; /* where to read it from; NULL if it is only declared */
     const atri_function *function;
     int number;
     bool reading;

@@ -51,6 +51,7 @@ int occurrences(const char *text, const char *part);
 #define BASELINE_CPU "generic"
 #endif
 
+atr_pool *new_pool(int threads);
 atr_graph *new_graph(void);
 atr_graph *parse(const char *text);
 atr_graph *parse_file(const char *path);

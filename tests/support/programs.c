@@ -72,3 +72,6 @@ void assert_matches_evaluator(const char *what, const atr_graph *graph, const at
     tensors arguments = random_arguments(program, 1);
     assert_close(what, run(program, arguments), evaluate(graph, arguments), 1);
 }
+
+static void free_pool(void *pool) { atr_pool_free(pool); }
+atr_pool *new_pool(int threads) { return *atri_defer(&test_arena, free_pool) = atr_pool_new(threads); }

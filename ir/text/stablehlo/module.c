@@ -16,8 +16,6 @@ static const atri_function *read_function(void *context, const atri_symbol *symb
     atri_scanner *s = m->s;
     atri_region region = {0};
     atri_shapes results = {0};
-    if (symbol->text == symbol->name.at)
-        atri_fail(ATR_UNSUPPORTED, "function '%s' has no body in this module", atri_show(s, symbol->name));
     bool pretty = *s->at == '(';
     if (pretty) {
         atri_scan_arguments(s, &region);
@@ -32,7 +30,6 @@ static const atri_function *read_function(void *context, const atri_symbol *symb
     return atri_define(s->graph, atri_values(region.parameters), root, atri_show(s, symbol->name));
 }
 
-/* A function that is only declared has its name for a text. */
 static void declare(module *m, atri_span name, const char *text, bool is_public) {
     atri_declare(m->reader.s, &m->reader.symbols, name, text);
     if (is_public) m->last_public = name;
@@ -57,7 +54,7 @@ static void declare_pretty(module *m) {
     }
     if (atri_accept_word(s, "attributes")) skip(s, '{');
     bool has_body = is_public || *s->at == '{';
-    declare(m, name, has_body ? text : name.at, is_public);
+    declare(m, name, has_body ? text : NULL, is_public);
     if (has_body) skip(s, '{');
 }
 
@@ -96,7 +93,7 @@ static void declare_generic(module *m) {
     close_generic(s, &attributes);
     atri_span visibility = string_of(s, attributes, "sym_visibility", region);
     atri_span name = string_of(s, attributes, "sym_name", region);
-    declare(m, name, *inside.at == '}' ? name.at : region, !visibility.size || atri_span_is(visibility, "public"));
+    declare(m, name, *inside.at == '}' ? NULL : region, !visibility.size || atri_span_is(visibility, "public"));
 }
 
 static void read_item(module *m) {
@@ -196,7 +193,7 @@ static void read_module(void *context) {
                   atri_list_symbols(s, symbols));
     s->graph->entry = atri_resolve(s, symbols, entry ? entry->name : m->last_public);
     ATRI_EACH (symbol, symbols->all)
-        if ((*symbol)->text != (*symbol)->name.at) atri_resolve(s, symbols, (*symbol)->name);
+        if ((*symbol)->text) atri_resolve(s, symbols, (*symbol)->name);
 }
 
 static const atri_origin *origin_at(void *context, const char *text) {
