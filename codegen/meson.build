@@ -5,6 +5,7 @@ compiler_sources += files(
   'schedule.c',
   'target.c',
   'contraction/choose.c',
+  'contraction/compact.c',
   'contraction/contraction.c',
   'contraction/cost.c',
   'contraction/direct.c',

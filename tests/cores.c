@@ -101,6 +101,7 @@ static const struct {
     {"planes", {1, {28, 28}, 150, 150, {5, 5}, {SAME, .groups = 150, .channels_first = true}}},
     {"planes", {1, {9000}, 20, 10, {11}, {SAME, .channels_first = true}}},
     {"winograd", {1, {7, 7}, 256, 272, {3, 3}, {SAME}}},
+    {"winograd", {1, {7, 7}, 256, 256, {3, 3}, {SAME}, .taps_last = true}},
     {"winograd", {3, {27, 29}, 70, 50, {3, 3}, {SAME}, ATR_BF16}},
     {"winograd", {1, {12, 12, 12}, 32, 48, {3, 3, 3}, {SAME}}},
     {"winograd", {2, {20, 20}, 128, 192, {3, 3}, {SAME, .strides = {2, 2}, .groups = 2}}},

@@ -28,6 +28,7 @@ static const layer layers[] = {
     {1, {150}, 5, 5, {17}, {SAME, .groups = 5}, ATR_BF16},
     {1, {16, 16}, 32, 32, {3, 3}, {SAME}},
     {1, {4, 4}, 261, 263, {3, 3}, {SAME}},
+    {1, {6, 5}, 20, 288, {3, 3}, {SAME}, .taps_last = true},
 };
 
 static int64_t elements_of(tensors all, int tensor) {
@@ -141,7 +142,7 @@ static void check_non_finite(const subject *s, uint64_t seed) {
 /* A NaN in w, or in dy, reaches only the outputs, or the filters, of its own out feature. */
 static void check_nan_in_a_feature(const subject *s, int number, uint64_t seed) {
     int64_t out = layers[number].out;
-    if (layers[number].options.channels_first) return;
+    if (layers[number].options.channels_first || layers[number].taps_last) return;
     tensors arguments = random_arguments(s->programs[0], seed);
     for (int t = 1; t < 3; t++) set(arguments, t, elements_of(arguments, t) / out / 2 * out, NAN);
     tensors expected = evaluate(s->graph, arguments);

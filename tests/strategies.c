@@ -23,6 +23,9 @@ static const layer layers[] = {
     {1, {4, 3}, 267, 275, {3, 3}, {SAME}}, /* features that no block divides */
     {3, {7, 5}, 37, 50, {1, 1}},
     {2, {8, 8}, 20, 12, {1, 1}, {.strides = {2, 2}}},
+    {2, {9, 8}, 21, 12, {1, 1}, {PADDED, .low = {-1, 0}, .strides = {3, 2}, .channels_first = true}, .taps_last = true},
+    {1, {5, 4}, 288, 320, {3, 3}, {SAME}, .taps_last = true}, /* a filter in panels */
+    {2, {6, 7}, 24, 36, {3, 2}, {SAME, .strides = {2, 1}, .groups = 3}, .taps_last = true},
     {5, {4, 3}, 6, 21, {4, 3}}, /* the kernel is the image */
     {1, {5, 6, 7}, 8, 9, {3, 3, 3}, {SAME}},
     {1, {21, 19}, 3, 16, {7, 7}, {SAME, .strides = {2, 2}}},
@@ -70,12 +73,16 @@ static const struct {
     layer layer;
 } choices[] = {
     {"matmul", ALL_PASSES, {4, {28, 28}, 96, 64, {1, 1}}},
-    {"direct", INPUT_GRADIENT, {4, {28, 28}, 64, 64, {1, 1}, {.strides = {2, 2}}}},
-    {"im2col", FILTER_GRADIENT, {4, {28, 28}, 64, 64, {1, 1}, {.strides = {2, 2}}}},
+    {"matmul", ALL_PASSES, {2, {28, 28}, 96, 128, {1, 1}, {.strides = {2, 2}, .channels_first = true}}},
+    {"direct", INPUT_GRADIENT, {4, {28, 28}, 64, 64, {2, 2}, {.strides = {3, 3}}}},
+    {"im2col", FILTER_GRADIENT, {4, {28, 28}, 64, 64, {2, 2}, {.strides = {3, 3}}}},
     {"sliding", ALL_PASSES, {4, {28, 28}, 64, 64, {3, 3}, {SAME, .groups = 64}}},
     {"planes", ALL_PASSES, {1, {128, 128}, 1, 1, {7, 7}, {SAME}}},
     {"planes", ALL_PASSES, {4, {28, 28}, 64, 64, {3, 3}, {SAME, .groups = 64, .channels_first = true}}},
     {"sliding", ALL_PASSES, {1, {11, 30}, 512, 512, {3, 3}, {SAME, .dilations = {3, 1}, .groups = 512}}},
+    {"sliding",
+     FORWARD,
+     {4, {14, 28}, 256, 256, {3, 3}, {SAME, .strides = {1, 2}, .groups = 32}}}, /* groups that take turns */
     {"winograd", ALL_PASSES, {2, {24, 24}, 64, 64, {3, 3}, {SAME}}},
     {"fft", ALL_PASSES, {4, {4000}, 1, 32, {201}}},
 };

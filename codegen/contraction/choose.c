@@ -3,6 +3,7 @@
  * Every strategy estimates its cycles on every mapping that it takes, and the cheapest wins. So nothing needs to
  * recognize a filter gradient, which arrives as a convolution with a huge window: it is simply cheapest under a mapping
  * that computes w. */
+#include "codegen/contraction/compact.h"
 #include "codegen/contraction/mapping.h"
 #include "support/integer.h"
 #include "support/text.h"
@@ -23,6 +24,7 @@ typedef struct candidate {
     const atri_strategy *strategy;
     atri_kernel kernel;
     double cost; /* of the kernel and the mapping's transposes */
+    bool is_compact;
 } candidate;
 
 static bool has_prologue(const candidate *c) {
@@ -57,25 +59,55 @@ static const char *kind_of(atr_value node, const atri_contraction *c) {
     return atri_taps(c) == 1 ? "pointwise convolution" : "dense convolution";
 }
 
+/* The strategy's best plan, over the mappings of the node and those of its compact form, which may be NULL. */
+static candidate plan_strategy(atri_arena *arena, const atri_strategy *strategy, atri_mapping *const mappings[2]) {
+    candidate cheapest = {.cost = INFINITY};
+    for (int form = 0; form < 2 && mappings[form]; form++) {
+        for (int i = 0; i < ATRI_MAPPINGS; i++) {
+            candidate next = plan_candidate(arena, strategy, &mappings[form][i]);
+            next.is_compact = form;
+            if (next.cost < cheapest.cost) cheapest = next;
+        }
+    }
+    return cheapest;
+}
+
+static atri_mapping *compact_mappings(const atri_compact *compact, const atri_target *target, bool exact) {
+    if (!compact->node) return NULL;
+    atri_mapping *mappings = atri_find_mappings(compact->node, target, exact, (atri_fused_operand){0});
+    for (atri_mapping *m = mappings; m < mappings + ATRI_MAPPINGS; m++)
+        m->cost +=
+            atri_traffic(&m->problem, target->rates->compacting * (double)compact->copied, m->problem.c.given_type);
+    return mappings;
+}
+
+static atr_value build(candidate *best, atr_value node) {
+    atr_graph *graph = node->graph;
+    best->kernel.kind = kind_of(node, &best->mapping->problem.c);
+    best->kernel.flops = atri_flops(&best->mapping->problem.c);
+    best->kernel.ops = atri_format(&graph->arena, "%s: %s of %s and %s", atri_shape_text(graph, node->shape),
+                                   atri_ops[node->op].name, atri_shape_text(graph, atri_operand(node, 0)->shape),
+                                   atri_shape_text(graph, atri_operand(node, 1)->shape));
+    atri_map_operands(best->mapping);
+    return atri_map_result(best->mapping, best->strategy->build(&best->mapping->problem, best->kernel), node);
+}
+
 atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options,
                                     atri_fused_operand fused) {
     atr_value reduced = node->op == ATRI_DOT && !options->strategy ? atri_reduce_thin_dot(node, target) : NULL;
     if (reduced) return reduced;
     int64_t precision = node->op == ATRI_DOT ? node->attrs->dot.precision : node->attrs->convolution.precision;
     bool exact = options->exact || precision == ATR_HIGHEST;
-    atri_mapping *mappings = atri_find_mappings(node, target, exact, fused);
-    atr_graph *graph = node->graph;
+    atri_compact compact = atri_find_compact(node);
+    atri_mapping *mappings[] = {atri_find_mappings(node, target, exact, fused),
+                                compact_mappings(&compact, target, exact)};
     candidate best = {.cost = INFINITY};
     bool forced = false;
-    atri_text rivals = {.arena = &graph->arena};
+    atri_text rivals = {.arena = &node->graph->arena};
     atri_printf(&rivals, "estimated cycles:");
     for (int s = 0; s < ATRI_LENGTH(strategies); s++) {
         if (exact && !strategies[s]->exact) continue;
-        candidate cheapest = {.cost = INFINITY};
-        for (int i = 0; i < ATRI_MAPPINGS; i++) {
-            candidate next = plan_candidate(&graph->arena, strategies[s], &mappings[i]);
-            if (next.cost < cheapest.cost) cheapest = next;
-        }
+        candidate cheapest = plan_strategy(rivals.arena, strategies[s], mappings);
         if (!cheapest.mapping) continue;
         bool asked = options->strategy && !strcmp(options->strategy, strategies[s]->name);
         atri_printf(&rivals, " %s %.3g%s", strategies[s]->name, cheapest.cost, asked ? " (forced)" : "");
@@ -86,11 +118,5 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
     ATRI_ASSERT(best.mapping);
     if (has_prologue(&best)) atri_printf(&rivals, "; with a prologue");
     best.mapping->problem.rivals = rivals.chars;
-    best.kernel.kind = kind_of(node, &best.mapping->problem.c);
-    best.kernel.flops = atri_flops(&best.mapping->problem.c);
-    best.kernel.ops = atri_format(&graph->arena, "%s: %s of %s and %s", atri_shape_text(graph, node->shape),
-                                  atri_ops[node->op].name, atri_shape_text(graph, atri_operand(node, 0)->shape),
-                                  atri_shape_text(graph, atri_operand(node, 1)->shape));
-    atri_map_operands(best.mapping);
-    return atri_map_result(best.mapping, best.strategy->build(&best.mapping->problem, best.kernel), node);
+    return best.is_compact ? atri_spread(&compact, build(&best, compact.node)) : build(&best, node);
 }

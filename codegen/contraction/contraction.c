@@ -75,6 +75,17 @@ static atr_dims strides(const atri_contraction *c, bool of_x) {
 atr_dims atri_x_strides(const atri_contraction *c) { return strides(c, true); }
 atr_dims atri_y_strides(const atri_contraction *c) { return strides(c, false); }
 
+atr_dims atri_w_strides(const atri_contraction *c) {
+    atr_dims strides = {.count = c->rank + 1};
+    int64_t row = c->groups * c->out, stride = c->panel ? c->panel : c->in * row;
+    for (int i = c->rank - 1; i >= 0; i--) {
+        strides.at[i] = stride;
+        stride *= c->axes[i].taps;
+    }
+    strides.at[c->rank] = c->panel ? stride : row;
+    return strides;
+}
+
 atr_value atri_view(atr_value x, atr_dims dims) {
     while (x->op == ATRI_RESHAPE) x = atri_operand(x, 0);
     return atri_as_dims(x, dims);
@@ -128,6 +139,18 @@ atr_value atri_pack_filter(const atri_contraction *c, atr_value w, int64_t width
     atr_value padded = atri_pad_axis(w, ATR_DIMS(depth, c->groups, c->out), 2, 0, panels * width - c->out);
     atr_value packed = atri_reorder(padded, ATR_DIMS(depth, c->groups * panels, width), ATR_DIMS(1, 0, 2));
     return atri_as_type(packed, c->sum_type);
+}
+
+atr_value atri_into_panels(const atri_contraction *c, atr_value w) {
+    if (!c->panel) return w;
+    return atri_reorder(w, ATR_DIMS(atri_taps(c), c->in, c->groups * c->out / c->panel, c->panel),
+                        ATR_DIMS(2, 1, 0, 3));
+}
+
+atr_value atri_out_of_panels(const atri_contraction *c, atr_value w) {
+    if (!c->panel) return w;
+    return atri_reorder(w, ATR_DIMS(c->groups * c->out / c->panel, c->in, atri_taps(c), c->panel),
+                        ATR_DIMS(2, 1, 0, 3));
 }
 
 atr_value atri_sum_parts(atr_value parts) {

@@ -25,6 +25,7 @@ typedef struct atri_contraction {
     int lanes;         /* of the sum's type, in one of the target's vectors */
     int64_t batch, groups, in, out;
     int64_t pixel; /* elements between neighbours in x: groups * in, unless taps were merged into `in` */
+    int64_t panel; /* if not 0, it divides `out`, and w is [groups * out / panel, in, taps..., panel] */
     atri_axis axes[ATRI_MAX_SPATIAL];
 } atri_contraction;
 
@@ -43,6 +44,8 @@ double atri_flops(const atri_contraction *c);
 /* Elements from one input, or output, to the next on each axis. Entry `rank` is the batch's. */
 atr_dims atri_x_strides(const atri_contraction *c);
 atr_dims atri_y_strides(const atri_contraction *c);
+/* Likewise from one tap of w to the next. Entry `rank` is that of `in`. */
+atr_dims atri_w_strides(const atri_contraction *c);
 
 /* ---- Arranging operands, with ordinary ops. ---- */
 
@@ -65,6 +68,9 @@ atr_value atri_merge_taps(atri_contraction *c, atr_value x);
 
 /* w as [groups, panels, taps * in, width], in the sum's type: each panel has `width` of the columns. */
 atr_value atri_pack_filter(const atri_contraction *c, atr_value w, int64_t width);
+/* w in the layout that c.panel gives it, and back. */
+atr_value atri_into_panels(const atri_contraction *c, atr_value w);
+atr_value atri_out_of_panels(const atri_contraction *c, atr_value w);
 /* The sum of a kernel's partial results, which are on the first axis. */
 atr_value atri_sum_parts(atr_value parts);
 

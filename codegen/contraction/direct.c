@@ -306,8 +306,8 @@ static void prefetch_filter(writer *w, atri_reg block) {
     atri_reg group = atri_select(e, is_over, atri_plus(e, block, 1), block);
     atri_reg panel = atri_times(e, atri_take_digit(e, &group, group_blocks(s)), s->block_panels);
     atri_ptr start = atri_at(e, w->w, atri_step_by(e, panel, group, panels(s)), taps * region.stride);
-    w->filter = atri_begin_stream(e, atri_at(e, start, atri_select(e, is_over, atri_index(e, 0), next), width), region,
-                                  trips, atri_index(e, 0));
+    w->filter =
+        atri_begin_stream(e, atri_at(e, start, atri_select(e, is_over, atri_index(e, 0), next), width), region, trips);
 }
 
 static void emit_pixels(writer *w, atri_reg first_pixel, atri_reg first_block, atri_reg end_block) {

@@ -83,16 +83,22 @@ static atri_reg over(atri_emitter *e, atri_reg index, int64_t divisor) {
 
 static atri_reg not_negative(atri_emitter *e, atri_reg index) { return atri_greater(e, index, atri_index(e, 0)); }
 
+atri_ptr atri_filter_at(atri_emitter *e, const atri_contraction *c, atri_ptr w, atri_reg in, atri_reg column) {
+    w = atri_at(e, w, in, atri_w_strides(c).at[c->rank]);
+    if (!c->panel) return atri_at(e, w, column, 1);
+    atri_reg panel = column, within = atri_take_digit(e, &panel, c->panel);
+    return atri_at(e, atri_at(e, w, panel, c->in * atri_taps(c) * c->panel), within, 1);
+}
+
 static terms terms_of(atri_emitter *e, const atri_contraction *c, const atri_guarded *results) {
     terms t = {results->x, results->other};
-    atr_dims x = atri_x_strides(c), y = atri_y_strides(c);
-    int64_t tap_stride = c->in * c->groups * c->out;
+    atr_dims x = atri_x_strides(c), y = atri_y_strides(c), w = atri_w_strides(c);
     t.axes[c->rank] = c->for_filter ? (sum_axis){c->batch, x.at[c->rank], y.at[c->rank], atri_index(e, c->batch)}
-                                    : (sum_axis){c->in, 1, c->groups * c->out, atri_index(e, c->in)};
-    for (int i = c->rank - 1; i >= 0; tap_stride *= c->axes[i--].taps) {
+                                    : (sum_axis){c->in, 1, w.at[c->rank], atri_index(e, c->in)};
+    for (int i = c->rank - 1; i >= 0; i--) {
         const atri_axis *a = &c->axes[i];
         int64_t size = c->for_filter ? a->outputs : a->taps, step = c->for_filter ? a->stride : a->dilation;
-        int64_t stride = c->for_filter ? y.at[i] : tap_stride, holes = a->lhs_dilation;
+        int64_t stride = c->for_filter ? y.at[i] : w.at[i], holes = a->lhs_dilation;
         /* Term k reads the dilated input at origin + k * step. Those in [first, end) are inside it. */
         atri_reg origin =
             atri_plus(e, atri_times(e, results->places[i], c->for_filter ? a->dilation : a->stride), -a->low);
@@ -315,17 +321,16 @@ void atri_recompute_non_finite(atri_emitter *e, const atri_contraction *c, const
 
 /* ---- Guarding w ---- */
 
-static void for_taps(atri_emitter *e, const atri_contraction *c, atri_guarded results, int axis, int64_t stride) {
+static void for_taps(atri_emitter *e, const atri_contraction *c, atri_guarded results, int axis) {
     if (axis == c->rank) {
         ATRI_IF (e, atri_has_suspects(e, c, &results)) atri_correct(e, c, &results, NULL);
         return;
     }
     atri_ptr values = results.values;
-    stride /= c->axes[axis].taps;
     ATRI_RANGE (e, tap, c->axes[axis].taps) {
         results.places[axis] = tap;
-        results.values = atri_at(e, values, tap, stride);
-        for_taps(e, c, results, axis + 1, stride);
+        results.values = atri_at(e, values, tap, atri_w_strides(c).at[axis]);
+        for_taps(e, c, results, axis + 1);
     }
 }
 
@@ -341,7 +346,7 @@ static atri_reg noise_of_taps(atri_emitter *e, const atri_contraction *c, const 
     const double roundings = 64;
     writer w = {e, c, results, .found = atri_variable(e, atri_zero(e, c->sum_type, c->lanes))};
     ATRI_RANGE (e, tap, atri_taps(c)) {
-        w.scanned = atri_at(e, results->values, tap, c->in * c->groups * c->out);
+        w.scanned = atri_at(e, results->values, tap, c->rank ? atri_w_strides(c).at[c->rank - 1] : 0);
         for_vectors(&w, results->channels, find_largest);
     }
     atri_reg largest = atri_get(e, w.found);
@@ -357,14 +362,14 @@ static atri_reg noise_of_taps(atri_emitter *e, const atri_contraction *c, const 
 void atri_guard_taps(atri_emitter *e, const atri_contraction *c, const atri_ptr buffers[3], atri_ptr floors,
                      atri_reg in, atri_reg group, atri_reg out, int64_t channels) {
     atri_reg column = atri_step_by(e, out, group, c->out);
-    atri_guarded results = {.values = atri_at(e, buffers[2], atri_step_by(e, column, in, c->groups * c->out), 1),
+    atri_guarded results = {.values = atri_filter_at(e, c, buffers[2], in, column),
                             .floors = floors,
                             .channels = channels,
                             .x = atri_at(e, buffers[0], atri_step_by(e, in, group, c->in), 1),
                             .other = atri_at(e, buffers[1], column, 1),
                             .other_varies = true};
     results.noise = noise_of_taps(e, c, &results);
-    for_taps(e, c, results, 0, filter_size(c));
+    for_taps(e, c, results, 0);
 }
 
 typedef struct filter_guard {

@@ -143,7 +143,7 @@ static void multiply_for_w(atri_emitter *e, const schedule *s, const block *b, a
     atri_pace_prefetches(
         p, ceil_div(s->block_taps * s->block_in, s->tile.rows) * ceil_div(next.columns, atri_tile_width(s->tile)),
         s->chunk, atri_region_lines(next, c->given_type));
-    atri_prefetch_during(e, p, atri_offset(e, y_at(e, s, b, 1, c->given_type), s->chunk * p->c_row), next);
+    atri_enqueue(e, &p->queue, atri_offset(e, y_at(e, s, b, 1, c->given_type), s->chunk * p->c_row), next, NULL);
     atri_reg row = atri_step_by(e, b->in, atri_step_by(e, b->tap, part, atri_taps(c)), c->in);
     p->c = atri_at(e, atri_at(e, atri_buffer(e, 2, c->sum_type), row, p->c_row),
                    atri_step_by(e, b->out, b->group, c->out), 1);

@@ -131,6 +131,9 @@ static atri_mapping map_onto(const atri_form *p, bool for_filter, atri_layouts l
         m.out_order = atri_dims_range(0, out->dims.count);
     }
     m.problem.fixed_filter = !for_filter && !p->operands[1]->varies;
+    const atri_roles *filter = for_filter ? out : rhs;
+    atr_dims long_axes = atri_long_axes(&filter->dims);
+    m.problem.taps_last = long_axes.count && atri_dims_has(&filter->spatial, long_axes.at[long_axes.count - 1]);
     m.problem.is_plain = find_plain_loops(&m, &m.problem.loops);
     m.rhs_cost = p->operands[1]->varies ? moving_cost(&m, rhs, &m.rhs_order) : 0;
     m.cost += m.rhs_cost + (p->operands[0]->varies ? moving_cost(&m, lhs, &m.lhs_order) : 0);

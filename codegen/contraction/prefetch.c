@@ -16,25 +16,71 @@ int64_t atri_region_lines(atri_region region, atr_type type) {
     return merged(region).rows * row_lines(merged(region), type);
 }
 
-atri_stream atri_begin_stream(atri_emitter *e, atri_ptr start, atri_region region, int64_t slots, atri_reg first) {
-    enum { LONGEST_BURST = 64 }; /* lines; what does not fit is left to the hardware */
-    region = merged(region);
-    int64_t lines = row_lines(region, start.type);
+enum { LONGEST_BURST = 64 }; /* lines; what does not fit is left to the hardware */
+
+/* Of a merged region. A slot has so many lines of so many rows. */
+static atri_stream stream_of(atri_ptr start, atri_region region, int64_t rows, int64_t lines) {
     atri_stream s = {{start.address, ATR_U8}, region.stride * atri_type_bytes(start.type)};
-    s.lines = min64(ceil_div(lines, max64(slots / region.rows, 1)), LONGEST_BURST);
-    s.rows = min64(ceil_div(region.rows, slots), LONGEST_BURST / s.lines);
-    s.row_slots = ceil_div(lines, s.lines);
+    s.lines = min64(lines, LONGEST_BURST);
+    s.rows = min64(rows, LONGEST_BURST / s.lines);
+    s.row_slots = ceil_div(row_lines(region, start.type), s.lines);
     s.slots = ceil_div(region.rows, s.rows) * s.row_slots;
-    s.slot = atri_variable(e, first);
+    return s;
+}
+
+static void fetch_slot(atri_emitter *e, const atri_stream *s, atri_reg slot) {
+    atri_reg column = s->stride ? atri_take_digit(e, &slot, s->row_slots) : slot;
+    atri_ptr at = atri_at(e, atri_at(e, s->start, slot, s->rows * s->stride), column, s->lines * ATRI_LINE_BYTES);
+    for (int64_t r = 0; r < s->rows; r++)
+        for (int64_t i = 0; i < s->lines; i++)
+            atri_prefetch_to_l2(e, atri_offset(e, at, r * s->stride + i * ATRI_LINE_BYTES));
+}
+
+atri_stream atri_begin_stream(atri_emitter *e, atri_ptr start, atri_region region, int64_t slots) {
+    region = merged(region);
+    atri_stream s = stream_of(start, region, ceil_div(region.rows, slots),
+                              ceil_div(row_lines(region, start.type), max64(slots / region.rows, 1)));
+    s.slot = atri_variable(e, atri_index(e, 0));
     return s;
 }
 
 void atri_advance_stream(atri_emitter *e, const atri_stream *s) {
-    atri_reg slot = atri_get(e, s->slot), row = atri_lesser(e, slot, atri_index(e, s->slots - 1));
+    atri_reg slot = atri_get(e, s->slot);
     atri_set(e, s->slot, atri_plus(e, slot, 1));
-    atri_reg column = s->stride ? atri_take_digit(e, &row, s->row_slots) : row;
-    atri_ptr at = atri_at(e, atri_at(e, s->start, row, s->rows * s->stride), column, s->lines * ATRI_LINE_BYTES);
-    for (int64_t r = 0; r < s->rows; r++)
-        for (int64_t i = 0; i < s->lines; i++)
-            atri_prefetch_to_l2(e, atri_offset(e, at, r * s->stride + i * ATRI_LINE_BYTES));
+    fetch_slot(e, s, atri_lesser(e, slot, atri_index(e, s->slots - 1)));
+}
+
+void atri_enqueue_share(atri_emitter *e, atri_queue *q, atri_ptr start, atri_region region, atri_reg share,
+                        int64_t shares) {
+    region = merged(region);
+    int64_t lines = row_lines(region, start.type);
+    atri_stream s = stream_of(start, region, clamp64((q->burst + lines / 2) / lines, 1, region.rows),
+                              balanced(lines, q->burst + q->burst / 2, 1));
+    int64_t size = ceil_div(s.slots, shares);
+    atri_reg all = atri_index(e, s.slots), first = atri_lesser(e, atri_times(e, share, size), all);
+    atri_reg end = atri_lesser(e, atri_plus(e, first, size), all);
+    s.slot = atri_variable(e, first);
+    q->slots = q->count ? atri_add(e, q->slots, atri_sub(e, end, first)) : atri_sub(e, end, first);
+    q->ends[q->count] = end;
+    q->streams[q->count++] = s;
+}
+
+void atri_enqueue(atri_emitter *e, atri_queue *q, atri_ptr start, atri_region region, atri_reg wanted) {
+    atri_enqueue_share(e, q, start, region,
+                       wanted ? atri_cast(e, atri_not(e, wanted), ATR_PRED, ATR_S64) : atri_index(e, 0), 1);
+}
+
+void atri_advance_queue(atri_emitter *e, const atri_queue *q) {
+    atri_label done = atri_new_label(e);
+    for (int i = 0; i < q->count; i++) {
+        atri_label next = atri_new_label(e);
+        atri_reg slot = atri_get(e, q->streams[i].slot);
+        atri_jump_if(e, atri_compare(e, slot, ATR_GE, q->ends[i]), next);
+        atri_set(e, q->streams[i].slot, atri_plus(e, slot, 1));
+        fetch_slot(e, &q->streams[i], slot);
+        atri_jump(e, done);
+        atri_place_label(e, next);
+    }
+    atri_jump(e, done);
+    atri_place_label(e, done);
 }

@@ -23,9 +23,25 @@ typedef struct atri_stream {
 } atri_stream;
 
 int64_t atri_region_lines(atri_region region, atr_type type);
-/* Shares the region among at most `slots` slots, and starts at number `first`. */
-atri_stream atri_begin_stream(atri_emitter *e, atri_ptr start, atri_region region, int64_t slots, atri_reg first);
+/* Shares the region among at most `slots` slots. */
+atri_stream atri_begin_stream(atri_emitter *e, atri_ptr start, atri_region region, int64_t slots);
 /* Fetches the next slot's share into L2. Past the end it repeats the last. */
 void atri_advance_stream(atri_emitter *e, const atri_stream *stream);
+
+/* Streams that take turns, each until it ends. So a slot pays for one of them, and for none once they are all done. */
+typedef struct atri_queue {
+    int64_t burst; /* about how many lines a slot fetches */
+    int count;
+    atri_stream streams[3];
+    atri_reg ends[3];
+    atri_reg slots; /* that all of them take */
+} atri_queue;
+
+/* Adds share number `share` of the region, which has `shares`. A number past the last adds nothing. */
+void atri_enqueue_share(atri_emitter *e, atri_queue *queue, atri_ptr start, atri_region region, atri_reg share,
+                        int64_t shares);
+/* Adds the whole region, if `wanted` is true or NULL. */
+void atri_enqueue(atri_emitter *e, atri_queue *queue, atri_ptr start, atri_region region, atri_reg wanted);
+void atri_advance_queue(atri_emitter *e, const atri_queue *queue);
 
 #endif

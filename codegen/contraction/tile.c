@@ -166,34 +166,45 @@ void atri_tile_finish(atri_emitter *e, const atri_tile *tile, const atri_ptr *c)
 }
 
 void atri_pace_prefetches(atri_product *p, int64_t tiles, int64_t depth, int64_t lines) {
-    enum { BURST = 4, SHORTEST_SEGMENT = 8 };
-    int64_t segments = clamp64(ceil_div(lines, tiles * BURST), 1, ceil_div(depth, SHORTEST_SEGMENT));
-    p->segment = round_up(ceil_div(depth, segments), unroll_of(p->tile));
-    p->slots = tiles * ceil_div(depth, p->segment);
+    enum { BURST = 6, SHORTEST_SEGMENT = 8 };
+    p->tiles = tiles;
+    p->most_segments = clamp64(ceil_div(lines, tiles * BURST * 3 / 4), 1, ceil_div(depth, SHORTEST_SEGMENT));
+    p->queue.burst = max64(BURST, ceil_div(lines, tiles * p->most_segments));
 }
 
-void atri_prefetch_during(atri_emitter *e, atri_product *p, atri_ptr start, atri_region region) {
-    p->streams[p->stream_count++] = atri_begin_stream(e, start, region, p->slots, atri_index(e, 0));
+/* The depth that goes by between two of the queue's slots. */
+static atri_reg segment_of(atri_emitter *e, const atri_product *p) {
+    if (p->most_segments <= 1) return NULL;
+    atri_reg segments = atri_plus(e, p->queue.slots, p->tiles - 1);
+    atri_take_digit(e, &segments, p->tiles);
+    segments = atri_lesser(e, atri_greater(e, segments, atri_index(e, 1)), atri_index(e, p->most_segments));
+    atri_reg size = atri_binary(e, ATRI_OVER_UNSIGNED, atri_plus(e, p->depth, -1), segments);
+    return atri_plus(e, atri_or(e, size, atri_index(e, unroll_of(p->tile) - 1)), 1);
 }
 
 static void add_segment(atri_emitter *e, const atri_product *p, const atri_tile *tile, atri_ptr a, atri_ptr b,
                         atri_reg depth) {
     atri_ptr rows[ATRI_MAX_TILE_ROWS];
     for (int r = 0; r < tile->rows; r++) rows[r] = atri_offset(e, a, r * p->a_row);
-    for (int i = 0; i < p->stream_count && tile->rows == p->tile.rows; i++) atri_advance_stream(e, &p->streams[i]);
+    if (p->queue.count && tile->rows == p->tile.rows) atri_advance_queue(e, &p->queue);
     atri_tile_product(e, tile, rows, p->a_step, b, p->b_step, depth, (atri_prefetch_stream){0});
 }
 
-static void product_tile(atri_emitter *e, const atri_product *p, atri_reg row, atri_reg panel, int rows, int columns) {
+static void product_tile(atri_emitter *e, const atri_product *p, atri_reg segment, atri_reg row, atri_reg panel,
+                         int rows, int columns) {
     atri_reg a_panel = row, a_row = p->a_panel_rows ? atri_take_digit(e, &a_panel, p->a_panel_rows) : row;
     atri_ptr a = atri_at(e, atri_at(e, p->a, a_panel, p->a_panel), a_row, p->a_row);
     atri_ptr b = atri_at(e, p->b, panel, p->b_panel), c[ATRI_MAX_TILE_ROWS] = {0};
     atri_tile tile = atri_zero_tile(e, p->tile, rows, columns);
     tile.depth_multiple = p->depth_multiple;
-    if (p->segment && rows == p->tile.rows) {
-        ATRI_FOR (e, k, atri_index(e, 0), p->depth, p->segment)
-            add_segment(e, p, &tile, atri_at(e, a, k, p->a_step), atri_at(e, b, k, p->b_step),
-                        atri_lesser(e, atri_sub(e, p->depth, k), atri_index(e, p->segment)));
+    if (segment) {
+        atri_var done = atri_variable(e, atri_index(e, 0));
+        atri_scope loop = atri_begin_do(e);
+        atri_reg k = atri_get(e, done), next = atri_add(e, k, segment);
+        add_segment(e, p, &tile, atri_at(e, a, k, p->a_step), atri_at(e, b, k, p->b_step),
+                    atri_lesser(e, atri_sub(e, p->depth, k), segment));
+        atri_set(e, done, next);
+        atri_end_do_while(e, &loop, atri_compare(e, next, ATR_LT, p->depth));
     } else {
         add_segment(e, p, &tile, a, b, p->depth);
     }
@@ -214,18 +225,20 @@ static void product_tile(atri_emitter *e, const atri_product *p, atri_reg row, a
     ATRI_IF (e, atri_not(e, p->finishes)) atri_tile_store(e, &whole, sums);
 }
 
-static void product_panel(atri_emitter *e, const atri_product *p, atri_reg panel, int columns) {
+static void product_panel(atri_emitter *e, const atri_product *p, atri_reg segment, atri_reg panel, int columns) {
     atri_reg tiles = p->rows, rest = atri_take_digit(e, &tiles, p->tile.rows), whole = atri_sub(e, p->rows, rest);
-    ATRI_FOR (e, row, atri_index(e, 0), whole, p->tile.rows) product_tile(e, p, row, panel, p->tile.rows, columns);
+    ATRI_FOR (e, row, atri_index(e, 0), whole, p->tile.rows)
+        product_tile(e, p, segment, row, panel, p->tile.rows, columns);
     if (!p->last_rows) return;
     ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0)))
-        product_tile(e, p, whole, panel, p->last_rows, columns);
+        product_tile(e, p, NULL, whole, panel, p->last_rows, columns);
 }
 
 /* A panel of B stays in L1 while all rows of A go by, since a tile reads far less of A than of B. */
 void atri_emit_product(atri_emitter *e, const atri_product *p) {
-    atri_reg panels = p->columns, rest = atri_take_digit(e, &panels, atri_tile_width(p->tile));
-    ATRI_FOR (e, panel, atri_index(e, 0), panels, 1) product_panel(e, p, panel, (int)atri_tile_width(p->tile));
+    atri_reg segment = segment_of(e, p), panels = p->columns,
+             rest = atri_take_digit(e, &panels, atri_tile_width(p->tile));
+    ATRI_FOR (e, panel, atri_index(e, 0), panels, 1) product_panel(e, p, segment, panel, (int)atri_tile_width(p->tile));
     if (!p->last_columns) return;
-    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0))) product_panel(e, p, panels, p->last_columns);
+    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0))) product_panel(e, p, segment, panels, p->last_columns);
 }

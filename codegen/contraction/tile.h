@@ -79,15 +79,13 @@ typedef struct atri_product {
     atri_ptr sums;
     int64_t sums_rows;
     atri_reg finishes;
-    /* What will be needed next. Each tile advances the streams once for each `segment` of its depth. */
-    int stream_count;
-    atri_stream streams[3];
-    int64_t segment, slots;
+    /* What will be needed next. A tile cuts its depth into as many segments as give the queue its slots. */
+    atri_queue queue;
+    int64_t tiles, most_segments;
 } atri_product;
 
-/* Sets the pace for prefetching about `lines` cache lines, during a product that has so many tiles and that depth. */
+/* Sets the pace for prefetching up to `lines` cache lines, during a product that has so many tiles and that depth. */
 void atri_pace_prefetches(atri_product *product, int64_t tiles, int64_t depth, int64_t lines);
-void atri_prefetch_during(atri_emitter *e, atri_product *product, atri_ptr start, atri_region region);
 void atri_emit_product(atri_emitter *e, const atri_product *product);
 
 /* Loads and stores that convert between memory's type and the sum's. */

@@ -153,6 +153,8 @@ atri_reg atri_load_masked(atri_emitter *e, atri_ptr from, atri_reg mask);
 atri_reg atri_gather(atri_emitter *e, atri_ptr base, atri_reg indices, atri_reg mask);
 /* Keeps a load where it stands. Otherwise LLVM merges and moves the loads of an unrolled tile until they spill. */
 atri_reg atri_pin(atri_reg load);
+/* Likewise for what computes a whole vector. Otherwise LLVM may put off a chain of sums, and spill all its terms. */
+atri_reg atri_pin_vector(atri_emitter *e, atri_reg vector);
 void atri_prefetch(atri_emitter *e, atri_ptr at);
 void atri_prefetch_to_l2(atri_emitter *e, atri_ptr at);
 

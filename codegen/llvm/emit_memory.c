@@ -1,5 +1,8 @@
 /* Wrappers over LLVM's builder: addresses, loads and stores. */
 #include "codegen/llvm/emit_types.h"
+#include "runtime/cpu.h"
+
+#include <string.h>
 
 #include <llvm/Config/llvm-config.h>
 
@@ -143,6 +146,14 @@ void atri_store_first(atri_emitter *e, atri_ptr to, atri_reg value, int count) {
 atri_reg atri_pin(atri_reg load) {
     if (LLVMIsALoadInst(load)) LLVMSetVolatile(load, true);
     return load;
+}
+
+atri_reg atri_pin_vector(atri_emitter *e, atri_reg vector) {
+    LLVMTypeRef type = LLVMTypeOf(vector), function = LLVMFunctionType(type, &type, 1, false);
+    const char *same_register = e->target->needs & ATRI_FEATURE(AARCH64) ? "=w,0" : "=v,0";
+    atri_reg nothing = LLVMGetInlineAsm(function, "", 0, same_register, strlen(same_register), true, false,
+                                        LLVMInlineAsmDialectATT, false);
+    return LLVMBuildCall2(e->builder, function, nothing, &vector, 1, "");
 }
 
 static void prefetch(atri_emitter *e, atri_ptr at, uint64_t locality) {

@@ -1,6 +1,7 @@
 /* A convolution or a dot reads its operands through any strides, so it takes over the data movement before it. */
 #include "ir/build/broadcast.h"
 #include "ir/build/convolve.h"
+#include "lower/optimize/permute.h"
 #include "lower/optimize/rules.h"
 
 /* ---- Convolutions. Each helper returns the operand that is left, having changed `conv` to make up for it. ---- */
@@ -24,7 +25,18 @@ static atr_value fold_reverse(atr_value rhs, atri_convolution *conv) {
     return atri_mirrored(atri_operand(rhs, 0), rest);
 }
 
+/* A 1x1 filter may come as a transposed matrix, which is then reshaped. */
+static atr_value with_transpose_last(atr_value x) {
+    if (x->op != ATRI_RESHAPE || atri_operand(x, 0)->op != ATRI_TRANSPOSE) return x;
+    atr_value transpose = atri_operand(x, 0);
+    atr_dims stored = atri_dims_inverse(&transpose->attrs->axes), order;
+    if (!atri_order_past_units(&transpose->shape->dims, &stored, &x->shape->dims, &order)) return x;
+    return atr_transpose(atr_reshape(atri_operand(transpose, 0), atri_dims_pick(&x->shape->dims, &order)),
+                         atri_dims_inverse(&order));
+}
+
 static atr_value fold_transpose(atr_value x, atri_layout *layout, const atri_convolution *conv) {
+    x = with_transpose_last(x);
     if (x->op != ATRI_TRANSPOSE) return x;
     *layout = atri_relabel(*layout, conv->labels.spatial_count, &x->attrs->axes);
     return atri_operand(x, 0);

@@ -3,6 +3,7 @@
 #include "ir/build/convolve.h"
 #include "ir/uses.h"
 #include "ir/walk.h"
+#include "lower/optimize/permute.h"
 #include "lower/optimize/rules.h"
 
 static atr_value transpose_convolution(atr_value x, const atr_dims *order) {
@@ -54,10 +55,23 @@ typedef struct fold_context {
     atr_value original;
 } fold_context;
 
+/* The gradient of a 1x1 filter may be reshaped to a matrix before it is transposed. */
+static atr_value transpose_past_reshape(const fold_context *a, atr_value node) {
+    atr_value reshape = atri_operand(node, 0), x = atri_operand(reshape, 0), original = atri_operand(a->original, 0);
+    atr_dims order;
+    if (x->op != ATRI_CONVOLUTION || original->op != ATRI_RESHAPE || atri_users(&a->uses, original).count != 1 ||
+        atri_users(&a->uses, atri_operand(original, 0)).count != 1 ||
+        !atri_order_past_units(&reshape->shape->dims, &node->attrs->axes, &x->shape->dims, &order))
+        return NULL;
+    atri_credit(x);
+    return atr_reshape(transpose_convolution(x, &order), node->shape->dims);
+}
+
 static atr_value fold_user(atr_value node, void *context) {
     const fold_context *a = context;
     if (!node->operands.count) return NULL;
     atr_value x = atri_operand(node, 0), original = atri_operand(a->original, 0);
+    if (node->op == ATRI_TRANSPOSE && x->op == ATRI_RESHAPE) return transpose_past_reshape(a, node);
     if (atri_class_of(x) != ATRI_CONTRACTION || atri_users(&a->uses, original).count != 1) return NULL;
     atri_credit(x);
     if (node->op == ATRI_SLICE && x->op == ATRI_CONVOLUTION) return slice_convolution(x, node);

@@ -103,3 +103,10 @@ bool atri_reshape_order(const atr_dims *from, const atr_dims *order, const atr_d
     }
     return result->count == to->count;
 }
+
+bool atri_order_past_units(const atr_dims *from, const atr_dims *order, const atr_dims *to, atr_dims *result) {
+    atr_dims before = atri_long_axes(from), after = atri_long_axes(to);
+    before = atri_dims_pick(from, &before);
+    after = atri_dims_pick(to, &after);
+    return atri_dims_equal(&before, &after) && atri_reshape_order(from, order, to, result);
+}

@@ -18,4 +18,7 @@ atr_dims atri_order_among(const atr_dims *order, const atr_dims *axes);
  * There is none if it merges axes that `order` has parted. */
 bool atri_reshape_order(const atr_dims *from, const atr_dims *order, const atr_dims *to, atr_dims *result);
 
+/* Likewise, but only through a reshape that just adds or drops axes of size 1. */
+bool atri_order_past_units(const atr_dims *from, const atr_dims *order, const atr_dims *to, atr_dims *result);
+
 #endif

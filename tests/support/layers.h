@@ -7,7 +7,8 @@
 typedef struct layer {
     int64_t batch, size[3], in, out, kernel[3]; /* unused axes are 0 */
     atr_conv_options options;
-    atr_type type; /* f32 if not set */
+    atr_type type;  /* f32 if not set */
+    bool taps_last; /* w and its gradient are [out, in, taps...], as in PyTorch */
 } layer;
 
 enum { FORWARD = 1, INPUT_GRADIENT = 2, FILTER_GRADIENT = 4, ALL_PASSES = 7 };

@@ -122,7 +122,7 @@ static void multiply_panel(atri_emitter *e, const atri_product *p, atri_amx_size
             atri_ptr a = atri_at(e, atri_at(e, scratch, row, block.a_row), k, s.transposed ? 2 : a_stride(s) / BLOCK);
             atri_amx_step(e, &block, (atri_ptr[]){a, atri_offset(e, a, LANES * block.a_row)},
                           atri_at(e, b.to, k, LINE));
-            for (int i = 0; i < p->stream_count; i++) atri_advance_stream(e, &p->streams[i]);
+            atri_advance_queue(e, &p->queue);
         }
         atri_ptr spilled = atri_amx_spill(e, &block);
         ATRI_FOR (e, i, row, atri_lesser(e, atri_plus(e, row, BLOCK), p->rows), 1) {

@@ -49,7 +49,7 @@ static int64_t sums_size(const schedule *s) {
 typedef struct block {
     atri_ptr a, b, c;
     atri_reg rows, columns, depth; /* not positive past the end of a ragged last task */
-    atri_reg row_block, depth_block, finishes;
+    atri_reg row_block, depth_block, column_block, finishes;
     atri_reg a_channel, b_channel; /* its place on the loop that each operand runs along */
 } block;
 
@@ -79,10 +79,10 @@ static block find_block(atri_emitter *e, const schedule *s, atri_reg number) {
                 .a_channel = atri_index(e, 0), .b_channel = atri_index(e, 0)};
     at.row_block = atri_take_digit(e, &number, row_blocks(s));
     at.depth_block = atri_take_digit(e, &number, s->task_depths);
-    atri_reg column_block = atri_take_digit(e, &number, ceil_div(s->task_columns, s->block_columns));
+    at.column_block = atri_take_digit(e, &number, ceil_div(s->task_columns, s->block_columns));
     atri_reg columns = atri_take_digit(e, &number, ceil_div(s->columns.extent, s->task_columns));
     atri_reg rows = atri_take_digit(e, &number, ceil_div(s->rows.extent, s->task_rows));
-    at.columns = enter(e, &at, &s->columns, columns, s->task_columns, column_block, s->block_columns);
+    at.columns = enter(e, &at, &s->columns, columns, s->task_columns, at.column_block, s->block_columns);
     at.rows = enter(e, &at, &s->rows, rows, s->task_rows, at.row_block, s->block_rows);
 
     atri_reg part = atri_take_digit(e, &number, atri_matmul_parts(s));
@@ -112,19 +112,16 @@ static void prefetch_next(atri_emitter *e, const schedule *s, atri_reg number, c
     atri_region a = region_of(rows, s->rows.a, s->block_depth, s->depth.a), c = {rows, columns, s->rows.c};
     atri_region b = s->b_packing == ATRI_PREPACKED ? (atri_region){panels, panel_size(s), width * s->columns.b}
                                                    : region_of(s->block_depth, s->depth.b, columns, s->columns.b);
-    bool b_moves =
-        s->block_columns < s->columns.extent || atri_matmul_depths(s) > 1 || s->batches[0].b || s->batches[1].b;
-    int64_t lines = atri_region_lines(a, at->a.type) + atri_region_lines(c, at->c.type) / s->task_depths +
-                    b_moves * atri_region_lines(b, at->b.type) / row_blocks(s);
+    int64_t lines = atri_region_lines(a, at->a.type) + atri_region_lines(c, at->c.type) +
+                    s->prefetches_b * atri_region_lines(b, at->b.type) / row_blocks(s);
     atri_pace_prefetches(p, tiles, s->block_depth, lines);
     block next = find_block(e, s, atri_plus(e, number, 1));
-    atri_prefetch_during(e, p, next.a, a);
-    atri_reg first = atri_select(e, next.finishes, atri_index(e, 0), atri_index(e, p->slots));
-    p->streams[p->stream_count++] = atri_begin_stream(e, next.c, c, p->slots, first);
-    if (!b_moves) return;
+    atri_enqueue(e, &p->queue, next.a, a,
+                 s->keeps_a ? atri_compare(e, next.column_block, ATR_EQ, atri_index(e, 0)) : NULL);
+    atri_enqueue(e, &p->queue, next.c, c, next.finishes);
+    if (!s->prefetches_b) return;
     next = find_block(e, s, atri_plus(e, atri_sub(e, number, at->row_block), row_blocks(s)));
-    p->streams[p->stream_count++] = atri_begin_stream(e, next.b, b, p->slots * s->task_rows / s->block_rows,
-                                                      atri_times(e, at->row_block, p->slots));
+    atri_enqueue_share(e, &p->queue, next.b, b, at->row_block, max64(s->task_rows / s->block_rows, 1));
 }
 
 static void read_b(atri_emitter *e, const schedule *s, const block *at, atri_product *p) {

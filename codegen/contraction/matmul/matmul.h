@@ -26,7 +26,9 @@ typedef struct atri_matmul_schedule {
     int64_t block_rows, block_columns, block_depth;
     int64_t task_rows, task_columns, task_depths; /* the last counts blocks */
     int64_t task_batches;                         /* if it is more than 1, a task has the whole of each */
-    int64_t result_size;                          /* of one part */
+    int64_t keeps_a,
+        prefetches_b;    /* what stays in L2, as a task's A may between its blocks of columns, is not prefetched */
+    int64_t result_size; /* of one part */
 } atri_matmul_schedule;
 
 static inline const atri_prologue *atri_matmul_prologue(const atri_matmul_schedule *s, bool of_b) {

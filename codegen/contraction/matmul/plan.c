@@ -95,6 +95,12 @@ static double cold_cycles(const atri_problem *p, const schedule *s, double eleme
     return (double)min64(readers, 2) * waiting + 2 * first_block;
 }
 
+/* A task reads all the depth of one block of columns before the next, so what comes with a short run of B is lost. */
+static double wasted_share_of_b(const atri_problem *p, const schedule *s) {
+    bool has_runs = s->b_packing != ATRI_PREPACKED && s->columns.b == 1 && s->block_columns < s->columns.extent;
+    return has_runs ? p->target->rates->run_ends / (double)(s->block_columns * element_bytes(s)) : 0;
+}
+
 double atri_matmul_cycles(const atri_problem *p, const void *data) {
     const schedule *s = data;
     const atri_rates *rate = p->target->rates;
@@ -129,9 +135,10 @@ double atri_matmul_cycles(const atri_problem *p, const void *data) {
     /* What a task comes back to stays in L2 if it is small enough, and is else fetched again. */
     double l2 = (double)p->target->l2_bytes / (double)element_bytes(s), task_rows = fmin((double)s->task_rows, rows);
     double warm = p->fixed_filter && !s->swapped && a + c < l2 ? rate->warm : 1;
+    double lost = atri_share_evicted(2 * depth * columns, (int64_t)l2); /* of B, which a task's A and C crowd */
     double fetched =
         warm * (c * parts + a * (task_rows * depth / parts < l2 / 4 ? (double)column_tasks(s) : column_blocks)) +
-        b * (depth * columns < l2 / 2 ? 1 : (double)row_tasks(s));
+        b * (1 + lost * ((double)row_tasks(s) * (1 + wasted_share_of_b(p, s)) - 1));
     double traffic = atri_traffic(p, fetched, p->c.given_type);
     cycles = fmax(cycles, traffic) + rate->exposed * fmin(cycles, traffic);
     if (p->fixed_filter && !s->swapped) cycles += cold_cycles(p, s, b, s->block_columns, row_tasks(s), cycles);
@@ -149,7 +156,8 @@ double atri_matmul_cycles(const atri_problem *p, const void *data) {
 /* ---- The search ---- */
 
 /* The shares of L2 that these may take. The rest is for the next blocks, and for a second thread on the core. */
-enum { SUMS_SHARE = 2, ROW_BLOCK_SHARE = 8, B_BLOCK_SHARE = 16 };
+enum { SUMS_SHARE = 2, ROW_BLOCK_SHARE = 8, B_BLOCK_SHARE = 16, KEPT_A_SHARE = 4, KEPT_B_SHARE = 2 };
+enum { MANY_READERS = 8 }; /* tasks, of which only the first on each core finds B outside its cache */
 
 typedef struct search {
     const atri_problem *p;
@@ -184,6 +192,11 @@ static void set_blocks(const atri_problem *p, schedule *s) {
     int64_t l2 = l2_elements(p, s);
     s->block_columns = block_within(s->task_columns, l2 / B_BLOCK_SHARE / s->block_depth, atri_tile_width(s->tile));
     s->block_rows = block_within(s->task_rows, l2 / ROW_BLOCK_SHARE / row_footprint(s), row_multiple(s));
+    int64_t depth = s->outer_depth.extent * s->depth.extent;
+    s->keeps_a = min64(s->task_rows, s->rows.extent) * ceil_div(depth, atri_matmul_parts(s)) < l2 / KEPT_A_SHARE;
+    bool b_is_one = !s->batches[0].b && !s->batches[1].b;
+    bool b_stays = depth * s->columns.extent < l2 / KEPT_B_SHARE && row_tasks(s) >= MANY_READERS && !p->fixed_filter;
+    s->prefetches_b = !b_is_one || (!b_stays && (s->block_columns < s->columns.extent || atri_matmul_depths(s) > 1));
 }
 
 /* The most rows that a task may have, so that its running sums stay in L2. */

@@ -20,7 +20,7 @@ typedef struct writer {
     atri_emitter *e;
     const schedule *s;
     atri_reg places[ATRI_SLIDING_LOOPS];
-    atri_var entries;
+    atri_var entries, listed;                                /* how many the list has, and the row that it is for */
     atri_reg first_block, end_block, first_group, first_tap; /* of the task */
     /* With a prologue: the row of x that each of the ring's holds, and the last one that was loaded. */
     atri_ptr ring_tags;
@@ -32,6 +32,7 @@ typedef struct tile {
     int outputs, items;
     atri_ptr x, w, y; /* x is at the input that `first` has at its tap 0, rounded down */
     atri_reg column;  /* of that input, in elements */
+    atri_reg turn;    /* in the schedule's `repeat` */
     atri_var sums[ATRI_SLIDING_WIDTH];
     /* The lines that each entry prefetches. A burst would stall it, so it takes `pace` for each output. */
     ATRI_LIST(atri_ptr) prefetches;
@@ -111,11 +112,10 @@ static void slide_for_w(const writer *w, tile *t, atri_meetings list, atri_reg f
                     *y = atri_load_as(e, atri_offset(e, t->y, m->output * s->row.y), s->c.sum_type, s->c.lanes,
                                       t->items * (int)s->y_item);
                 if (!both[0]) both[0] = load_w(w, atri_offset(e, filter[k], m->tap * s->row.w));
-                *sum = *sum ? atri_fma(e, value, *y, *sum) : atri_mul(e, value, *y);
+                *sum = atri_pin_vector(e, *sum ? atri_fma(e, value, *y, *sum) : atri_mul(e, value, *y));
             }
         }
     }
-    /* Stored entry by entry, they would tempt LLVM to finish one entry first, and spill the inputs of the others. */
     for (int64_t tap = 0; tap < ATRI_SLIDING_TAPS; tap++) {
         for (int k = 0; k < s->together && sums[k][tap][0]; k++) {
             const atri_reg *both = sums[k][tap];
@@ -123,6 +123,13 @@ static void slide_for_w(const writer *w, tile *t, atri_meetings list, atri_reg f
         }
     }
 }
+
+/* What a tile has of x or of y. */
+typedef struct pixels {
+    atri_ptr start;
+    int64_t count, stride, item;
+    int64_t later_row; /* how many pixels away that is */
+} pixels;
 
 /* A task that has only some blocks prefetches just those: a line of each of the next tile's `count` pixels. */
 static void plan_strided_prefetches(const writer *w, tile *t, atri_ptr start, int64_t count, int64_t pixel,
@@ -134,20 +141,22 @@ static void plan_strided_prefetches(const writer *w, tile *t, atri_ptr start, in
         ATRI_PUSH(w->e->arena, t->prefetches, atri_offset(w->e, start, i * pixel));
 }
 
-/* A tile's `count` pixels are contiguous, but each block of lanes reads them with a stride, which the hardware
- * prefetcher misses. So each block prefetches an equal, contiguous share of the next tile, and `entry`, unless it is
- * NULL, its piece of that. */
-static void plan_prefetches(const writer *w, tile *t, atri_ptr start, int64_t count, int64_t pixel, int64_t item,
-                            atri_reg block, atri_reg entry) {
+/* A tile's pixels are contiguous, but each block of lanes reads them with a stride, which the hardware prefetcher
+ * misses. So each block prefetches an equal, contiguous share of the next tile, and `entry`, unless it is NULL, its
+ * piece of that. Groups that take turns at a row share out the tile of a later row. */
+static void plan_prefetches(const writer *w, tile *t, pixels p, atri_reg block, atri_reg entry) {
     enum { NEAREST = 2048, MOST_LINES = 32 };
     const schedule *s = w->s;
-    if (s->task_blocks < atri_sliding_blocks(s)) {
-        plan_strided_prefetches(w, t, atri_at(w->e, start, block, s->block_items * item), count, pixel, entry);
+    int64_t blocks = atri_sliding_blocks(s), turns = atri_sliding_takes_turns(s) ? s->c.groups : 1;
+    if (s->task_blocks < blocks) {
+        plan_strided_prefetches(w, t, atri_at(w->e, p.start, block, s->block_items * p.item), p.count, p.stride, entry);
         return;
     }
-    int64_t size = count * pixel, element = atri_type_bytes(start.type), line = ATRI_LINE_BYTES / element;
-    int64_t share = ceil_div(size, atri_sliding_blocks(s)), piece = entry ? ceil_div(share, s->trips) : share;
-    start = atri_offset(w->e, atri_at(w->e, start, block, share), max64(size, NEAREST / element));
+    int64_t size = p.count * p.stride, element = atri_type_bytes(p.start.type), line = ATRI_LINE_BYTES / element;
+    int64_t share = ceil_div(size, turns * blocks), piece = entry ? ceil_div(share, s->trips) : share;
+    atri_ptr start = atri_offset(w->e, atri_at(w->e, p.start, block, share),
+                                 turns > 1 ? p.later_row * p.stride : max64(size, NEAREST / element));
+    if (turns > 1) start = atri_at(w->e, start, t->turn, blocks * share - p.stride / turns);
     if (entry) start = atri_at(w->e, start, entry, piece);
     for (int64_t i = 0; i < min64(min64(piece * s->together, share), MOST_LINES * line); i += line)
         ATRI_PUSH(w->e->arena, t->prefetches, atri_offset(w->e, start, i));
@@ -196,10 +205,13 @@ static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
         t.sums[i] = atri_variable(e, atri_zero(e, c->sum_type, c->lanes));
     ATRI_FOR (e, entry, atri_index(e, 0), atri_get(e, w->entries), s->together) {
         atri_reg trip = s->trips > s->together ? entry : NULL;
-        if (s->prefetches_y) plan_prefetches(w, &t, y, t.outputs, s->row.y, s->y_item, block, trip);
-        for (int i = 0; i < s->prefetched_entries; i++)
-            plan_prefetches(w, &t, fresh[i], t.outputs * axis->stride / axis->lhs_dilation, s->row.x, s->x_item, block,
-                            trip);
+        if (s->prefetches_y)
+            plan_prefetches(w, &t, (pixels){y, t.outputs, s->row.y, s->y_item, axis->outputs}, block, trip);
+        for (int i = 0; i < s->prefetched_entries; i++) {
+            pixels x = {fresh[i], t.outputs * axis->stride / axis->lhs_dilation, s->row.x, s->x_item,
+                        (i + 1) * axis->inputs};
+            plan_prefetches(w, &t, x, block, trip);
+        }
         t.pace = ceil_div(t.prefetches.count, (int64_t)t.outputs * shuffles(s));
         for (int64_t tap = 0; tap < axis->taps; tap += s->chunk) {
             atri_meetings list = atri_find_meetings(e->arena, axis, t.first, t.outputs, tap, s->chunk);
@@ -257,7 +269,6 @@ static void list_taps(writer *w, int number, atri_reg x, atri_reg filter) {
     }
     const atri_sliding_axis *a = &w->s->axes[number];
     atri_reg corner = atri_plus(e, atri_times(e, w->places[number], a->axis.stride), -a->axis.low);
-    filter = atri_step_by(e, filter, w->places[number], a->w_output);
     bool is_cut = w->s->task_taps && number == (w->s->c.batch > 1);
     atri_reg first = is_cut ? w->first_tap : atri_index(e, 0);
     ATRI_FOR (e, tap, first, atri_block_end(e, first, is_cut ? w->s->task_taps : a->axis.taps, a->axis.taps), 1) {
@@ -278,7 +289,8 @@ static void emit_row(writer *w, tile row, atri_reg first_tile, atri_reg end_tile
         end = atri_end_of_run(axis, s->width, run);
         ATRI_FOR (e, i, atri_greater(e, first_tile, atri_index(e, run)), atri_lesser(e, end_tile, atri_index(e, end)),
                   1) {
-            tile t = {.first = run * s->width, .w = row.w, .y = atri_at(e, row.y, i, s->width * s->row.y)};
+            tile t = {
+                .first = run * s->width, .w = row.w, .y = atri_at(e, row.y, i, s->width * s->row.y), .turn = row.turn};
             t.outputs = (int)min64(s->width, axis->outputs - t.first);
             atri_reg input = atri_step_by(e, atri_index(e, atri_first_input(axis, t.first)), atri_plus(e, i, -run),
                                           s->width * axis->stride / axis->lhs_dilation);
@@ -296,17 +308,24 @@ static void emit_row(writer *w, tile row, atri_reg first_tile, atri_reg end_tile
 static void emit_numbered_row(writer *w, tile row, atri_reg number, atri_reg first_tile) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    atri_reg rest = number;
+    atri_reg turn = atri_take_digit(e, &number, s->repeat.axis.outputs), rest = number;
+    row.turn = turn;
+    row.x = atri_at(e, row.x, turn, s->repeat.x);
+    row.w = atri_at(e, row.w, turn, s->repeat.w_output);
+    row.y = atri_at(e, row.y, turn, s->repeat.y);
     for (int64_t i = s->axis_count - 1; i >= 0; i--) {
         w->places[i] = atri_take_digit(e, &rest, s->axes[i].axis.outputs);
         row.y = atri_at(e, row.y, w->places[i], s->axes[i].y);
     }
-    atri_set(e, w->entries, atri_index(e, 0));
-    list_taps(w, 0, atri_index(e, 0), atri_index(e, 0));
-    /* Tiles take `together` entries at once, so pad the list with dummies, whose sums go to the spare copy of w-> */
-    for (int i = 1; i < s->together; i++)
-        write_entry(w, atri_plus(e, atri_get(e, w->entries), i - 1), listed(w, atri_index(e, 0), 0),
-                    atri_index(e, s->w_size));
+    ATRI_IF (e, atri_compare(e, number, ATR_NE, atri_get(e, w->listed))) {
+        atri_set(e, w->listed, number);
+        atri_set(e, w->entries, atri_index(e, 0));
+        list_taps(w, 0, atri_index(e, 0), atri_index(e, 0));
+        /* Tiles take `together` entries at once, so pad the list with dummies, whose sums go to the spare copy of w. */
+        for (int i = 1; i < s->together; i++)
+            write_entry(w, atri_plus(e, atri_get(e, w->entries), i - 1), listed(w, atri_index(e, 0), 0),
+                        atri_index(e, s->w_size));
+    }
     emit_row(w, row, first_tile, atri_plus(e, first_tile, s->task_tiles));
 }
 
@@ -335,7 +354,7 @@ static void copy_sums(const writer *w, atri_ptr to, const atri_ptr *from) {
 void atri_emit_sliding(atri_emitter *e, const void *data) {
     const schedule *s = data;
     const atri_contraction *c = &s->c;
-    writer w = {e, s, .entries = atri_variable(e, atri_index(e, 0))};
+    writer w = {e, s, .entries = atri_variable(e, atri_index(e, 0)), .listed = atri_variable(e, atri_index(e, -1))};
     tile start = {.x = atri_buffer(e, 0, c->given_type)};
     int result = 2 + atri_prologue_buffers(&s->prologue);
     if (s->prologue.body) {

@@ -91,8 +91,8 @@ static void prefetch_ahead(writer *w, atri_reg first_group, atri_reg number, int
     atri_reg is_real = NULL;
     atri_ptr fresh =
         atri_offset(e, slab_at(e, s, &next, atri_index(e, s->slab.taps - 1), &is_real), overlap * s->along.inputs);
-    w->streams[0] = atri_begin_stream(e, fresh, x, slots, atri_index(e, 0));
-    w->streams[1] = atri_begin_stream(e, next.y, y, slots, atri_index(e, 0));
+    w->streams[0] = atri_begin_stream(e, fresh, x, slots);
+    w->streams[1] = atri_begin_stream(e, next.y, y, slots);
 }
 
 static void advance_streams(const writer *w) {

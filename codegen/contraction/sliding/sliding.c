@@ -24,7 +24,7 @@
 typedef atri_sliding_schedule schedule;
 
 int64_t atri_sliding_rows(const schedule *s) {
-    int64_t rows = 1;
+    int64_t rows = s->repeat.axis.outputs;
     for (int i = 0; i < s->axis_count; i++) rows *= s->axes[i].axis.outputs;
     return rows;
 }
@@ -58,8 +58,8 @@ static bool writes_ranges(const schedule *s) {
     return !s->c.for_filter && s->task_tiles == tiles(s) && has_whole_pixels;
 }
 
-static void add_loop(schedule *s, int64_t count, int64_t x, int64_t y, int64_t w) {
-    if (count > 1) s->axes[s->axis_count++] = (atri_sliding_axis){{count, 1, count, 1, 1, 0, 1}, x, y, 0, w};
+static atri_sliding_axis plain_loop(int64_t count, int64_t x, int64_t y, int64_t w) {
+    return (atri_sliding_axis){{count, 1, count, 1, 1, 0, 1}, x, y, 0, w};
 }
 
 static void add_sum(schedule *s, int64_t count, int64_t x, int64_t w) {
@@ -80,7 +80,10 @@ static int64_t add_window(schedule *s, const atri_contraction *c, int end, int64
 }
 
 static void add_batch(schedule *s) {
-    add_loop(s, s->c.batch, atri_x_strides(&s->c).at[s->c.rank], atri_y_strides(&s->c).at[s->c.rank], 0);
+    const atri_contraction *c = &s->c;
+    if (c->batch > 1)
+        s->axes[s->axis_count++] =
+            plain_loop(c->batch, atri_x_strides(c).at[c->rank], atri_y_strides(c).at[c->rank], 0);
 }
 
 /* w is packed as [blocks, taps, in, lanes], and a vector has several groups if it can. */
@@ -101,7 +104,7 @@ static bool lanes_over_out(schedule *s) {
     s->items = c->out;
     s->block_items = c->lanes;
     s->y_item = 1;
-    add_loop(s, c->groups, c->in, c->out, atri_sliding_blocks(s) * s->w_block);
+    s->repeat = plain_loop(c->groups, c->in, c->out, atri_sliding_blocks(s) * s->w_block);
     add_sum(s, c->in, 1, c->lanes);
     s->w_size = c->groups * atri_sliding_blocks(s) * s->w_block;
     return true;
@@ -118,7 +121,7 @@ static bool lanes_over_in(schedule *s) {
     s->block_items = c->lanes % c->in ? 1 : c->lanes / c->in;
     s->x_item = c->in;
     s->y_item = s->y_step = c->out;
-    add_loop(s, c->out, 0, 1, atri_sliding_blocks(s) * s->w_block);
+    s->repeat = plain_loop(c->out, 0, 1, atri_sliding_blocks(s) * s->w_block);
     add_sum(s, vectors, c->lanes, c->lanes);
     s->w_size = c->out * atri_sliding_blocks(s) * s->w_block;
     return true;
@@ -160,19 +163,20 @@ static double row_cycles(const atri_problem *p, const schedule *s) {
         rate->tile;
     double count = (double)a->outputs / (double)s->width + (a->outputs % s->width ? rate->partial_tile : 0);
     return count * (double)atri_sliding_blocks(s) * (trips * trip + ends) * (1 + rate->code * runs * code) +
-           rate->block + rate->entry * (double)entry_count(s);
+           (rate->block + rate->entry * (double)entry_count(s)) / (double)s->repeat.axis.outputs;
 }
 
 /* How many rows of x a tile prefetches: those that the output row above did not bring into cache. None if the tensors
  * fit in L2, or if pixels are long and in a fast last-level cache, where the hardware prefetcher keeps up. */
 static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
-    enum { LONG_PIXEL = 2048, LAST_CACHE_IN_L2S = 32, FAST = 5 };
+    enum { LONG_PIXEL = 2048, LAST_CACHE_IN_L2S = 32, FAST = 5, ROW_SHARE = 8 };
     const atri_contraction *c = &s->c;
     int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
     int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
-    if (!s->x_item) return 0;
+    bool has_short_rows = c->rank > 1 && atri_x_strides(c).at[c->rank - 2] * size < l2 / ROW_SHARE;
+    if (!s->x_item && !(atri_sliding_takes_turns(s) && has_short_rows)) return 0;
     if (s->prologue.body) return min64(c->axes[0].stride, 2);
-    bool followed = c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
+    bool followed = s->x_item && c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
     if (bytes < (followed ? LAST_CACHE_IN_L2S : 2) * l2) return 0;
     if (c->rank == 1) return 1;
     const atri_axis *down = &c->axes[c->rank - 2];
@@ -185,7 +189,7 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
 static int64_t widest_for_l1(const atri_problem *p, const schedule *s) {
     enum { NARROWEST = 4 };
     int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
-    if (!s->prefetched_entries || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
+    if (!s->prefetched_entries || !s->x_item || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
     int64_t width = p->target->l1_bytes / 2 / pixel / entry_count(s) / s->row.axis.stride;
     return width >= NARROWEST ? min64(width, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;
 }
@@ -260,7 +264,7 @@ static double plan(const atri_problem *p, void *result) {
     const atri_contraction *c = &p->c;
     double least = INFINITY;
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
-        schedule s = {.c = *c, .mode = mode};
+        schedule s = {.c = *c, .mode = mode, .repeat = plain_loop(1, 0, 0, 0)};
         if (!modes[mode](&s) || s.row.axis.taps > ATRI_SLIDING_TAPS || entry_count(&s) > MOST_ENTRIES) continue;
         s.task_blocks = atri_sliding_blocks(&s);
         take_prologue(p, &s);
@@ -314,7 +318,6 @@ static atr_value unpack(const schedule *s, atr_value parts) {
 /* ---- Dividing for the cores ---- */
 
 static double divided_cycles(const atri_problem *p, const void *data) {
-    enum { WASTED_BYTES = 128 }; /* at the ends of a task's features in a pixel, since lines are fetched in pairs */
     const schedule *s = data;
     const atri_contraction *c = &s->c;
     const atri_rates *rate = p->target->rates;
@@ -323,7 +326,7 @@ static double divided_cycles(const atri_problem *p, const void *data) {
     double cycles =
         rows * (row_cycles(p, s) + (visits - 1) * (rate->block + rate->entry * (double)entry_count(s) / taps));
     double bytes = (double)(s->task_blocks * p->target->vector_bytes);
-    double reread = (block_ranges(s) > 1 ? WASTED_BYTES / bytes : 0) + (taps - 1) * rate->refetch;
+    double reread = (block_ranges(s) > 1 ? rate->run_ends / bytes : 0) + (taps - 1) * rate->refetch;
     if (s->task_taps)
         cycles *= (double)round_up(entry_count(s) / c->axes[0].taps * s->task_taps, s->together) * taps /
                   (double)round_up(entry_count(s), s->together);

@@ -31,7 +31,9 @@ typedef struct atri_sliding_schedule {
     int64_t mode;
     int64_t axis_count;
     atri_sliding_axis axes[ATRI_SLIDING_LOOPS]; /* outermost first */
-    atri_sliding_axis row;                      /* the one that tiles slide along */
+    atri_sliding_axis
+        repeat;            /* a plain loop inside those, over groups or out features, whose rows share their entries */
+    atri_sliding_axis row; /* the one that tiles slide along */
     /* The lanes run over `items`, which are groups or features. A block is as many as fill one vector. */
     int64_t items, block_items;
     int64_t x_item, y_item; /* an item's elements in x and in y; 0 means that one x is splat to all lanes */
@@ -52,6 +54,10 @@ typedef struct atri_sliding_schedule {
 } atri_sliding_schedule;
 
 static inline int64_t atri_sliding_blocks(const atri_sliding_schedule *s) { return ceil_div(s->items, s->block_items); }
+/* Do the groups take turns at a row, each with a part of every pixel? */
+static inline bool atri_sliding_takes_turns(const atri_sliding_schedule *s) {
+    return s->repeat.x > 0 && s->c.groups > 1;
+}
 static inline int64_t atri_sliding_group_ranges(const atri_sliding_schedule *s) {
     return s->task_groups ? ceil_div(s->c.groups, s->task_groups) : 1;
 }

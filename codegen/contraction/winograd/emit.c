@@ -117,13 +117,10 @@ static atri_grid point_grid(const writer *w, atri_ptr base, int64_t stride) {
 
 static atri_grid tap_grid(const writer *w, atri_ptr base, atri_reg in, atri_reg out) {
     const atri_contraction *c = &w->s->c;
-    int64_t row = c->groups * c->out, stride = c->in * row;
-    atri_grid grid = {atri_at(w->e, atri_at(w->e, base, in, row), atri_step_by(w->e, out, w->group, c->out), 1)};
-    grid.ahead = FEATURES_AHEAD * row;
-    for (int i = c->rank - 1; i >= 0; i--) {
-        grid.axes[i].stride = stride;
-        stride *= c->axes[i].taps;
-    }
+    atr_dims strides = atri_w_strides(c);
+    atri_grid grid = {atri_filter_at(w->e, c, base, in, atri_step_by(w->e, out, w->group, c->out)),
+                      .ahead = FEATURES_AHEAD * strides.at[c->rank]};
+    for (int i = 0; i < c->rank; i++) grid.axes[i].stride = strides.at[i];
     return grid;
 }
 
@@ -172,6 +169,13 @@ static void for_channels(const writer *w, block b, bool of_in, void (*action)(co
     ATRI_IF (w->e, atri_not(w->e, is_whole)) action(w, &b);
 }
 
+static atri_reg rows_multiplied(atri_emitter *e, const schedule *s, atri_reg rows) {
+    if (!atri_winograd_pads_rows(s)) return rows;
+    rows = atri_plus(e, rows, s->tile.rows - 1);
+    atri_take_digit(e, &rows, s->tile.rows);
+    return atri_times(e, rows, s->tile.rows);
+}
+
 static void transform_x(const writer *w, const block *b) {
     atri_emitter *e = w->e;
     ATRI_FOR (e, i, atri_index(e, 0), b->tiles, 1) {
@@ -179,6 +183,14 @@ static void transform_x(const writer *w, const block *b) {
         atri_grid to = point_grid(w, atri_at(e, b->x, i, w->at.x_row), w->at.x_point);
         atri_emit_transform(e, &w->x, &from, &to, b->channels);
     }
+}
+
+/* What scratch held in the rows past the last tile may be subnormal, which a Xeon multiplies very slowly. */
+static void clear_spare_rows(const writer *w, const block *b) {
+    atri_emitter *e = w->e;
+    ATRI_FOR (e, row, b->tiles, rows_multiplied(e, w->s, b->tiles), 1)
+        ATRI_FOR (e, point, w->first_point, w->end_point, 1)
+            atri_clear(e, atri_at(e, atri_at(e, b->x, point, w->at.x_point), row, w->at.x_row), w->at.x_row);
 }
 
 static void transform_y(const writer *w, const block *b) {
@@ -360,16 +372,15 @@ static atri_product product_of(atri_emitter *e, const products *all, atri_reg po
     bool for_filter = s->c.for_filter;
     int64_t width = atri_tile_width(s->tile),
             columns = round_up(s->c.out % s->block_out ? s->c.out % s->block_out : s->block_out, s->c.lanes);
-    /* For y, the rows past the last tile hold old data, and are never used. */
-    atri_reg rows = atri_plus(e, all->b.tiles, s->tile.rows - 1);
-    rows = atri_sub(e, rows, atri_binary(e, ATRI_MODULO_UNSIGNED, rows, atri_index(e, s->tile.rows)));
     atri_ptr x = atri_at(e, all->b.x, point, at->x_point), w = atri_at(e, all->b.w, point, at->w_point);
     atri_ptr y = atri_at(e, all->b.y, point, at->y_point);
     atri_product p = {
         .tile = s->tile,
-        .rows = for_filter ? all->ins : rows,
+        .rows = for_filter ? all->ins : rows_multiplied(e, s, all->b.tiles),
         .columns = all->outs,
-        .last_rows = (int)(for_filter ? (s->c.in % s->block_in ? s->c.in : s->block_in) % s->tile.rows : 0),
+        .last_rows = (int)(for_filter                   ? (s->c.in % s->block_in ? s->c.in : s->block_in) % s->tile.rows
+                           : atri_winograd_pads_rows(s) ? 0
+                                                        : s->tiles % s->tile.rows),
         .last_columns = (int)(columns % width),
         .depth = for_filter ? all->b.tiles : all->ins,
         .depth_multiple = for_filter ? 1 : gcd64(s->block_in, s->c.in),
@@ -396,11 +407,11 @@ static void prefetch_next_point(atri_emitter *e, const writer *w, atri_product *
     atri_region filter = {1, w->at.w_point}, x = {1, w->at.x_point};
     int64_t tiles = max64((for_filter ? s->block_in : s->block_tiles) / s->tile.rows, 1) *
                     ceil_div(s->block_out, atri_tile_width(s->tile));
-    atri_pace_prefetches(p, tiles, for_filter ? s->block_tiles : s->block_in,
-                         atri_region_lines(filter, p->c.type) + atri_region_lines(x, p->c.type));
-    if (on_amx) p->slots = atri_amx_product_steps(atri_winograd_sizes(s, s->block_tiles));
-    atri_prefetch_during(e, p, atri_offset(e, for_filter ? p->c : p->b, filter.columns), filter);
-    atri_prefetch_during(e, p, atri_offset(e, p->a, x.columns), x);
+    int64_t lines = atri_region_lines(filter, p->c.type) + atri_region_lines(x, p->c.type);
+    atri_pace_prefetches(p, tiles, for_filter ? s->block_tiles : s->block_in, lines);
+    if (on_amx) p->queue.burst = ceil_div(lines, atri_amx_product_steps(atri_winograd_sizes(s, s->block_tiles)));
+    atri_enqueue(e, &p->queue, atri_offset(e, for_filter ? p->c : p->b, filter.columns), filter, NULL);
+    atri_enqueue(e, &p->queue, atri_offset(e, p->a, x.columns), x, NULL);
 }
 
 static void multiply_in_vectors(atri_emitter *e, const void *context) {
@@ -455,7 +466,10 @@ static void block_for_y(const writer *w, block b, atri_reg first_out) {
             b.in = atri_times(e, i, s->block_in);
             if (s->task_out > s->block_out)
                 b.x = atri_at(e, x, i, w->at.task_points * w->at.x_point); /* kept for all of them */
-            ATRI_IF (e, atri_compare(e, out, ATR_EQ, first_out)) for_channels(w, b, true, transform_x);
+            ATRI_IF (e, atri_compare(e, out, ATR_EQ, first_out)) {
+                for_channels(w, b, true, transform_x);
+                if (atri_winograd_pads_rows(s)) clear_spare_rows(w, &b);
+            }
             b.first = atri_index(e, 0);
             b.end = ins_of(w, &b);
             if (s->shares_filter)

@@ -115,17 +115,22 @@ static effort effort_in_shares(effort once, effort again, double vector, int64_t
     return (effort){once.vector + vector + more * again.vector, once.setup + more * again.setup};
 }
 
-/* What only a division for the cores adds: tasks that read their operands again, and the products that they hand on. */
-static double cycles_of_dividing(const atri_problem *p, const schedule *s) {
+/* The elements that the transforms of all tasks read. */
+static double elements_read(const schedule *s) {
     const atri_contraction *c = &s->c;
     double shares = (double)atri_winograd_shares(s), x = (double)(c->batch * atri_inputs(c) * c->pixel);
     double other =
         c->for_filter
             ? atri_y_elements(c) * (double)atri_winograd_in_blocks(s)
             : (double)(!s->shares_filter * atri_taps(c) * c->in * c->groups * c->out * atri_winograd_parts(s));
-    double read = shares * (x * (double)ceil_div(c->out, s->task_out) + other);
+    return shares * (x * (double)ceil_div(c->out, s->task_out) + other);
+}
+
+/* What only a division for the cores adds: no cache has what its tasks read again, and they hand on their products. */
+static double cycles_of_dividing(const atri_problem *p, const schedule *s) {
+    const atri_contraction *c = &s->c;
     double handed = (double)((s->task_slabs > 0) * atri_winograd_handed_blocks(s) * atri_winograd_handed_size(s));
-    return atri_traffic(p, read, c->given_type) * p->target->rates->reread +
+    return atri_traffic(p, elements_read(s), c->given_type) * p->target->rates->reread +
            atri_traffic(p, handed, c->sum_type) * p->target->rates->handed;
 }
 
@@ -152,6 +157,12 @@ static double amx_cycles(const schedule *s) {
     return cycles;
 }
 
+static int64_t rows_multiplied(const schedule *s) {
+    if (!atri_winograd_pads_rows(s)) return s->tiles;
+    return s->tiles / s->task_tiles * round_up(s->task_tiles, s->tile.rows) +
+           round_up(s->tiles % s->task_tiles, s->tile.rows);
+}
+
 double atri_winograd_cycles(const atri_problem *p, const void *data) {
     const schedule *s = data;
     enum { LAST_CACHE_IN_L2S = 16 };
@@ -165,8 +176,6 @@ double atri_winograd_cycles(const atri_problem *p, const void *data) {
     double parts = (double)ceil_div(s->tiles, s->task_tiles), tiles = (double)s->tiles;
     double blocks = floor(tiles / (double)s->task_tiles) * (double)ceil_div(s->task_tiles, s->block_tiles) +
                     (double)ceil_div(s->tiles % s->task_tiles, s->block_tiles);
-    double rows = floor(tiles / (double)s->task_tiles) * (double)round_up(s->task_tiles, s->tile.rows) +
-                  (double)round_up(s->tiles % s->task_tiles, s->tile.rows);
 
     /* What falls out of L2 between a transform and its product costs more to write and to read. */
     double task_points = (double)(at.task_points - 1);
@@ -207,17 +216,19 @@ double atri_winograd_cycles(const atri_problem *p, const void *data) {
         } else {
             w_cost *= blocks;
         }
-        product =
-            rows / s->tile.rows * atri_product_cycles(p, s->tile, s->tile.rows, s->block_out, (double)s->block_in) +
-            rate->point * blocks +
-            (ins - 1) / ins * tiles * (double)at.y_row / c->lanes * rate->image_sums * (1 + 2 * spilled);
+        product = atri_product_cycles(p, s->tile, rows_multiplied(s), s->block_out, (double)s->block_in) +
+                  rate->point * blocks +
+                  (ins - 1) / ins * tiles * (double)at.y_row / c->lanes * rate->image_sums * (1 + 2 * spilled);
     }
+    product +=
+        blocks * (double)(at.x_point + (c->for_filter ? at.y_point : at.w_point)) / c->lanes * rate->product_load;
     if (s->uses_amx) product = amx_cycles(s) + product / points;
     product *= points * groups * ins * outs;
     if (p->fixed_filter) w_cost = fixed_filter_cycles(p, s, blocks, product) + (s->shares_filter ? 0 : w_cost);
     double cycles = x_cost + y_cost + w_cost + guard + product;
     cycles += (atri_with_traffic(p, 0) + atri_with_traffic(p, cycles) - cycles) / 2; /* transforms hide little of it */
-    if (p->divides) cycles += cycles_of_dividing(p, s);
+    cycles +=
+        p->divides ? cycles_of_dividing(p, s) : atri_traffic(p, elements_read(s), c->given_type) * rate->transform_read;
     after += (double)((s->task_slabs > 0) + s->hands_filter) * atri_barrier_cycles(p->target);
     return atri_in_tasks(p, cycles * rate->winograd * (c->for_filter ? rate->winograd_for_w : 1),
                          (double)atri_winograd_tasks(s)) +

@@ -32,9 +32,9 @@ static atri_kernel *filter_kernel(const atri_problem *p, schedule s) {
     return atri_copy_kernel(&p->x->graph->arena, &kernel);
 }
 
-static atr_value transform_filter(const atri_problem *p, schedule s) {
+static atr_value transform_filter(const atri_problem *p, schedule s, atr_value w) {
     const atri_shape *shape = atri_array(p->x->graph, s.c.sum_type, ATR_DIMS(atri_winograd_filter_size(&s)));
-    return atri_kernel_node(filter_kernel(p, s), ATR_VALUES(p->other), shape);
+    return atri_kernel_node(filter_kernel(p, s), ATR_VALUES(w), shape);
 }
 
 /* The filter's transform takes the kernel's place, and the kernel follows it. */
@@ -92,18 +92,28 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
     if (s->hands_filter) start_with_filter(p, kernel);
 }
 
+/* A filter that must be transposed anyway gets panels. Then one side of that transpose runs along memory, and so does
+ * the kernel. */
+static int64_t panel_for(const atri_problem *p, const schedule *s) {
+    bool is_summed = s->c.for_filter && atri_winograd_parts(s) > 1;
+    return p->taps_last && !is_summed && s->c.out % s->block_out == 0 ? s->block_out : 0;
+}
+
 static atr_value build(const atri_problem *p, atri_kernel kernel) {
-    const schedule s = *(const schedule *)kernel.schedule;
+    schedule s = *(const schedule *)kernel.schedule;
     const atri_contraction *c = &s.c;
+    s.c.panel = panel_for(p, &s);
+    kernel.schedule = &s;
     atri_divide(p, &kernel,
                 &(atri_divider){atri_winograd_cycles, atri_search_winograd_cuts, describe, atri_complete_winograd});
     if (c->for_filter) {
         atr_dims dims = ATR_DIMS(atri_winograd_parts(&s), atri_winograd_part_size(&s));
         atr_value parts = atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims);
-        return atri_winograd_parts(&s) > 1 ? atri_guarded_sum(p, kernel.strategy, parts) : parts;
+        return atri_winograd_parts(&s) > 1 ? atri_guarded_sum(p, kernel.strategy, parts) : atri_out_of_panels(c, parts);
     }
     kernel.channels = c->groups * c->out;
-    atr_value operands[] = {p->x, p->other, s.shares_filter ? transform_filter(p, s) : NULL};
+    atr_value w = atri_into_panels(c, p->other),
+              operands[] = {p->x, w, s.shares_filter ? transform_filter(p, s, w) : NULL};
     return atri_contraction_node(p, kernel, (atr_values){2 + (int)s.shares_filter, operands}, c->result_type,
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));
 }

@@ -52,6 +52,11 @@ static inline int64_t atri_winograd_shares(const atri_winograd_schedule *s) {
     return s->task_slabs ? ceil_div(s->points[0], s->task_slabs) : 1;
 }
 
+/* A product has code for one shorter register tile. For y, where tasks would need two, it takes spare rows instead. */
+static inline bool atri_winograd_pads_rows(const atri_winograd_schedule *s) {
+    return s->uses_amx || (s->task_tiles % s->tile.rows && s->task_tiles < s->tiles);
+}
+
 atri_winograd_layout atri_winograd_layout_of(const atri_winograd_schedule *s);
 /* Of one point's product, in a block of so many tiles. */
 atri_amx_sizes atri_winograd_sizes(const atri_winograd_schedule *s, int64_t tiles);
