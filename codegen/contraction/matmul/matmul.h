@@ -26,8 +26,8 @@ typedef struct atri_matmul_schedule {
     int64_t block_rows, block_columns, block_depth;
     int64_t task_rows, task_columns, task_depths; /* the last counts blocks */
     int64_t task_batches;                         /* if it is more than 1, a task has the whole of each */
-    int64_t keeps_a,
-        prefetches_b;    /* what stays in L2, as a task's A may between its blocks of columns, is not prefetched */
+    int64_t prefetches_a, prefetches_b, prefetches_c;
+    int64_t keeps_a;     /* a task's A stays in L2 between its blocks of columns */
     int64_t result_size; /* of one part */
 } atri_matmul_schedule;
 

@@ -188,15 +188,24 @@ static void set_tile(schedule *s, atri_tile_shape tile) {
     s->a_width = tile.rows * max64(tile.lanes / tile.rows, 1);
 }
 
+/* A prefetch of what is in L2 already only takes the place of arithmetic. */
+static void set_prefetches(const atri_problem *p, schedule *s) {
+    int64_t l2 = l2_elements(p, s), depth = s->outer_depth.extent * s->depth.extent;
+    s->keeps_a = min64(s->task_rows, s->rows.extent) * ceil_div(depth, atri_matmul_parts(s)) < l2 / KEPT_A_SHARE;
+    /* In inference the layer before has just made A, and used the memory that C takes. In training they may be old. */
+    bool is_recent = p->fixed_filter && !s->swapped;
+    s->prefetches_a = !is_recent || batch_count(s) * s->rows.extent * depth > l2;
+    s->prefetches_c = !is_recent || s->result_size > l2;
+    bool b_is_one = !s->batches[0].b && !s->batches[1].b;
+    bool b_stays = depth * s->columns.extent < l2 / KEPT_B_SHARE && row_tasks(s) >= MANY_READERS && !p->fixed_filter;
+    s->prefetches_b = !b_is_one || (!b_stays && (s->block_columns < s->columns.extent || atri_matmul_depths(s) > 1));
+}
+
 static void set_blocks(const atri_problem *p, schedule *s) {
     int64_t l2 = l2_elements(p, s);
     s->block_columns = block_within(s->task_columns, l2 / B_BLOCK_SHARE / s->block_depth, atri_tile_width(s->tile));
     s->block_rows = block_within(s->task_rows, l2 / ROW_BLOCK_SHARE / row_footprint(s), row_multiple(s));
-    int64_t depth = s->outer_depth.extent * s->depth.extent;
-    s->keeps_a = min64(s->task_rows, s->rows.extent) * ceil_div(depth, atri_matmul_parts(s)) < l2 / KEPT_A_SHARE;
-    bool b_is_one = !s->batches[0].b && !s->batches[1].b;
-    bool b_stays = depth * s->columns.extent < l2 / KEPT_B_SHARE && row_tasks(s) >= MANY_READERS && !p->fixed_filter;
-    s->prefetches_b = !b_is_one || (!b_stays && (s->block_columns < s->columns.extent || atri_matmul_depths(s) > 1));
+    set_prefetches(p, s);
 }
 
 /* The most rows that a task may have, so that its running sums stay in L2. */

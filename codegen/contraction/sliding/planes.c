@@ -187,6 +187,7 @@ static bool is_supported(const atri_contraction *c) {
 static double plan(const atri_problem *p, void *result) {
     const atri_contraction *c = &p->c;
     if (!is_supported(c)) return INFINITY;
+    if (p->is_plain && atri_taps(c) == 1 && min64(c->in, c->out) >= c->lanes) return INFINITY; /* matmul's */
     schedule *s = result;
     *s = (schedule){*c, .vectors = 1, .together = 1};
     atri_axis *axes[] = {&s->along, &s->down, &s->slab};
@@ -199,8 +200,9 @@ static double plan(const atri_problem *p, void *result) {
     int64_t low, high;
     find_margins(s, &low, &high);
     double x = (double)(c->batch * c->pixel * s->slab.inputs * s->down.inputs) * (double)(low + s->along.inputs + high);
+    double filter = p->fixed_filter ? 0 : (double)(atri_taps(c) * c->in * c->groups * c->out);
     return choose_tasks(p, s, atri_with_traffic(p, cycles) * p->target->rates->planes) +
-           (s->is_padded ? atri_traffic(p, 2 * x, c->given_type) : 0);
+           filter * p->target->rates->narrow_packing + (s->is_padded ? atri_traffic(p, 2 * x, c->given_type) : 0);
 }
 
 static atr_value pad_rows(schedule *s, atr_value x) {

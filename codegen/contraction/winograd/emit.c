@@ -35,7 +35,6 @@ typedef struct writer {
     atri_winograd_layout at;
     atri_filtering axes[ATRI_MAX_TRANSFORM_RANK];
     atri_transform x, w, y;
-    double growth;  /* of a rounding error, through the transforms */
     atri_ptr sizes; /* of the points of the last inverse transform */
     atri_reg group;
     atri_reg first_point, end_point; /* of the task */
@@ -65,12 +64,10 @@ static void start(writer *w, atri_emitter *e, const schedule *s) {
     w->x.norm = ATRI_TOTAL;
     w->w = w->y = w->x;
     w->x.norm = ATRI_LARGEST;
-    w->growth = 1;
     w->sizes = atri_scratch(e, w->at.sizes, s->c.sum_type);
     for (int i = 0; i < s->c.rank; i++) {
         atri_filtering *f = &w->axes[i];
         atri_filtering_for(&s->c.axes[i], (int)s->outputs[i], f);
-        w->growth *= atri_error_growth(f);
         w->x.matrices[i] = f->x;
         w->w.matrices[i] = s->c.for_filter ? atri_transposed(&f->w) : f->w;
         w->y.matrices[i] = s->c.for_filter ? f->y : atri_transposed(&f->y);
@@ -211,7 +208,7 @@ static void find_floors(const writer *w, atri_ptr products, atri_ptr floors, int
     int64_t lanes = s->c.lanes, whole = channels / lanes * lanes;
     int64_t chain =
         s->c.for_filter ? s->block_tiles + s->task_tiles / s->block_tiles : s->block_in + atri_winograd_in_blocks(s);
-    double roundings = (double)((s->c.for_filter ? 2 : 3) + s->uses_amx) * w->growth,
+    double roundings = (double)((s->c.for_filter ? 2 : 3) + s->uses_amx) * s->growth,
            drift = (double)chain / 4 * atri_rounding(floors.type);
     for (int last = 0; last < 2; last++) {
         ATRI_FOR (e, i, atri_index(e, last ? whole : 0), atri_index(e, last ? channels : whole), lanes) {

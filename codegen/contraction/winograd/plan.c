@@ -126,6 +126,14 @@ static double elements_read(const schedule *s) {
     return shares * (x * (double)ceil_div(c->out, s->task_out) + other);
 }
 
+/* The roofline has the first reading. But a group takes only a part of each pixel, and so waits for that one too. */
+static double cycles_of_rereading(const atri_problem *p, const schedule *s) {
+    const atri_contraction *c = &s->c;
+    double first = (double)(c->batch * atri_inputs(c) * c->pixel) + (c->for_filter ? atri_y_elements(c) : 0);
+    return atri_traffic(p, elements_read(s) - (c->groups == 1 ? first : 0), c->given_type) *
+           p->target->rates->transform_read;
+}
+
 /* What only a division for the cores adds: no cache has what its tasks read again, and they hand on their products. */
 static double cycles_of_dividing(const atri_problem *p, const schedule *s) {
     const atri_contraction *c = &s->c;
@@ -155,6 +163,13 @@ static double amx_cycles(const schedule *s) {
     for (int i = 0; i < 3; i++)
         cycles += sizes[i] ? (double)counts[i] * atri_amx_product_cycles(atri_winograd_sizes(s, sizes[i])) : 0;
     return cycles;
+}
+
+/* Of random results. A floor grows with the number of terms, and a result with its root. */
+static double share_of_suspects(const schedule *s) {
+    const double floor_in_roundings = 6; /* with the largest input of a tile at two deviations */
+    int64_t terms = s->c.for_filter ? atri_pixels(&s->c) : atri_taps(&s->c) * s->c.in;
+    return fmin(floor_in_roundings * s->growth * atri_rounding(s->c.sum_type) * sqrt((double)terms), 1.0 / s->c.lanes);
 }
 
 static int64_t rows_multiplied(const schedule *s) {
@@ -193,6 +208,7 @@ double atri_winograd_cycles(const atri_problem *p, const void *data) {
     double checked = c->for_filter ? (double)(atri_taps(c) * c->in) : (double)atri_pixels(c); /* by the guard */
     double guard =
         groups * checked * outs * effort_for((effort){rate->guard_vector, rate->guard_run}, s->block_out, c->lanes);
+    guard += groups * checked * (double)c->out * share_of_suspects(s) * rate->suspect;
     if (c->for_filter) {
         y_cost *= ceil(ins);
         w_cost = parts * groups * (double)c->in * outs * effort_for(w, s->block_out, c->lanes);
@@ -227,8 +243,7 @@ double atri_winograd_cycles(const atri_problem *p, const void *data) {
     if (p->fixed_filter) w_cost = fixed_filter_cycles(p, s, blocks, product) + (s->shares_filter ? 0 : w_cost);
     double cycles = x_cost + y_cost + w_cost + guard + product;
     cycles += (atri_with_traffic(p, 0) + atri_with_traffic(p, cycles) - cycles) / 2; /* transforms hide little of it */
-    cycles +=
-        p->divides ? cycles_of_dividing(p, s) : atri_traffic(p, elements_read(s), c->given_type) * rate->transform_read;
+    cycles += p->divides ? cycles_of_dividing(p, s) : cycles_of_rereading(p, s);
     after += (double)((s->task_slabs > 0) + s->hands_filter) * atri_barrier_cycles(p->target);
     return atri_in_tasks(p, cycles * rate->winograd * (c->for_filter ? rate->winograd_for_w : 1),
                          (double)atri_winograd_tasks(s)) +
@@ -346,7 +361,7 @@ static void find_choices(const atri_axis *axis, int rank, axis_choices *choices)
 
 static void try_filterings(search *q, const atri_filtering *const *axes) {
     const atri_contraction *c = &q->p->c;
-    schedule s = {.c = *c, .tiles = c->batch, .line_tiles = 1};
+    schedule s = {.c = *c, .tiles = c->batch, .line_tiles = 1, .growth = 1};
     const atri_matrix *x[ATRI_MAX_TRANSFORM_RANK], *w[ATRI_MAX_TRANSFORM_RANK], *y[ATRI_MAX_TRANSFORM_RANK];
     double points = 1;
     int order = 0;
@@ -355,6 +370,7 @@ static void try_filterings(search *q, const atri_filtering *const *axes) {
         points *= (double)(s.points[i] = axes[i]->x.rows);
         s.tiles *= axes[i]->tiles;
         s.line_tiles *= i ? axes[i]->tiles : 1;
+        s.growth *= atri_error_growth(axes[i]);
         order |= axes[i]->order;
         x[i] = &axes[i]->x;
         w[i] = &axes[i]->w;

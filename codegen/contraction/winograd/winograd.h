@@ -25,6 +25,7 @@ typedef struct atri_winograd_schedule {
      * transforms. For y, a task then has one block of tiles. */
     int64_t task_slabs;
     int64_t side_rows; /* what a task of that kernel, or of the filter's transform, takes of a block's in or tiles */
+    double growth;     /* of a rounding error, through the transforms */
     struct {
         atri_effort x, w, y;
         atri_effort x_again, other_again; /* for each further share of the slabs */
