@@ -50,6 +50,7 @@ static const model cpus[] = {
     {"x86-64-v2", V2, 32, 256, 8},
     {"x86-64-v3", V3, 32, 512, 8},
     {"x86-64-v4", V4, 32, 1024, 8},
+    {"znver2", V3 | F(SSE4A), 32, 512, 4},
     {"znver3", V3 | F(SSE4A), 32, 512, 8},
     {"znver4", ZEN4, 32, 1024, 16, 2}, /* a 64-byte FMA takes it two turns */
     {"znver5", ZEN4 | F(AVXVNNI), 48, 1024, 8, 2},

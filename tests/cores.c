@@ -105,6 +105,7 @@ static const struct {
     {"winograd", {3, {27, 29}, 70, 50, {3, 3}, {SAME}, ATR_BF16}},
     {"winograd", {1, {12, 12, 12}, 32, 48, {3, 3, 3}, {SAME}}},
     {"winograd", {2, {20, 20}, 128, 192, {3, 3}, {SAME, .strides = {2, 2}, .groups = 2}}},
+    {"winograd", {2, {90, 94}, 3, 64, {7, 7}, {SAME, .strides = {2, 2}}}},
     {"winograd", {8, {14, 14}, 128, 32, {3, 3}, {SAME}}},
     {"winograd", {1, {500}, 96, 96, {5}, {SAME, .dilations = {2}}}},
     {"fft", {1, {3000}, 300, 300, {101}, {SAME, .groups = 300}}},

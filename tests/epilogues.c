@@ -25,7 +25,7 @@ static atr_graph *residual_layer(layer l, bool returns_sum) {
         given[i] = atr_parameter(graph, shape->type, shape->dims);
     }
     atr_value y = atr_call(inner, (atr_values){3, given}), sum = atr_add(norm(y), given[2]);
-    atr_value z = atr_mul(sum, atr_relu(sum));
+    atr_value z = atr_mul(sum, l.out % 8 ? atr_relu(sum) : atr_logistic(sum)); /* a short body, or a long one */
     atr_return(graph, returns_sum ? ATR_VALUES(z, y) : ATR_VALUES(z));
     return graph;
 }
@@ -48,6 +48,8 @@ static const struct {
     {"winograd", {1, {14, 15}, 96, 100, {3, 3}, {SAME}}},
     {"winograd", {1, {7, 7}, 256, 272, {3, 3}, {SAME}}},
     {"winograd", {2, {17, 16}, 32, 48, {3, 3}, {SAME, .dilations = {2, 2}, .groups = 2}}},
+    {"winograd", {1, {41, 39}, 3, 68, {7, 7}, {SAME, .strides = {2, 2}}}},
+    {"matmul", {1, {7, 5}, 24, 40, {1, 1}, .type = ATR_BF16}},
 };
 
 #define FIXED_FILTER .fixed = (const int[]){1}, .fixed_count = 1

@@ -29,6 +29,8 @@ static const layer layers[] = {
     {1, {16, 16}, 32, 32, {3, 3}, {SAME}},
     {1, {4, 4}, 261, 263, {3, 3}, {SAME}},
     {1, {6, 5}, 20, 288, {3, 3}, {SAME}, .taps_last = true},
+    {1, {23, 21}, 3, 64, {7, 7}, {SAME, .strides = {2, 2}}}, /* merged phases, with taps that are not there */
+    {1, {20, 25}, 2, 64, {5, 7}, {SAME, .strides = {2, 3}}},
 };
 
 static int64_t elements_of(tensors all, int tensor) {

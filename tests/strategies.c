@@ -66,6 +66,33 @@ END_TEST
 START_TEST(wide_vectors_match_the_evaluator) { check_strategies(&layers[_i], compile_wide); }
 END_TEST
 
+static const layer strided_and_thin[] = {
+    {2, {45, 39}, 3, 64, {7, 7}, {PADDED, .low = {3, 3}, .high = {3, 3}, .strides = {2, 2}}, .taps_last = true},
+    {1, {50, 61}, 10, 128, {8, 11}, {PADDED, .low = {-1, 6}, .high = {2, 0}, .strides = {3, 4}, .groups = 2}, ATR_F64},
+    {1, {6, 30, 33}, 3, 72, {3, 5, 6}, {SAME, .strides = {1, 2, 2}, .channels_first = true}, ATR_BF16},
+};
+
+START_TEST(winograd_merges_the_phases_of_few_features) {
+    for (int pass = FORWARD; pass <= FILTER_GRADIENT; pass *= 2)
+        ASSERT_CONTAINS(print(layer_graph(strided_and_thin[_i], pass), ATR_SCHEDULE,
+                              ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "winograd")),
+                        "phases merged");
+    check_strategies(&strided_and_thin[_i], compile);
+    check_strategies(&strided_and_thin[_i], compile_wide);
+}
+END_TEST
+
+START_TEST(planes_spreads_rows_that_would_share_a_set) {
+    layer l = {1, {20, 1024}, 1, 1, {11, 11}, {SAME}};
+    const atr_options *options = ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "planes");
+    ASSERT_CONTAINS(print(layer_graph(l, FORWARD), ATR_SCHEDULE, options), "pad");
+    check_strategies(&l, compile);
+    check_strategies(&l, compile_wide);
+    l.size[1] = 1000;
+    ck_assert(!strstr(print(layer_graph(l, FORWARD), ATR_SCHEDULE, options), "pad"));
+}
+END_TEST
+
 /* Large enough to be cut into tasks, and each the kind of layer that its strategy is for. */
 static const struct {
     const char *strategy;
@@ -233,6 +260,8 @@ END_TEST
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, strategies_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, wide_vectors_match_the_evaluator, 0, ATRI_LENGTH(layers));
+    tcase_add_loop_test(tests, winograd_merges_the_phases_of_few_features, 0, ATRI_LENGTH(strided_and_thin));
+    tcase_add_test(tests, planes_spreads_rows_that_would_share_a_set);
     tcase_add_loop_test(tests, a_layer_gets_the_strategy_that_suits_it, 0, ATRI_LENGTH(choices));
     tcase_add_loop_test(tests, the_thread_count_changes_no_bit, 0, ATRI_LENGTH(choices));
     tcase_add_test(tests, exact_keeps_small_integers_exact);

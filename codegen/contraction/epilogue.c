@@ -22,7 +22,7 @@ enum {
 typedef struct wrapper {
     void (*emit)(atri_emitter *e, const void *schedule);
     const atri_function *body;
-    int64_t channels, operands, outputs;
+    int64_t instructions, channels, operands, outputs;
     int64_t whole_tensors; /* a bit for each operand of the epilogue that is no vector of channels */
     int64_t schedule[];
 } wrapper;
@@ -71,17 +71,50 @@ atri_finisher atri_finisher_for(atri_emitter *e, atri_reg channel, int64_t offse
     return f;
 }
 
-void atri_finish(atri_emitter *e, atri_finisher f, atri_ptr result, atr_type type, atri_reg sums) {
-    atri_reg value = f.arguments[0] = atri_emit_convert(e, sums, type, result.type);
+/* Fills in the arguments that differ from one result to the next. */
+static void load_arguments(atri_emitter *e, atri_finished *v, atr_type type) {
+    atri_finisher *f = &v->finisher;
+    f->arguments[0] = atri_emit_convert(e, v->sums, type, v->result.type);
     for (int i = 0; e->epilogue && i < operand_count(e->epilogue->of); i++) {
-        if (f.arguments[1 + i]) continue;
-        atri_ptr same = atri_at(e, (atri_ptr){e->epilogue->operands[i].address, ATR_U8}, bytes_into(e, result), 1);
+        if (f->arguments[1 + i]) continue;
+        atri_ptr same = atri_at(e, (atri_ptr){e->epilogue->operands[i].address, ATR_U8}, bytes_into(e, v->result), 1);
         atri_prefetch_to_l2(
-            e, atri_offset(e, same, PIXELS_AHEAD * e->epilogue->of->channels * atri_type_bytes(result.type)));
-        f.arguments[1 + i] = atri_load_first(e, (atri_ptr){same.address, result.type}, f.lanes, f.count);
+            e, atri_offset(e, same, PIXELS_AHEAD * e->epilogue->of->channels * atri_type_bytes(v->result.type)));
+        f->arguments[1 + i] = atri_load_first(e, (atri_ptr){same.address, v->result.type}, f->lanes, f->count);
     }
-    if (e->epilogue) atri_emit_body(e, e->epilogue->of->body, f.lanes, f.arguments, &value);
-    atri_store_first(e, result, value, f.count);
+}
+
+/* One argument of `count` vectors, a power of two, end to end. `picks` counts up from 0. */
+static atri_reg joined(atri_emitter *e, const atri_finished *vectors, int count, int argument, const int *picks) {
+    if (count == 1) return vectors->finisher.arguments[argument];
+    atri_reg low = joined(e, vectors, count / 2, argument, picks);
+    atri_reg high = joined(e, vectors + count / 2, count / 2, argument, picks);
+    return atri_shuffle(e, low, high, 2 * atri_lanes(low), picks);
+}
+
+static void finish_together(atri_emitter *e, atr_type type, atri_finished *vectors, int count) {
+    int lanes = vectors->finisher.lanes, picks[ATRI_MAX_LANES];
+    atri_reg arguments[1 + ATRI_EPILOGUE_OPERANDS], all = NULL;
+    for (int i = 0; i < ATRI_MAX_LANES; i++) picks[i] = i;
+    for (int i = 0; i < count; i++) load_arguments(e, &vectors[i], type);
+    for (int i = 0; i <= (e->epilogue ? operand_count(e->epilogue->of) : 0); i++)
+        arguments[i] = joined(e, vectors, count, i, picks);
+    all = arguments[0];
+    if (e->epilogue) atri_emit_body(e, e->epilogue->of->body, count * lanes, arguments, &all);
+    for (int i = 0; i < count; i++) {
+        atri_reg value = count > 1 ? atri_shuffle(e, all, NULL, lanes, &picks[(ptrdiff_t)i * lanes]) : all;
+        atri_store_first(e, vectors[i].result, value, vectors[i].finisher.count);
+    }
+}
+
+/* A long body waits on its own chain of results. LLVM splits a wide vector into several, and interleaves them. */
+void atri_finish(atri_emitter *e, atr_type type, atri_finished *vectors, int count) {
+    enum { LONG_BODY = 16, CHAINS = 4 };
+    int together = e->epilogue && e->epilogue->of->instructions >= LONG_BODY ? CHAINS : 1;
+    for (int done = 0; done < count; done += together) {
+        while (done + together > count) together /= 2;
+        finish_together(e, type, vectors + done, together);
+    }
 }
 
 /* ---- Finding it ---- */
@@ -173,19 +206,19 @@ static atr_value made_of(const finder *f, atr_value node) {
     return atri_map_get(&f->made, node) ? atri_map_get(&f->made, node) : node;
 }
 
-static const atri_kernel *wrap(atri_arena *arena, const atri_kernel *inner, wrapper head) {
+static const atri_kernel *wrap(atri_arena *arena, const atri_kernel *inner, const wrapper *head) {
     if (!inner) return NULL;
     atri_kernel *kernel = atri_copy(arena, inner, sizeof *inner);
-    wrapper *w = atri_alloc(arena, kernel->schedule_size += sizeof head, 1);
-    *w = head;
+    wrapper *w = atri_alloc(arena, kernel->schedule_size += sizeof *head, 1);
+    *w = *head;
     w->emit = inner->emit;
-    w->outputs = 1 + (head.outputs > 1 || inner->handed_bytes);
+    w->outputs = 1 + (head->outputs > 1 || inner->handed_bytes);
     memcpy(w->schedule, inner->schedule, inner->schedule_size);
     kernel->emit = emit_wrapped;
     kernel->schedule = w;
     kernel->channels = 0;
     kernel->divided = wrap(arena, inner->divided, head);
-    kernel->next = wrap(arena, inner->next, *w);
+    kernel->next = wrap(arena, inner->next, w);
     return kernel;
 }
 
@@ -202,13 +235,16 @@ static atr_value with_epilogue(const finder *f, const chain *c) {
     atri_nodes ops = {0}, operands = {0};
     ATRI_EACH (op, c->ops) ATRI_PUSH(f->arena, ops, made_of(f, *op));
     atri_scalar_body body = atri_scalar_body_of(ops, old, channels_of(c), f->fuses_fma);
-    wrapper head = {.body = body.function, .channels = channels_of(c), .operands = old->operands.count};
+    wrapper head = {.body = body.function,
+                    .instructions = c->instructions,
+                    .channels = channels_of(c),
+                    .operands = old->operands.count};
     ATRI_EACH (operand, old->operands) ATRI_PUSH(f->arena, operands, *operand);
     for (int i = 0; i < body.operands.count; i++) {
         head.whole_tensors |= (int64_t)(body.operands.at[i]->shape->elements > head.channels) << i;
         ATRI_PUSH(f->arena, operands, body.operands.at[i]);
     }
-    atri_kernel kernel = *wrap(f->arena, old->attrs->kernel, head);
+    atri_kernel kernel = *wrap(f->arena, old->attrs->kernel, &head);
     kernel.cycles += (double)(old->shape->bytes * c->instructions) / f->target->vector_bytes / ATRI_FMAS_PER_CYCLE;
     kernel.ops = describe(f->arena, c);
     atri_credit(old);

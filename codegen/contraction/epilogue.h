@@ -22,7 +22,14 @@ typedef struct atri_finisher {
 atri_reg atri_channel_of(atri_emitter *e, atri_ptr result);
 /* For `count` channels, from `offset` past `channel` on. */
 atri_finisher atri_finisher_for(atri_emitter *e, atri_reg channel, int64_t offset, int lanes, int count);
-/* Converts sums of this type to the result's, applies any epilogue, and stores them. */
-void atri_finish(atri_emitter *e, atri_finisher finisher, atri_ptr result, atr_type type, atri_reg sums);
+
+typedef struct atri_finished {
+    atri_finisher finisher;
+    atri_ptr result;
+    atri_reg sums;
+} atri_finished;
+
+/* Converts `count` vectors of sums from this type to the result's, applies any epilogue, and stores them. */
+void atri_finish(atri_emitter *e, atr_type type, atri_finished *vectors, int count);
 
 #endif

@@ -369,8 +369,8 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     atri_divide(p, &kernel, &(atri_divider){cycles_of, search_cuts, describe});
     if (c->for_filter) {
         atr_dims dims = ATR_DIMS(parts(&s), (c->axes[0].taps + 1) * filters(c));
-        return atri_guarded_sum(p, kernel.strategy,
-                                atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims));
+        atr_value made = atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims);
+        return atri_guard_filter(p, kernel.strategy, atri_sum_with_floors(c, made));
     }
     atri_kernel filter = {"fft",
                           ATRI_SIDE_KERNEL,

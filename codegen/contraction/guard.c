@@ -390,14 +390,17 @@ static void emit_filter_guard(atri_emitter *e, const void *data) {
     }
 }
 
-atr_value atri_guarded_sum(const atri_problem *p, const char *strategy, atr_value parts) {
-    enum { TASK_ELEMENTS = 1 << 12 };
-    const atri_contraction *c = &p->c;
+atri_unguarded atri_sum_with_floors(const atri_contraction *c, atr_value parts) {
     int64_t count = atri_dim(parts, 0), size = filter_size(c);
     atr_value w = atri_sum_parts(atr_slice(parts, ATR_DIMS(0, 0), ATR_DIMS(count, size), ATR_NO_DIMS));
-    atr_value floors = atri_sum_parts(atr_slice(parts, ATR_DIMS(0, size), parts->shape->dims, ATR_NO_DIMS));
+    return (atri_unguarded){w, atri_sum_parts(atr_slice(parts, ATR_DIMS(0, size), parts->shape->dims, ATR_NO_DIMS))};
+}
+
+atr_value atri_guard_filter(const atri_problem *p, const char *strategy, atri_unguarded sum) {
+    enum { TASK_ELEMENTS = 1 << 12 };
+    const atri_contraction *c = &p->c;
     int64_t rows = c->in * c->groups, task_rows = ceil_div(TASK_ELEMENTS, atri_taps(c) * max64(c->out, c->lanes));
-    double cycles = (double)size * p->target->rates->filter_guard;
+    double cycles = (double)filter_size(c) * p->target->rates->filter_guard;
     filter_guard s = {*c, atri_items_for_cores(p->target, cycles, 1, rows, task_rows)};
     atri_kernel kernel = {strategy,
                           ATRI_SIDE_KERNEL,
@@ -408,5 +411,5 @@ atr_value atri_guarded_sum(const atri_problem *p, const char *strategy, atr_valu
                           .tasks = ceil_div(rows, s.task_rows),
                           .cycles = cycles,
                           .updated = 1};
-    return atri_kernel_node(&kernel, ATR_VALUES(w, floors, p->x, p->other), w->shape);
+    return atri_kernel_node(&kernel, ATR_VALUES(sum.w, sum.floors, p->x, p->other), sum.w->shape);
 }

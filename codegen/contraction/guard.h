@@ -50,7 +50,14 @@ atri_ptr atri_filter_at(atri_emitter *e, const atri_contraction *c, atri_ptr w, 
 /* For w: guards all taps of one `in` feature, for `channels` out features from `out` on. `buffers` are x, y and w. */
 void atri_guard_taps(atri_emitter *e, const atri_contraction *c, const atri_ptr buffers[3], atri_ptr floors,
                      atri_reg in, atri_reg group, atri_reg out, int64_t channels);
-/* Adds up and guards the parts of w. Each part ends with its floors, as if they were one more tap. */
-atr_value atri_guarded_sum(const atri_problem *problem, const char *strategy, atr_value parts);
+
+typedef struct atri_unguarded {
+    atr_value w, floors;
+} atri_unguarded;
+
+/* Adds up the parts of w. Each ends with its floors, as if they were one more tap. */
+atri_unguarded atri_sum_with_floors(const atri_contraction *c, atr_value parts);
+/* Guards w in a kernel of its own. */
+atr_value atri_guard_filter(const atri_problem *problem, const char *strategy, atri_unguarded sum);
 
 #endif

@@ -150,19 +150,17 @@ void atri_tile_add(atri_emitter *e, const atri_tile *tile, const atri_ptr *c) { 
 void atri_tile_store(atri_emitter *e, const atri_tile *tile, const atri_ptr *c) { transfer(e, tile, c, true); }
 
 void atri_tile_finish(atri_emitter *e, const atri_tile *tile, const atri_ptr *c) {
-    atri_finisher finishers[ATRI_MAX_TILE_VECTORS];
+    atri_finished all[ATRI_MAX_TILE_ROWS * ATRI_MAX_TILE_VECTORS];
     atri_reg channel = atri_channel_of(e, c[0]);
     int lanes = tile->shape.lanes, vectors = vectors_of(tile);
-    /* A row at a time, unless the epilogue's vectors would then not fit beside the sums. */
-    int together = e->epilogue ? 1 : vectors;
-    for (int first = 0; first < vectors; first += together) {
-        for (int v = first; v < first + together; v++)
-            finishers[v] = atri_finisher_for(e, channel, (int64_t)v * lanes, lanes, tile->columns - v * lanes);
+    for (int v = 0; v < vectors; v++) {
+        atri_finisher finisher = atri_finisher_for(e, channel, (int64_t)v * lanes, lanes, tile->columns - v * lanes);
+        /* A row at a time, unless the epilogue's vectors would then not fit beside the sums. */
         for (int r = 0; r < tile->rows; r++)
-            for (int v = first; v < first + together; v++)
-                atri_finish(e, finishers[v], atri_offset(e, c[r], (int64_t)v * lanes), tile->shape.type,
-                            atri_get(e, tile->sums[r][v]));
+            all[e->epilogue ? v * tile->rows + r : r * vectors + v] =
+                (atri_finished){finisher, atri_offset(e, c[r], (int64_t)v * lanes), atri_get(e, tile->sums[r][v])};
     }
+    atri_finish(e, tile->shape.type, all, tile->rows * vectors);
 }
 
 void atri_pace_prefetches(atri_product *p, int64_t tiles, int64_t depth, int64_t lines) {

@@ -149,6 +149,8 @@ atri_reg atri_pin(atri_reg load) {
 }
 
 atri_reg atri_pin_vector(atri_emitter *e, atri_reg vector) {
+    bool has_zmm = e->target->needs & ATRI_FEATURE(AVX512F);
+    if (e->target->vector_bytes == 64 && !has_zmm) return vector; /* tests give any CPU vectors that span registers */
     LLVMTypeRef type = LLVMTypeOf(vector), function = LLVMFunctionType(type, &type, 1, false);
     const char *same_register = e->target->needs & ATRI_FEATURE(AARCH64) ? "=w,0" : "=v,0";
     atri_reg nothing = LLVMGetInlineAsm(function, "", 0, same_register, strlen(same_register), true, false,

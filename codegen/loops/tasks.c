@@ -56,6 +56,7 @@ static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *targ
     if (nest->transposing) return (int)lanes;
     if (lane_loop(nest)->reduced && cost.instructions < LONG_BODY && extent >= 32 * lanes) chains = 4;
     if (cost.instructions >= LONG_BODY && cost.instructions < HUGE_BODY && extent % (2 * lanes) == 0) chains = 2;
+    if (chains == 2 && 2 * cost.instructions < HUGE_BODY && extent % (4 * lanes) == 0) chains = 4;
     lanes = min64(lanes * chains, ATRI_MAX_LANES / 2);
     while (lanes >= 2 * extent) lanes /= 2;
     return lanes > 1 ? (int)lanes : 0;

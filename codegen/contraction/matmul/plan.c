@@ -156,7 +156,7 @@ double atri_matmul_cycles(const atri_problem *p, const void *data) {
 /* ---- The search ---- */
 
 /* The shares of L2 that these may take. The rest is for the next blocks, and for a second thread on the core. */
-enum { SUMS_SHARE = 2, ROW_BLOCK_SHARE = 8, B_BLOCK_SHARE = 16, KEPT_A_SHARE = 4, KEPT_B_SHARE = 2 };
+enum { SUMS_SHARE = 2, KEPT_A_SHARE = 4, KEPT_B_SHARE = 2 };
 enum { MANY_READERS = 8 }; /* tasks, of which only the first on each core finds B outside its cache */
 
 typedef struct search {
@@ -202,9 +202,10 @@ static void set_prefetches(const atri_problem *p, schedule *s) {
 }
 
 static void set_blocks(const atri_problem *p, schedule *s) {
-    int64_t l2 = l2_elements(p, s);
-    s->block_columns = block_within(s->task_columns, l2 / B_BLOCK_SHARE / s->block_depth, atri_tile_width(s->tile));
-    s->block_rows = block_within(s->task_rows, l2 / ROW_BLOCK_SHARE / row_footprint(s), row_multiple(s));
+    double l2 = (double)l2_elements(p, s);
+    int64_t for_b = (int64_t)(l2 * p->target->rates->b_block), for_rows = (int64_t)(l2 * p->target->rates->row_block);
+    s->block_columns = block_within(s->task_columns, for_b / s->block_depth, atri_tile_width(s->tile));
+    s->block_rows = block_within(s->task_rows, for_rows / row_footprint(s), row_multiple(s));
     set_prefetches(p, s);
 }
 

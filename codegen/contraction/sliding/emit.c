@@ -176,15 +176,17 @@ static void store_sums(const writer *w, const tile *t) {
     const atri_contraction *c = &s->c;
     int count = s->mode == ATRI_LANES_IN ? t->items : t->items * (int)s->y_item;
     atri_finisher finisher = atri_finisher_for(e, atri_channel_of(e, t->y), 0, c->lanes, count);
+    atri_finished all[ATRI_SLIDING_WIDTH];
     for (int i = 0; i < t->outputs; i++) {
         atri_reg sum = atri_get(e, t->sums[i]);
         atri_ptr y = atri_offset(e, t->y, i * s->row.y);
         if (s->mode == ATRI_LANES_IN) sum = atri_add_lanes(e, sum, s->block_items > 1 ? (int)s->x_item : c->lanes);
         if (s->y_step == 1)
-            atri_finish(e, finisher, y, c->sum_type, sum);
+            all[i] = (atri_finished){finisher, y, sum};
         else
             atri_store_strided(e, y, s->y_step, atri_emit_convert(e, sum, c->sum_type, c->result_type), count);
     }
+    if (s->y_step == 1) atri_finish(e, c->sum_type, all, t->outputs);
 }
 
 static void emit_tile(const writer *w, tile t, atri_reg block, int items) {

@@ -51,7 +51,30 @@ static bool writes_ranges(const schedule *s) {
     return !s->c.for_filter && s->task_strips % plane_strips(s) == 0 && item_ranges(s) == 1;
 }
 
+/* The rows of `length` elements that L1 holds at one column. Those a page apart all fall into one of its sets. */
+static int64_t rows_in_l1(const atri_problem *p, int64_t length) {
+    enum { PAGE = 4096 };
+    return p->target->l1_bytes / gcd64(length * atri_type_bytes(p->c.given_type), PAGE);
+}
+
+/* The zeros before and after each row of x that put all loads inside it, and spread the rows over L1. */
+static void find_margins(const atri_problem *p, const schedule *s, int64_t *low, int64_t *high) {
+    int64_t origin = atri_first_input(&s->along, 0);
+    int64_t advance = atri_planes_advance(s);
+    *low = max64(-origin, 0);
+    *high = max64(origin + (atri_planes_column_tiles(s) - 1) * advance + atri_planes_reach(s) - s->along.inputs, 0);
+    if (rows_in_l1(p, *low + s->along.inputs + *high) < 2 * ATRI_PLANES_TAPS) *high += s->c.lanes;
+}
+
 /* ---- The tile ---- */
+
+/* The share of a tile's loads that miss L1, because its rows push each other out. */
+static double crowded_share(const atri_problem *p, const schedule *s) {
+    double rows = s->is_padded ? 0 : atri_inputs_loaded(&s->down, s->rows, s->down.taps);
+    double load = rows / (double)rows_in_l1(p, s->along.inputs);
+    if (s->c.for_filter) load += (double)s->rows / (double)rows_in_l1(p, s->along.outputs);
+    return fmin(fmax(2 * load - 1.5, 0), 1); /* other data takes a quarter of the ways */
+}
 
 /* Cycles for one trip through the innermost loop. Also stores about how many instructions that has. */
 static double trip_cycles(const atri_problem *p, const schedule *s, double *code) {
@@ -69,7 +92,7 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
         rate->unaligned_load * (inputs * stride + (s->c.for_filter ? others : 0)) + (s->c.for_filter ? 0 : others);
     *code = fmas + 2 * inputs * stride + others;
     return fmax(fmax(arithmetic, loads) / ATRI_FMAS_PER_CYCLE, ATRI_FMA_LATENCY * chain) + rate->load * loads +
-           rate->loop;
+           rate->loop + rate->crowded_load * crowded_share(p, s) * (inputs + (s->c.for_filter ? others : 0));
 }
 
 static double strip_cycles(const atri_problem *p, const schedule *s) {
@@ -166,14 +189,6 @@ static double choose_tasks(const atri_problem *p, schedule *best, double cycles)
     return least;
 }
 
-/* The zeros before and after each row of x that put all loads inside it. */
-static void find_margins(const schedule *s, int64_t *low, int64_t *high) {
-    int64_t origin = atri_first_input(&s->along, 0);
-    int64_t advance = atri_planes_advance(s);
-    *low = max64(-origin, 0);
-    *high = max64(origin + (atri_planes_column_tiles(s) - 1) * advance + atri_planes_reach(s) - s->along.inputs, 0);
-}
-
 static bool is_supported(const atri_contraction *c) {
     enum { FARTHEST = 1 << 28 }; /* masks count columns in 32 bits */
     if (!c->rank || c->rank > 3 || !atri_is(c->sum_type, ATRI_FLOAT)) return false;
@@ -184,33 +199,42 @@ static bool is_supported(const atri_contraction *c) {
     return a->stride <= 2 && a->lhs_dilation <= 2 / a->stride && span < FARTHEST;
 }
 
-static double plan(const atri_problem *p, void *result) {
+static double plan_with(const atri_problem *p, schedule *s, bool is_padded) {
     const atri_contraction *c = &p->c;
-    if (!is_supported(c)) return INFINITY;
-    if (p->is_plain && atri_taps(c) == 1 && min64(c->in, c->out) >= c->lanes) return INFINITY; /* matmul's */
-    schedule *s = result;
-    *s = (schedule){*c, .vectors = 1, .together = 1};
+    *s = (schedule){*c, .is_padded = is_padded, .vectors = 1, .together = 1};
     atri_axis *axes[] = {&s->along, &s->down, &s->slab};
     for (int i = 0; i < 3; i++) *axes[i] = i < c->rank ? c->axes[c->rank - 1 - i] : (atri_axis){1, 1, 1, 1, 1, 0, 1};
-    /* AVX2 masks loads of 32 bits and more, and SSE and NEON none. */
-    s->is_padded = !p->target->has_masks && (p->target->vector_bytes < 32 || c->given_type != c->sum_type);
     double cycles = choose_tile(p, s) * (double)(c->batch * c->groups * s->slab.outputs) *
                     atri_unpadded_share(&s->slab) * atri_unpadded_share(&s->down);
     if (isinf(cycles)) return INFINITY;
     int64_t low, high;
-    find_margins(s, &low, &high);
+    find_margins(p, s, &low, &high);
     double x = (double)(c->batch * c->pixel * s->slab.inputs * s->down.inputs) * (double)(low + s->along.inputs + high);
     double filter = p->fixed_filter ? 0 : (double)(atri_taps(c) * c->in * c->groups * c->out);
     return choose_tasks(p, s, atri_with_traffic(p, cycles) * p->target->rates->planes) +
            filter * p->target->rates->narrow_packing + (s->is_padded ? atri_traffic(p, 2 * x, c->given_type) : 0);
 }
 
-static atr_value pad_rows(schedule *s, atr_value x) {
+static double plan(const atri_problem *p, void *result) {
+    const atri_contraction *c = &p->c;
+    if (!is_supported(c)) return INFINITY;
+    if (p->is_plain && atri_taps(c) == 1 && min64(c->in, c->out) >= c->lanes) return INFINITY; /* matmul's */
+    /* AVX2 masks loads of 32 bits and more, and SSE and NEON none. */
+    bool must_pad = !p->target->has_masks && (p->target->vector_bytes < 32 || c->given_type != c->sum_type);
+    double cycles = plan_with(p, result, must_pad);
+    if (must_pad || c->rank == 1 || rows_in_l1(p, c->axes[c->rank - 1].inputs) >= 2 * ATRI_PLANES_TAPS) return cycles;
+    schedule padded;
+    double with_padding = plan_with(p, &padded, true);
+    if (with_padding < cycles) *(schedule *)result = padded;
+    return fmin(cycles, with_padding);
+}
+
+static atr_value pad_rows(const atri_problem *p, schedule *s) {
     int64_t low, high, inputs = s->along.inputs;
-    find_margins(s, &low, &high);
+    find_margins(p, s, &low, &high);
     s->along.inputs += low + high;
     s->along.low -= low * s->along.lhs_dilation;
-    return atri_pad_axis(x, ATR_DIMS(x->shape->elements / inputs, inputs), 1, low, high);
+    return atri_pad_axis(p->x, ATR_DIMS(p->x->shape->elements / inputs, inputs), 1, low, high);
 }
 
 /* The kernel has w as [groups, blocks of out, in, taps of the slab, taps along, taps down, outs]. */
@@ -278,7 +302,7 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
 static atr_value build(const atri_problem *p, atri_kernel kernel) {
     schedule s = *(const schedule *)kernel.schedule;
     const atri_contraction *c = &s.c;
-    atr_value x = s.is_padded ? pad_rows(&s, p->x) : p->x;
+    atr_value x = s.is_padded ? pad_rows(p, &s) : p->x;
     kernel.schedule = &s;
     atri_divide(p, &kernel, &(atri_divider){divided_cycles, search_cuts, describe});
     if (c->for_filter) {

@@ -10,7 +10,7 @@ enum { ATRI_PLANES_SUMS = 32, ATRI_PLANES_TAPS = 32 };
 typedef struct atri_planes_schedule {
     atri_contraction c;          /* its axes are unused */
     atri_axis slab, down, along; /* the three spatial axes, outermost first; the lanes lie along the last */
-    int64_t is_padded;           /* an op has widened x's rows, so that no load needs a mask */
+    int64_t is_padded;           /* an op has widened x's rows, so that no load needs a mask and rows spread over L1 */
     /* A tile has so many rows, out features and vectors of columns, with `chunk` of the taps down in registers. For w,
      * it has one vector, and `together` of the taps along. */
     int64_t rows, outs, vectors, chunk, together;

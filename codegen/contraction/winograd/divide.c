@@ -27,7 +27,7 @@ bool atri_complete_winograd(const atri_problem *p, void *candidate) {
     s->block_in = min64(s->block_in, c->in);
     s->task_out = min64(s->task_out, c->out);
     if (s->task_out < c->out || c->for_filter) s->block_out = s->task_out;
-    if (c->panel % s->block_out) return false;
+    if (c->panel % s->block_out || !atri_winograd_fits_phases(s)) return false;
     /* A product has one shorter tile on each side, so only the last block may end in one. */
     if (c->out % s->block_out && s->block_out % atri_tile_width(s->tile)) return false;
     if (c->for_filter) return c->in % s->block_in == 0 || s->block_in % s->tile.rows == 0;
@@ -38,7 +38,7 @@ bool atri_complete_winograd(const atri_problem *p, void *candidate) {
 /* A shared filter's layout has the blocks of `out`. So does the guard of a w that is made in one part, whose noise is
  * that of a block. */
 static bool keeps_block_out(const schedule *s) {
-    return s->uses_amx || (s->c.for_filter ? atri_winograd_parts(s) == 1 : s->shares_filter && !s->hands_filter);
+    return s->uses_amx || (s->c.for_filter ? !atri_winograd_guards_later(s) : s->shares_filter && !s->hands_filter);
 }
 
 static void try_cuts(atri_cut_search *search, int64_t block_out) {

@@ -15,11 +15,25 @@ atri_amx_sizes atri_winograd_sizes(const schedule *s, int64_t tiles) {
                             for_filter ? tiles : s->block_in, for_filter};
 }
 
+/* The last phase of a block is written in whole vectors too. */
+static int64_t row_size(int64_t block, int64_t phase, int lanes) {
+    return round_up(block > phase ? block - phase + round_up(phase, lanes) : block, lanes);
+}
+
+static bool fits_phase(int64_t block, int64_t phase, int64_t all) {
+    return phase == all || phase % block == 0 || block % phase == 0;
+}
+
+bool atri_winograd_fits_phases(const schedule *s) {
+    return fits_phase(s->block_in, s->given.in, s->c.in) && fits_phase(s->block_out, s->given.out, s->c.out);
+}
+
 atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     atr_type type = s->c.sum_type;
     int64_t size = (int64_t)atr_type_size(type), widest = round_up(max64(s->block_in, s->block_out), 64);
-    atri_winograd_layout at = {
-        .points = 1, .x_row = round_up(s->block_in, s->c.lanes), .y_row = round_up(s->block_out, s->c.lanes)};
+    atri_winograd_layout at = {.points = 1,
+                               .x_row = row_size(s->block_in, s->given.in, s->c.lanes),
+                               .y_row = round_up(s->block_out, s->c.lanes)};
     int64_t grid = widest;
     for (int i = 0; i < s->c.rank; i++) {
         at.points *= s->points[i];
@@ -82,6 +96,11 @@ typedef struct search {
 
 static double effort_for(effort e, int64_t channels, int lanes) {
     return e.setup + e.vector * (double)ceil_div(channels, lanes);
+}
+
+/* Each phase of a block of x or y is transformed by itself. */
+static double effort_by_phases(effort e, int64_t block, int64_t phase, int lanes) {
+    return (double)ceil_div(block, phase) * effort_for(e, min64(block, phase), lanes);
 }
 
 static effort effort_of(const atri_rates *rate, int rank, const atri_matrix *const *matrices, bool transposed,
@@ -203,18 +222,21 @@ double atri_winograd_cycles(const atri_problem *p, const void *data) {
     effort x = effort_in_shares(s->efforts.x, s->efforts.x_again, vector, shares),
            y = effort_in_shares(s->efforts.y, s->efforts.other_again, vector, c->for_filter ? shares : 1),
            w = effort_in_shares(s->efforts.w, s->efforts.other_again, vector, c->for_filter ? 1 : shares);
-    double x_cost = groups * tiles * ins * effort_for(x, s->block_in, c->lanes) * (double)ceil_div(c->out, s->task_out);
-    double y_cost = groups * tiles * outs * effort_for(y, s->block_out, c->lanes), w_cost, product, after = 0;
+    double x_cost = groups * tiles * ins * effort_by_phases(x, s->block_in, s->given.in, c->lanes) *
+                    (double)ceil_div(c->out, s->task_out);
+    double y_cost = groups * tiles * outs * effort_by_phases(y, s->block_out, s->given.out, c->lanes), w_cost, product,
+           after = 0;
     double checked = c->for_filter ? (double)(atri_taps(c) * c->in) : (double)atri_pixels(c); /* by the guard */
     double guard =
-        groups * checked * outs * effort_for((effort){rate->guard_vector, rate->guard_run}, s->block_out, c->lanes);
+        groups * checked * outs *
+        effort_by_phases((effort){rate->guard_vector, rate->guard_run}, s->block_out, s->given.out, c->lanes);
     guard += groups * checked * (double)c->out * share_of_suspects(s) * rate->suspect;
     if (c->for_filter) {
         y_cost *= ceil(ins);
         w_cost = parts * groups * (double)c->in * outs * effort_for(w, s->block_out, c->lanes);
         product = blocks * (atri_product_cycles(p, s->tile, s->block_in, s->block_out, tiles / blocks) + rate->point) +
                   blocks * (double)at.w_point / c->lanes * rate->filter_sums * (1 + 2 * spilled);
-        after = parts > 1
+        after = atri_winograd_guards_later(s)
                     ? atri_traffic(p, parts * (double)(atri_taps(c) * c->in) * groups * (double)c->out, c->sum_type)
                     : 0;
     } else {
@@ -244,6 +266,9 @@ double atri_winograd_cycles(const atri_problem *p, const void *data) {
     double cycles = x_cost + y_cost + w_cost + guard + product;
     cycles += (atri_with_traffic(p, 0) + atri_with_traffic(p, cycles) - cycles) / 2; /* transforms hide little of it */
     cycles += p->divides ? cycles_of_dividing(p, s) : cycles_of_rereading(p, s);
+    if (atri_winograd_merges(s) && !p->fixed_filter) /* the filter is transposed once for each axis */
+        after += atri_traffic(p, rate->moving * (double)(c->rank * atri_taps(c) * c->in * c->groups * c->out),
+                              c->given_type);
     after += (double)((s->task_slabs > 0) + s->hands_filter) * atri_barrier_cycles(p->target);
     return atri_in_tasks(p, cycles * rate->winograd * (c->for_filter ? rate->winograd_for_w : 1),
                          (double)atri_winograd_tasks(s)) +
@@ -279,7 +304,8 @@ static void try_tiles_for_y(search *q, schedule s) {
             s.task_tiles = sizes[i];
             for (int64_t most = fewest; most <= 192 && most < 2 * s.task_tiles + fewest; most *= 2) {
                 s.block_tiles = round_up(ceil_div(s.task_tiles, ceil_div(s.task_tiles, most)), rows);
-                for (s.shares_filter = 0; s.shares_filter < 2; s.shares_filter++) consider(q, &s);
+                for (s.shares_filter = atri_winograd_merges(&s); s.shares_filter < 2; s.shares_filter++)
+                    consider(q, &s);
             }
         }
     }
@@ -326,7 +352,7 @@ static void try_blocks(search *q, schedule s) {
         ATRI_EACH (out, outs) {
             s.block_in = *in;
             s.block_out = *out;
-            try_block(q, s);
+            if (atri_winograd_fits_phases(&s)) try_block(q, s);
         }
     }
 }
@@ -359,9 +385,8 @@ static void find_choices(const atri_axis *axis, int rank, axis_choices *choices)
             choices->at[choices->count++] = best[size];
 }
 
-static void try_filterings(search *q, const atri_filtering *const *axes) {
-    const atri_contraction *c = &q->p->c;
-    schedule s = {.c = *c, .tiles = c->batch, .line_tiles = 1, .growth = 1};
+static void try_filterings(search *q, const atri_contraction *c, const atri_filtering *const *axes) {
+    schedule s = {.c = *c, .given = q->p->c, .tiles = c->batch, .line_tiles = 1, .growth = 1};
     const atri_matrix *x[ATRI_MAX_TRANSFORM_RANK], *w[ATRI_MAX_TRANSFORM_RANK], *y[ATRI_MAX_TRANSFORM_RANK];
     double points = 1;
     int order = 0;
@@ -394,22 +419,28 @@ static void try_filterings(search *q, const atri_filtering *const *axes) {
     if (splits) try_blocks(q, s);
 }
 
-double atri_plan_winograd(const atri_problem *p, void *result) {
-    const atri_contraction *c = &p->c;
-    if (!c->rank || c->rank > ATRI_MAX_TRANSFORM_RANK || !atri_is(c->sum_type, ATRI_FLOAT)) return INFINITY;
+static void try_contraction(search *q, const atri_contraction *c) {
     axis_choices choices[ATRI_MAX_TRANSFORM_RANK] = {0};
     int combinations = 1;
     for (int i = 0; i < c->rank && combinations; i++) {
         find_choices(&c->axes[i], c->rank, &choices[i]);
         combinations *= choices[i].count;
     }
-    search q = {.p = p, .least = INFINITY};
     for (int n = combinations - 1; n >= 0; n--) {
         const atri_filtering *axes[ATRI_MAX_TRANSFORM_RANK];
         for (int i = 0, rest = n; i < c->rank; rest /= choices[i++].count)
             axes[i] = &choices[i].at[rest % choices[i].count];
-        try_filterings(&q, axes);
+        try_filterings(q, c, axes);
     }
+}
+
+double atri_plan_winograd(const atri_problem *p, void *result) {
+    const atri_contraction *c = &p->c;
+    if (!c->rank || c->rank > ATRI_MAX_TRANSFORM_RANK || !atri_is(c->sum_type, ATRI_FLOAT)) return INFINITY;
+    search q = {.p = p, .least = INFINITY};
+    atri_contraction merged;
+    try_contraction(&q, c);
+    if (atri_merge_phases(c, &merged)) try_contraction(&q, &merged);
     *(schedule *)result = q.best;
     return q.least;
 }

@@ -61,11 +61,12 @@ static void add_inverses(const atri_problem *p, atri_kernel *kernel) {
 /* Where each task has whole lines of tiles, it writes one range of y. */
 static const int64_t *partition_of(atri_arena *arena, const schedule *s, int64_t tasks) {
     if (!atri_winograd_writes_ranges(s)) return NULL;
-    const atri_axis *axis = &s->c.axes[0];
-    int64_t *partition = ATRI_NEW(arena, int64_t, tasks + 1), lines = ceil_div(axis->outputs, s->outputs[0]);
+    const atri_axis *axis = &s->given.axes[0];
+    int64_t height = s->outputs[0] * axis->lhs_dilation / s->c.axes[0].lhs_dilation;
+    int64_t *partition = ATRI_NEW(arena, int64_t, tasks + 1), lines = ceil_div(axis->outputs, height);
     for (int64_t i = 0; i <= tasks; i++) {
         int64_t line = min64(i * s->task_tiles, s->tiles) / s->line_tiles;
-        partition[i] = (line / lines * axis->outputs + line % lines * s->outputs[0]) * atri_y_strides(&s->c).at[0];
+        partition[i] = (line / lines * axis->outputs + line % lines * height) * atri_y_strides(&s->given).at[0];
     }
     return partition;
 }
@@ -81,6 +82,7 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
                 " in and %" PRId64 " out; registers hold %d rows by %d vectors%s",
                 s->task_tiles, s->task_out, s->block_tiles, s->block_in, s->block_out, s->tile.rows, s->tile.vectors,
                 s->shares_filter ? "; one transformed filter" : "");
+    if (atri_winograd_merges(s)) atri_printf(&why, "; phases merged into the features");
     if (s->uses_amx) atri_printf(&why, "; products on AMX");
     if (s->task_slabs) atri_printf(&why, "; the points in %" PRId64 " shares", atri_winograd_shares(s));
     if (s->task_slabs) add_inverses(p, kernel);
@@ -95,27 +97,39 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
 /* A filter that must be transposed anyway gets panels. Then one side of that transpose runs along memory, and so does
  * the kernel. */
 static int64_t panel_for(const atri_problem *p, const schedule *s) {
-    bool is_summed = s->c.for_filter && atri_winograd_parts(s) > 1;
-    return p->taps_last && !is_summed && s->c.out % s->block_out == 0 ? s->block_out : 0;
+    bool is_rearranged = atri_winograd_guards_later(s) || atri_winograd_merges(s);
+    return p->taps_last && !is_rearranged && s->c.out % s->block_out == 0 ? s->block_out : 0;
+}
+
+/* The taps of an in feature come from all its phases, so it takes the highest of their floors. */
+static atr_value guard_later(const atri_problem *p, const schedule *s, atr_value parts) {
+    atri_unguarded sum = atri_sum_with_floors(&s->c, parts);
+    if (atri_winograd_merges(s)) {
+        int64_t phases = s->c.in / s->given.in;
+        atr_value floors = atri_view(sum.floors, ATR_DIMS(phases, sum.floors->shape->elements / phases));
+        sum.floors = atri_reduce_with(floors, ATRI_MAX, ATR_DIMS(0));
+        sum.w = atri_split_filter(s, sum.w);
+    }
+    return atri_guard_filter(p, "winograd", sum);
 }
 
 static atr_value build(const atri_problem *p, atri_kernel kernel) {
     schedule s = *(const schedule *)kernel.schedule;
     const atri_contraction *c = &s.c;
-    s.c.panel = panel_for(p, &s);
+    s.c.panel = s.given.panel = panel_for(p, &s);
     kernel.schedule = &s;
     atri_divide(p, &kernel,
                 &(atri_divider){atri_winograd_cycles, atri_search_winograd_cuts, describe, atri_complete_winograd});
     if (c->for_filter) {
         atr_dims dims = ATR_DIMS(atri_winograd_parts(&s), atri_winograd_part_size(&s));
         atr_value parts = atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims);
-        return atri_winograd_parts(&s) > 1 ? atri_guarded_sum(p, kernel.strategy, parts) : atri_out_of_panels(c, parts);
+        return atri_winograd_guards_later(&s) ? guard_later(p, &s, parts) : atri_out_of_panels(c, parts);
     }
-    kernel.channels = c->groups * c->out;
-    atr_value w = atri_into_panels(c, p->other),
-              operands[] = {p->x, w, s.shares_filter ? transform_filter(p, s, w) : NULL};
+    kernel.channels = c->groups * p->c.out;
+    atr_value w = atri_into_panels(c, p->other), operands[] = {p->x, w, NULL};
+    if (s.shares_filter) operands[2] = transform_filter(p, s, atri_winograd_merges(&s) ? atri_merge_filter(&s, w) : w);
     return atri_contraction_node(p, kernel, (atr_values){2 + (int)s.shares_filter, operands}, c->result_type,
-                                 ATR_DIMS(atri_pixels(c), c->groups * c->out));
+                                 ATR_DIMS(atri_pixels(&p->c), kernel.channels));
 }
 
 const atri_strategy atri_winograd = {"winograd", .exact = false,     sizeof(schedule),    atri_plan_winograd,

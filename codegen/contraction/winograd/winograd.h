@@ -12,7 +12,8 @@ typedef struct atri_effort {
 } atri_effort;
 
 typedef struct atri_winograd_schedule {
-    atri_contraction c;
+    atri_contraction c;     /* what is tiled and multiplied */
+    atri_contraction given; /* what is in memory, and is guarded; the two differ where phases.c has merged phases */
     atri_tile_shape tile;
     int64_t outputs[ATRI_MAX_TRANSFORM_RANK], points[ATRI_MAX_TRANSFORM_RANK]; /* of a tile */
     int64_t tiles, line_tiles;                /* in all, and in one row of tiles of an image */
@@ -49,6 +50,15 @@ static inline int64_t atri_winograd_out_blocks(const atri_winograd_schedule *s) 
     return ceil_div(s->c.out, s->block_out);
 }
 
+static inline bool atri_winograd_merges(const atri_winograd_schedule *s) {
+    return s->c.in > s->given.in || s->c.out > s->given.out;
+}
+
+/* Is w guarded by a later kernel, and not by the one that makes it? */
+static inline bool atri_winograd_guards_later(const atri_winograd_schedule *s) {
+    return s->c.for_filter && (atri_winograd_parts(s) > 1 || atri_winograd_merges(s));
+}
+
 static inline int64_t atri_winograd_shares(const atri_winograd_schedule *s) {
     return s->task_slabs ? ceil_div(s->points[0], s->task_slabs) : 1;
 }
@@ -74,9 +84,21 @@ int64_t atri_winograd_handed_blocks(const atri_winograd_schedule *s);
 int64_t atri_winograd_handed_size(const atri_winograd_schedule *s);
 int64_t atri_winograd_filter_size(const atri_winograd_schedule *s); /* the elements of a shared one */
 
+/* Does each block of features lie within one phase, or have whole phases? */
+bool atri_winograd_fits_phases(const atri_winograd_schedule *s);
+
+/* ---- phases.c ---- */
+
+int64_t atri_phases(const atri_axis *given);
+/* False if there is nothing to merge, or if phases would join both sides. */
+bool atri_merge_phases(const atri_contraction *given, atri_contraction *merged);
+/* From the given filter to that of s->c, and back. */
+atr_value atri_merge_filter(const atri_winograd_schedule *s, atr_value w);
+atr_value atri_split_filter(const atri_winograd_schedule *s, atr_value w);
+
 /* ---- emit.c ---- */
 
-/* Where w is made in several parts, each ends with its floors, for atri_guarded_sum. */
+/* Where w is guarded later, each of its parts ends with its floors. */
 int64_t atri_winograd_part_size(const atri_winograd_schedule *s);
 void atri_emit_winograd(atri_emitter *e, const void *data);
 void atri_emit_winograd_inverses(atri_emitter *e, const void *data);

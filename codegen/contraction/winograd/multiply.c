@@ -1,0 +1,141 @@
+/* The matrix products of a block, one for each point, and what they prefetch meanwhile. */
+#include "codegen/contraction/winograd/writer.h"
+
+atri_reg atri_winograd_rows_multiplied(atri_emitter *e, const schedule *s, atri_reg rows) {
+    if (!atri_winograd_pads_rows(s)) return rows;
+    rows = atri_plus(e, rows, s->tile.rows - 1);
+    atri_take_digit(e, &rows, s->tile.rows);
+    return atri_times(e, rows, s->tile.rows);
+}
+
+typedef struct products {
+    const writer *w;
+    block b;
+    atri_reg accumulate, ins, outs;
+    atri_reg first_point, end_point;
+    atri_ptr y;
+    atri_reg group, needs_y;
+} products;
+
+static atri_product product_of(atri_emitter *e, const products *all, atri_reg point) {
+    const schedule *s = all->w->s;
+    const atri_winograd_layout *at = &all->w->at;
+    bool for_filter = s->c.for_filter;
+    int64_t width = atri_tile_width(s->tile),
+            columns = round_up(s->c.out % s->block_out ? s->c.out % s->block_out : s->block_out, s->c.lanes);
+    atri_ptr x = atri_at(e, all->b.x, point, at->x_point), w = atri_at(e, all->b.w, point, at->w_point);
+    atri_ptr y = atri_at(e, all->b.y, point, at->y_point);
+    atri_product p = {
+        .tile = s->tile,
+        .rows = for_filter ? all->ins : atri_winograd_rows_multiplied(e, s, all->b.tiles),
+        .columns = all->outs,
+        .last_rows = (int)(for_filter                   ? (s->c.in % s->block_in ? s->c.in : s->block_in) % s->tile.rows
+                           : atri_winograd_pads_rows(s) ? 0
+                                                        : s->tiles % s->tile.rows),
+        .last_columns = (int)(columns % width),
+        .depth = for_filter ? all->b.tiles : all->ins,
+        .depth_multiple = for_filter ? 1 : gcd64(s->block_in, s->c.in),
+        .accumulate = all->accumulate,
+        .a = x,
+        .a_row = for_filter ? 1 : at->x_row,
+        .a_step = for_filter ? at->x_row : 1,
+        .b = for_filter ? y : w,
+        .b_panel = for_filter ? width : width * s->block_in,
+        .b_step = for_filter ? at->y_row : width,
+        .c = for_filter ? w : y,
+        .c_row = at->y_row,
+    };
+    return p;
+}
+
+static int64_t amx_points(const writer *w) { return w->s->uses_amx ? w->at.points - 1 : 0; }
+
+/* The pixels of y that the next transform writes, or for w reads, are prefetched during the products. Each point takes
+ * one row of some neighbouring tiles. */
+typedef struct y_share {
+    int64_t rows, tiles;
+    atri_region region;
+} y_share;
+
+static bool lies_in_rows(const schedule *s, int axis) { return axis < s->c.rank - 1 || s->c.axes[axis].dilation > 1; }
+
+static y_share share_of_y(const atri_emitter *e, const writer *w) {
+    const schedule *s = w->s;
+    bool is_large = atri_y_elements(&s->c) * (double)atr_type_size(s->c.result_type) > (double)e->target->l2_bytes;
+    if (!is_large || s->c.out > s->given.out || s->task_slabs) return (y_share){0};
+    int64_t rows = 1, pixels = 1;
+    for (int i = 0; i < s->c.rank; i++) *(lies_in_rows(s, i) ? &rows : &pixels) *= s->outputs[i];
+    int64_t tiles = ceil_div(s->block_tiles, max64(w->at.points / rows, 1));
+    return (y_share){rows, tiles, {tiles * pixels, s->block_out, s->c.groups * s->c.out}};
+}
+
+static atri_ptr start_of_share(atri_emitter *e, const products *all, y_share share, atri_reg point) {
+    writer w = *all->w;
+    w.e = e;
+    w.group = all->group;
+    atri_reg row = atri_take_digit(e, &point, share.rows), tile = atri_step_by(e, all->b.tile, point, share.tiles);
+    atri_grid grid =
+        atri_image_grid(&w, false, all->y, w.s->c.for_filter ? atri_add(e, tile, all->b.tiles) : tile, all->b.out);
+    for (int i = w.s->c.rank - 1; i >= 0; i--) {
+        atri_reg place = atri_take_digit(e, &row, lies_in_rows(w.s, i) ? w.s->outputs[i] : 1);
+        place = atri_step_by(e, grid.axes[i].origin, place, grid.axes[i].spacing);
+        grid.base = atri_at(e, grid.base, place, grid.axes[i].stride);
+    }
+    return grid.base;
+}
+
+/* Also prefetches the next point's blocks, where they may be beyond L2. */
+static void prefetch(atri_emitter *e, const products *all, atri_reg point, atri_product *p, bool on_amx) {
+    const writer *w = all->w;
+    const schedule *s = w->s;
+    bool for_filter = s->c.for_filter;
+    bool is_far = s->task_slabs || w->at.points * w->at.w_point * atri_type_bytes(p->c.type) >= e->target->l2_bytes / 2;
+    atri_region filter = {1, w->at.w_point}, x = {1, w->at.x_point};
+    y_share y = share_of_y(e, w);
+    int64_t lines = is_far * (atri_region_lines(filter, p->c.type) + atri_region_lines(x, p->c.type)) +
+                    (y.rows ? atri_region_lines(y.region, all->y.type) : 0);
+    if (!lines) return;
+    int64_t tiles = max64((for_filter ? s->block_in : s->block_tiles) / s->tile.rows, 1) *
+                    ceil_div(s->block_out, atri_tile_width(s->tile));
+    atri_pace_prefetches(p, tiles, for_filter ? s->block_tiles : s->block_in, lines);
+    if (on_amx) p->queue.burst = ceil_div(lines, atri_amx_product_steps(atri_winograd_sizes(s, s->block_tiles)));
+    if (is_far) atri_enqueue(e, &p->queue, atri_offset(e, for_filter ? p->c : p->b, filter.columns), filter, NULL);
+    if (is_far) atri_enqueue(e, &p->queue, atri_offset(e, p->a, x.columns), x, NULL);
+    if (y.rows) atri_enqueue(e, &p->queue, start_of_share(e, all, y, point), y.region, all->needs_y);
+}
+
+static void multiply_in_vectors(atri_emitter *e, const void *context) {
+    const products *all = context;
+    ATRI_FOR (e, point, atri_plus(e, all->first_point, amx_points(all->w)), all->end_point, 1) {
+        atri_product p = product_of(e, all, point);
+        prefetch(e, all, point, &p, false);
+        atri_emit_product(e, &p);
+    }
+}
+
+void atri_winograd_multiply(const writer *w, const block *b, atri_reg accumulate) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    products all = {w,
+                    *b,
+                    accumulate,
+                    ins_of(w, b),
+                    atri_block_size(e, b->out, round_up(s->block_out, s->c.lanes), round_up(s->c.out, s->c.lanes)),
+                    w->first_point,
+                    w->end_point,
+                    y_buffer(e, s),
+                    w->group};
+    all.needs_y = s->c.for_filter ? atri_bits(e, ATR_PRED, 0, 1)
+                                  : atri_compare(e, b->in, ATR_GE, atri_index(e, s->c.in - s->block_in));
+    ATRI_RANGE (e, point, amx_points(w)) {
+        atri_product p = product_of(e, &all, point);
+        prefetch(e, &all, point, &p, true);
+        atri_emit_amx_product(e, &p, atri_winograd_sizes(w->s, w->s->block_tiles),
+                              atri_scratch(e, w->at.packed, ATR_U8));
+    }
+    /* Inline, LLVM would keep the transforms' constants in registers throughout, and spill the sums. */
+    atri_reg *uses[] = {&all.b.tiles, &all.b.x.address, &all.b.w.address, &all.b.y.address, &all.accumulate,
+                        &all.ins,     &all.outs,        &all.first_point, &all.end_point,   &all.b.tile,
+                        &all.b.out,   &all.y.address,   &all.group,       &all.needs_y};
+    atri_emit_apart(e, NULL, ATRI_LENGTH(uses), uses, multiply_in_vectors, &all);
+}

@@ -1,0 +1,61 @@
+/* What the files that emit Winograd's kernels share. Start from emit.c. */
+#ifndef ATRI_WINOGRAD_WRITER_H
+#define ATRI_WINOGRAD_WRITER_H
+
+#include "codegen/contraction/winograd/winograd.h"
+
+typedef atri_winograd_schedule schedule;
+
+typedef struct writer {
+    atri_emitter *e;
+    const schedule *s;
+    atri_winograd_layout at;
+    atri_filtering axes[ATRI_MAX_TRANSFORM_RANK];
+    atri_transform x, w, y;
+    atri_ptr sizes;        /* of the points of the last inverse transform */
+    atri_ptr zeros, spare; /* what is read outside an image, and written there */
+    atri_reg group;
+    atri_reg first_point, end_point; /* of the task */
+} writer;
+
+typedef struct block {
+    atri_reg tile, tiles, in, out;
+    atri_ptr x, w, y; /* the transformed blocks */
+    int64_t channels; /* within for_channels: how many the block has, on the side that fills the lanes */
+    atri_reg part, first, end;
+} block;
+
+static inline atri_reg ins_of(const writer *w, const block *b) {
+    return atri_block_size(w->e, b->in, w->s->block_in, w->s->c.in);
+}
+
+/* For y, the kernel's buffers are x, w, then W if the graph has that, and y. A handed buffer, which comes last, has W
+ * if that is handed, and then the products. */
+static inline bool takes_filter(const schedule *s) { return s->shares_filter && !s->hands_filter; }
+
+static inline atri_ptr y_buffer(atri_emitter *e, const schedule *s) {
+    return s->c.for_filter ? atri_buffer(e, 1, s->c.given_type) : atri_buffer(e, 2 + takes_filter(s), s->c.result_type);
+}
+
+/* ---- grids.c ---- */
+
+/* A transformed tile, whose points are `stride` apart. */
+atri_grid atri_point_grid(const writer *w, atri_ptr base, int64_t stride);
+atri_grid atri_tap_grid(const writer *w, atri_ptr base, atri_reg in, atri_reg out);
+/* A tile of x or of y, from a feature of the group on. */
+atri_grid atri_image_grid(const writer *w, bool of_x, atri_ptr base, atri_reg tile, atri_reg feature);
+
+/* ---- multiply.c ---- */
+
+/* With the spare rows of a last register tile. */
+atri_reg atri_winograd_rows_multiplied(atri_emitter *e, const schedule *s, atri_reg rows);
+void atri_winograd_multiply(const writer *w, const block *b, atri_reg accumulate);
+
+/* ---- finish.c ---- */
+
+/* For the block's tiles from b->first to b->end. */
+void atri_winograd_finish_y(const writer *w, const block *b);
+/* Likewise for its in features. */
+void atri_winograd_finish_w(const writer *w, const block *b);
+
+#endif
