@@ -28,6 +28,8 @@ typedef struct atri_kernel {
     const int64_t *partition;
     /* If not 0, it can apply an epilogue in registers, and its result repeats so many channels. See epilogue.h. */
     int64_t channels;
+    bool stores_once;      /* it touches each element of its result only to finish it */
+    int64_t overwritables; /* a bit for each operand that the result may be written over, such as a shortcut */
     /* All of the above is planned for two cores. If this is not NULL, it runs instead: it takes the same buffers and
      * gives the same bits, in tasks that suit the target's cores. See cores.h. */
     const struct atri_kernel *divided;

@@ -69,6 +69,22 @@ START_TEST(an_epilogue_matches_the_evaluator_on_any_cores) {
 }
 END_TEST
 
+static atr_value pointwise(atr_value x, int64_t out) {
+    return atr_conv(x, parameter_like(x, ATR_DIMS(1, 1, atri_dim(x, 3), out)), NULL);
+}
+
+START_TEST(a_block_writes_over_its_shortcut) {
+    enum { PIXELS = 61, FEATURES = 100, BYTES = PIXELS * PIXELS * FEATURES * sizeof(float) };
+    atr_graph *graph = new_graph();
+    atr_value wide = pointwise(atr_parameter(graph, ATR_F32, ATR_DIMS(1, PIXELS, PIXELS, 9)), FEATURES);
+    wide = atr_relu(atr_add(pointwise(pointwise(wide, 10), FEATURES), wide));
+    atr_return(graph, ATR_VALUES(pointwise(wide, 11)));
+    const atr_program *program = compile(graph, ATR_OPTIONS(.threads = 1, .strategy = "matmul"));
+    ck_assert_uint_lt(atr_workspace_size(program, NULL), 2 * BYTES);
+    assert_matches_evaluator("a residual block", graph, program);
+}
+END_TEST
+
 static const char *schedule_of(const atr_graph *graph, const char *strategy) {
     return print(
         graph, ATR_SCHEDULE,
@@ -117,6 +133,7 @@ START_TEST(a_dense_block_copies_each_part_once) {
 END_TEST
 
 static void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_block_writes_over_its_shortcut);
     tcase_add_loop_test(tests, an_epilogue_matches_the_evaluator_on_any_cores, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, a_kernel_takes_only_the_ops_that_alone_read_its_result, 2, ATRI_LENGTH(layers));
     tcase_add_test(tests, a_large_fixed_filter_streams_in_blocks);

@@ -246,6 +246,7 @@ static atr_value with_epilogue(const finder *f, const chain *c) {
     }
     atri_kernel kernel = *wrap(f->arena, old->attrs->kernel, &head);
     kernel.cycles += (double)(old->shape->bytes * c->instructions) / f->target->vector_bytes / ATRI_FMAS_PER_CYCLE;
+    if (kernel.stores_once) kernel.overwritables = head.whole_tensors << head.operands;
     kernel.ops = describe(f->arena, c);
     atri_credit(old);
     return atri_kernel_node(&kernel, atri_values(operands), old->shape);

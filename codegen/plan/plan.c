@@ -139,15 +139,20 @@ static void start_updates(atri_planner *p, const thunk *t) {
     }
 }
 
+static bool may_overwrite(const atri_launch *launch, int output, int input) {
+    if (launch->nest) return atri_may_overwrite(launch->nest, output, input);
+    return input < 64 && launch->kernel.overwritables >> input & 1;
+}
+
 static atri_storage *output_buffer(atri_planner *p, const thunk *t, const atri_launch *launch, const tensor *output) {
     int number = launch->buffers.count;
     atri_storage *dying = NULL;
     if (is_vacant(output->wanted) && atri_is_unread(p, launch, number, output->wanted)) return output->wanted;
-    for (int i = 0; launch->nest && i < launch->inputs; i++) {
+    for (int i = 0; i < launch->inputs; i++) {
         const tensor *input = t->inputs.at[t->updated + i];
         atri_storage *buffer = input->buffer;
         if (!dies_here(input) || buffer->holder != input || buffer->shape->bytes != output->shape->bytes) continue;
-        if (!atri_may_overwrite(launch->nest, number, i) || !atri_is_unread(p, launch, number, buffer)) continue;
+        if (!may_overwrite(launch, number, i) || !atri_is_unread(p, launch, number, buffer)) continue;
         if (!dying || buffer == output->wanted) dying = buffer;
     }
     return dying ? dying : atri_new_buffer(p, output->shape);

@@ -265,6 +265,7 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     atr_value other = s.b_packing == ATRI_PREPACKED ? prepack(&s, p->other) : p->other;
     kernel.schedule = &s;
     kernel.channels = atri_matmul_parts(&s) == 1 ? s.columns.extent : 0;
+    kernel.stores_once = true;
     atri_divide(p, &kernel,
                 &(atri_divider){atri_matmul_cycles, atri_search_matmul_cuts, describe, atri_complete_matmul});
     atr_dims dims = ATR_DIMS(atri_matmul_parts(&s), s.result_size);
