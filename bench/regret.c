@@ -218,6 +218,8 @@ static void fit(layer *layers, int count, atri_target *target) {
     for (int k = 0; k < SWEEPS * ATRI_LENGTH(fields); k++) {
         const char *name = fields[k % ATRI_LENGTH(fields)].name;
         double *rate = (double *)(void *)((char *)rates + fields[k % ATRI_LENGTH(fields)].offset);
+        if (rate == &rates->other_tile)
+            continue; /* other tiles are mostly for fixed filters, and no layer here has one */
         double before = *rate, step = k < ATRI_LENGTH(fields) ? 2 : 1.4, sum = 0;
         for (int i = 0; atr_strategy_name(i); i++)
             if (!strcmp(name, atr_strategy_name(i))) step = pow(step, 0.15); /* it scales a whole estimate */

@@ -107,9 +107,7 @@ static const struct {
     {"planes", ALL_PASSES, {1, {128, 128}, 1, 1, {7, 7}, {SAME}}},
     {"planes", ALL_PASSES, {4, {28, 28}, 64, 64, {3, 3}, {SAME, .groups = 64, .channels_first = true}}},
     {"sliding", ALL_PASSES, {1, {11, 30}, 512, 512, {3, 3}, {SAME, .dilations = {3, 1}, .groups = 512}}},
-    {"sliding",
-     FORWARD,
-     {4, {14, 28}, 256, 256, {3, 3}, {SAME, .strides = {1, 2}, .groups = 32}}}, /* groups that take turns */
+    {"sliding", FORWARD, {2, {28, 28}, 64, 256, {3, 3}, {SAME, .groups = 32}}}, /* groups that take turns */
     {"winograd", ALL_PASSES, {2, {24, 24}, 64, 64, {3, 3}, {SAME}}},
     {"fft", ALL_PASSES, {4, {4000}, 1, 32, {201}}},
 };

@@ -156,9 +156,9 @@ static atri_reg suspects_of(const writer *w, atri_reg values, atri_reg floors, i
     return atri_and(e, suspects, compare_to(e, atri_ramp(e, ATR_S32, w->c->lanes, 1), ATR_LT, count));
 }
 
-static void find_suspects(writer *w, atri_reg channel, int count) {
-    atri_reg values = load(w, w->results->values, channel, count), floors = load(w, w->results->floors, channel, count);
-    atri_set(w->e, w->found, atri_or(w->e, atri_get(w->e, w->found), suspects_of(w, values, floors, count)));
+static atri_reg suspects_at(const writer *w, atri_reg channel, int count) {
+    return suspects_of(w, load(w, w->results->values, channel, count), load(w, w->results->floors, channel, count),
+                       count);
 }
 
 static void find_nonzeros(writer *w, atri_reg channel, int count) {
@@ -287,16 +287,26 @@ static void correct(writer *w, atri_reg channel, int count) {
                       corrected(w, values, floors, channel, count), count);
 }
 
-/* The usual case is that there is none, so a short loop is unrolled. */
+static atri_reg any_suspect(const writer *w, atri_reg first, int64_t channels) {
+    atri_reg found = NULL;
+    for (int64_t i = 0; i < channels; i += w->c->lanes) {
+        atri_reg more = suspects_at(w, atri_plus(w->e, first, i), (int)min64(channels - i, w->c->lanes));
+        found = found ? atri_or(w->e, found, more) : more;
+    }
+    return atri_any(w->e, found);
+}
+
+/* The usual case is that there is none, so a short loop is unrolled. It carries no vector of preds, which LLVM would
+ * narrow and widen again on each trip. */
 atri_reg atri_has_suspects(atri_emitter *e, const atri_contraction *c, const atri_guarded *results) {
-    enum { UNROLLED = 4 };
-    writer w = {e, c, results, .found = atri_variable(e, atri_zero(e, ATR_PRED, c->lanes))};
+    enum { UNROLLED = 8 };
+    writer w = {e, c, results};
     int64_t size = (int64_t)UNROLLED * c->lanes, whole = results->channels / size * size;
+    atri_var found = atri_variable(e, atri_bits(e, ATR_PRED, 0, 0));
     ATRI_FOR (e, channel, atri_index(e, 0), atri_index(e, whole), size)
-        for (int64_t i = 0; i < size; i += c->lanes) find_suspects(&w, atri_plus(e, channel, i), c->lanes);
-    for (int64_t i = whole; i < results->channels; i += c->lanes)
-        find_suspects(&w, atri_index(e, i), (int)min64(results->channels - i, c->lanes));
-    return atri_any(e, atri_get(e, w.found));
+        atri_set(e, found, atri_or(e, atri_get(e, found), any_suspect(&w, channel, size)));
+    if (whole == results->channels) return atri_get(e, found);
+    return atri_or(e, atri_get(e, found), any_suspect(&w, atri_index(e, whole), results->channels - whole));
 }
 
 atri_reg atri_correct(atri_emitter *e, const atri_contraction *c, const atri_guarded *results, atri_reg after_blank) {
