@@ -381,9 +381,12 @@ static double cycles_of(const atri_problem *p, const void *data) {
     double tables = (double)ceil_div(s->task_blocks, blocks_at_once(s, p->target)) * (double)column_tasks(s);
     double table = 2 * rate->tile + rate->table_axis * c->rank + rate->table_entry * (c->rank ? taps : 0);
     /* Each pass fetches its part of x. */
-    double fetched = (tables - 1) * (double)c->batch * (double)atri_inputs(c) * (double)c->pixel / (double)c->groups;
+    double x = (double)c->batch * (double)atri_inputs(c) * (double)c->pixel,
+           fetched = (tables - 1) * x / (double)c->groups;
+    bool hops = c->groups > 1 && x * (double)atr_type_size(c->sum_type) > 2 * (double)p->target->l2_bytes;
     double arithmetic = tiles * ((double)c->groups * tile + ins * tables * table);
-    double cycles = atri_with_traffic(p, arithmetic) + atri_traffic(p, fetched, c->sum_type) * rate->refetch +
+    double cycles = atri_with_traffic(p, arithmetic) +
+                    atri_traffic(p, fetched * rate->refetch + hops * x * rate->hopping, c->sum_type) +
                     filter_cycles(p, s, filter, arithmetic);
     return atri_in_tasks(p, cycles * rate->direct, (double)tasks(s)) +
            (p->fixed_filter ? 0 : atri_traffic(p, 2 * filter, c->sum_type)) +
