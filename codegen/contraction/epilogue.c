@@ -94,12 +94,12 @@ static atri_reg joined(atri_emitter *e, const atri_finished *vectors, int count,
 
 static void finish_together(atri_emitter *e, atr_type type, atri_finished *vectors, int count) {
     int lanes = vectors->finisher.lanes, picks[ATRI_MAX_LANES];
-    atri_reg arguments[1 + ATRI_EPILOGUE_OPERANDS], all = NULL;
+    atri_reg arguments[1 + ATRI_EPILOGUE_OPERANDS] = {0};
     for (int i = 0; i < ATRI_MAX_LANES; i++) picks[i] = i;
     for (int i = 0; i < count; i++) load_arguments(e, &vectors[i], type);
     for (int i = 0; i <= (e->epilogue ? operand_count(e->epilogue->of) : 0); i++)
         arguments[i] = joined(e, vectors, count, i, picks);
-    all = arguments[0];
+    atri_reg all = arguments[0];
     if (e->epilogue) atri_emit_body(e, e->epilogue->of->body, count * lanes, arguments, &all);
     for (int i = 0; i < count; i++) {
         atri_reg value = count > 1 ? atri_shuffle(e, all, NULL, lanes, &picks[(ptrdiff_t)i * lanes]) : all;
