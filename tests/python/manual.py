@@ -57,7 +57,9 @@ def run(page, framework):
             subprocess.run(command, input=text, text=True, check=True)
     if fragments:
         Path("fragments.c").write_text(C_PROGRAM % fragments)
-        subprocess.run("cc -Werror fragments.c $(atrous-config --cflags --libs) && ./a.out", shell=True, check=True)
+        # The program ends by reading `error`, which a snippet may declare anew and only a failure fills.
+        build = "cc -Werror -ftrivial-auto-var-init=zero fragments.c $(atrous-config --cflags --libs)"
+        subprocess.run(f"{build} && ./a.out", shell=True, check=True)
 
 
 if __name__ == "__main__":

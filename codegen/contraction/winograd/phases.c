@@ -24,7 +24,7 @@ bool atri_merge_phases(const atri_contraction *given, atri_contraction *c) {
     for (int i = 0; i < c->rank; i++) {
         atri_axis *a = &c->axes[i];
         int64_t phases = atri_phases(a), taps = ceil_div(a->taps + leading_zeros(a), phases);
-        if ((a->stride > 1) + (a->lhs_dilation > 1) + (a->dilation > 1) > 1) return false;
+        if ((a->stride > 1) + (a->lhs_dilation > 1) + (a->dilation > 1) > 1 || phases > ATRI_MAX_POINTS) return false;
         if (a->stride > 1) {
             c->in *= phases;
             *a = (atri_axis){ceil_div(a->inputs, a->stride), taps, a->outputs, 1, 1, 0, 1};

@@ -90,7 +90,7 @@ bool atri_winograd_fits_phases(const atri_winograd_schedule *s);
 /* ---- phases.c ---- */
 
 int64_t atri_phases(const atri_axis *given);
-/* False if there is nothing to merge, or if phases would join both sides. */
+/* False if there is nothing to merge, or too much, or if phases would join both sides. */
 bool atri_merge_phases(const atri_contraction *given, atri_contraction *merged);
 /* From the given filter to that of s->c, and back. */
 atr_value atri_merge_filter(const atri_winograd_schedule *s, atr_value w);
