@@ -34,6 +34,7 @@ compiler_sources += files(
   'contraction/sliding/planes.c',
   'contraction/sliding/row.c',
   'contraction/sliding/sliding.c',
+  'contraction/winograd/bands.c',
   'contraction/winograd/divide.c',
   'contraction/winograd/emit.c',
   'contraction/winograd/finish.c',

@@ -31,6 +31,8 @@ static const layer layers[] = {
     {1, {6, 5}, 20, 288, {3, 3}, {SAME}, .taps_last = true},
     {1, {23, 21}, 3, 64, {7, 7}, {SAME, .strides = {2, 2}}}, /* merged phases, with taps that are not there */
     {1, {20, 25}, 2, 64, {5, 7}, {SAME, .strides = {2, 3}}},
+    {2, {14, 15}, 40, 36, {3, 3}, {SAME, .groups = 2, .channels_first = true}}, /* transposed in bands */
+    {6, {20, 20}, 17, 12, {3, 3}, {SAME, .channels_first = true}, ATR_BF16},
 };
 
 static int64_t elements_of(tensors all, int tensor) {

@@ -82,6 +82,27 @@ START_TEST(winograd_merges_the_phases_of_few_features) {
 }
 END_TEST
 
+#define PLANAR .channels_first = true
+
+static const layer planar[] = {
+    {3, {31, 50}, 20, 27, {3, 3}, {SAME, PLANAR}},
+    {2, {5, 6}, 300, 288, {3, 3}, {SAME, PLANAR}, .taps_last = true}, /* blocks of features take turns */
+    {2, {25, 47}, 24, 16, {3, 4}, {PADDED, .low = {9, -1}, .high = {-2, 2}, .strides = {2, 1}, .groups = 2, PLANAR}},
+    {1, {33, 40}, 9, 17, {3, 3}, {SAME, .dilations = {3, 2}, PLANAR}, ATR_F16},
+    {2, {45, 59}, 3, 64, {7, 7}, {SAME, .strides = {2, 2}, PLANAR}},
+    {2, {700}, 18, 33, {3}, {SAME, .dilations = {5}, PLANAR}, ATR_F64},
+    {2, {9, 14, 35}, 10, 12, {3, 3, 3}, {SAME, .dilations = {2, 1, 1}, PLANAR}},
+};
+
+START_TEST(winograd_transposes_channels_first_images_itself) {
+    ASSERT_CONTAINS(print(layer_graph(planar[_i], ALL_PASSES), ATR_SCHEDULE,
+                          ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "winograd")),
+                    "transposed in bands");
+    check_strategies(&planar[_i], compile);
+    check_strategies(&planar[_i], compile_wide);
+}
+END_TEST
+
 START_TEST(planes_spreads_rows_that_would_share_a_set) {
     layer l = {1, {20, 1024}, 1, 1, {11, 11}, {SAME}};
     const atr_options *options = ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "planes");
@@ -259,6 +280,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, strategies_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, wide_vectors_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, winograd_merges_the_phases_of_few_features, 0, ATRI_LENGTH(strided_and_thin));
+    tcase_add_loop_test(tests, winograd_transposes_channels_first_images_itself, 0, ATRI_LENGTH(planar));
     tcase_add_test(tests, planes_spreads_rows_that_would_share_a_set);
     tcase_add_loop_test(tests, a_layer_gets_the_strategy_that_suits_it, 0, ATRI_LENGTH(choices));
     tcase_add_loop_test(tests, the_thread_count_changes_no_bit, 0, ATRI_LENGTH(choices));

@@ -24,8 +24,9 @@ typedef struct atri_contraction {
     atr_type sum_type; /* f32, f64, s32 or s64 */
     int lanes;         /* of the sum's type, in one of the target's vectors */
     int64_t batch, groups, in, out;
-    int64_t pixel; /* elements between neighbours in x: groups * in, unless taps were merged into `in` */
-    int64_t panel; /* if not 0, it divides `out`, and w is [groups * out / panel, in, taps..., panel] */
+    int64_t pixel;     /* elements between neighbours in x: groups * in, unless taps were merged into `in` */
+    int64_t is_planar; /* x and y are channels-first instead: [batch, groups, features, pixels...] */
+    int64_t panel;     /* if not 0, it divides `out`, and w is [groups * out / panel, in, taps..., panel] */
     atri_axis axes[ATRI_MAX_SPATIAL];
 } atri_contraction;
 
@@ -44,6 +45,9 @@ double atri_flops(const atri_contraction *c);
 /* Elements from one input, or output, to the next on each axis. Entry `rank` is the batch's. */
 atr_dims atri_x_strides(const atri_contraction *c);
 atr_dims atri_y_strides(const atri_contraction *c);
+/* Likewise from one feature to the next. */
+int64_t atri_x_feature_stride(const atri_contraction *c);
+int64_t atri_y_feature_stride(const atri_contraction *c);
 /* Likewise from one tap of w to the next. Entry `rank` is that of `in`. */
 atr_dims atri_w_strides(const atri_contraction *c);
 

@@ -13,6 +13,8 @@
 #include "codegen/contraction/guard.h"
 
 #include "codegen/contraction/tile.h"
+#include "codegen/loops/access.h"
+#include "codegen/math/elementwise.h"
 #include "ir/build/build.h"
 #include "support/integer.h"
 
@@ -94,7 +96,7 @@ static terms terms_of(atri_emitter *e, const atri_contraction *c, const atri_gua
     terms t = {results->x, results->other};
     atr_dims x = atri_x_strides(c), y = atri_y_strides(c), w = atri_w_strides(c);
     t.axes[c->rank] = c->for_filter ? (sum_axis){c->batch, x.at[c->rank], y.at[c->rank], atri_index(e, c->batch)}
-                                    : (sum_axis){c->in, 1, w.at[c->rank], atri_index(e, c->in)};
+                                    : (sum_axis){c->in, atri_x_feature_stride(c), w.at[c->rank], atri_index(e, c->in)};
     for (int i = c->rank - 1; i >= 0; i--) {
         const atri_axis *a = &c->axes[i];
         int64_t size = c->for_filter ? a->outputs : a->taps, step = c->for_filter ? a->stride : a->dilation;
@@ -149,6 +151,13 @@ static atri_reg load(const writer *w, atri_ptr from, atri_reg channel, int count
     return atri_load_as(w->e, atri_at(w->e, from, channel, 1), w->c->sum_type, w->c->lanes, count);
 }
 
+/* From an operand, whose channels are `stride` apart. */
+static atri_reg load_channels(const writer *w, atri_ptr from, int64_t stride, atri_reg channel, int count) {
+    if (stride == 1) return load(w, from, channel, count);
+    atri_reg values = atri_load_strided(w->e, atri_at(w->e, from, channel, stride), stride, w->c->lanes, count);
+    return from.type == w->c->sum_type ? values : atri_emit_convert(w->e, values, from.type, w->c->sum_type);
+}
+
 static atri_reg suspects_of(const writer *w, atri_reg values, atri_reg floors, int count) {
     atri_emitter *e = w->e;
     atri_reg suspects = atri_not(e, atri_compare(e, atri_abs(e, values), ATR_GT, floors));
@@ -161,9 +170,13 @@ static atri_reg suspects_at(const writer *w, atri_reg channel, int count) {
                        count);
 }
 
+/* Channels that lie apart each cost a cache miss, so their scan stops at the first that is not zero. */
 static void find_nonzeros(writer *w, atri_reg channel, int count) {
-    atri_reg nonzeros = compare_to(w->e, load(w, w->scanned, channel, count), ATR_NE, 0);
-    atri_set(w->e, w->found, atri_or(w->e, atri_get(w->e, w->found), nonzeros));
+    atri_emitter *e = w->e;
+    ATRI_IF (e, w->c->is_planar ? atri_not(e, atri_any(e, atri_get(e, w->found))) : atri_bits(e, ATR_PRED, 0, 1)) {
+        atri_reg values = load_channels(w, w->scanned, atri_x_feature_stride(w->c), channel, count);
+        atri_set(e, w->found, atri_or(e, atri_get(e, w->found), compare_to(e, values, ATR_NE, 0)));
+    }
 }
 
 /* Is all of x that these outputs read zero? */
@@ -200,8 +213,8 @@ static int64_t runs_along(const writer *w, int axis) {
     return ceil_div(w->terms.axes[axis].most, axis == run_axis(w) ? run_length(w) : 1);
 }
 
-static atri_reg load_operand(const writer *w, atri_ptr from, bool varies, atri_reg channel, int count) {
-    if (varies) return load(w, from, channel, count);
+static atri_reg load_operand(const writer *w, atri_ptr from, int64_t stride, atri_reg channel, int count) {
+    if (stride) return load_channels(w, from, stride, channel, count);
     return atri_splat_lanes(w->e, atri_load_as(w->e, from, w->c->sum_type, 0, 1), w->c->lanes);
 }
 
@@ -221,8 +234,9 @@ static atri_reg sum_of_run(const writer *w, atri_reg run, atri_reg channel, int 
     ATRI_FOR (e, k, zero, length, 1) {
         terms term = t;
         advance(e, &term, along, k);
-        atri_reg x = load_operand(w, term.x, w->results->x_varies, channel, count);
-        atri_reg other = load_operand(w, term.other, w->results->other_varies, channel, count);
+        atri_reg x = load_operand(w, term.x, w->results->x_varies * atri_x_feature_stride(w->c), channel, count);
+        int64_t stride = w->c->for_filter ? atri_y_feature_stride(w->c) : 1;
+        atri_reg other = load_operand(w, term.other, w->results->other_varies * stride, channel, count);
         atri_reg product = atri_mul(e, x, other), agrees = compare_to(e, atri_mul(e, product, sign), ATR_GT, 0);
         atri_set(e, sum, atri_add(e, atri_get(e, sum), product));
         atri_set(e, suspects, atri_and(e, atri_get(e, suspects), atri_not(e, agrees)));
@@ -375,8 +389,8 @@ void atri_guard_taps(atri_emitter *e, const atri_contraction *c, const atri_ptr 
     atri_guarded results = {.values = atri_filter_at(e, c, buffers[2], in, column),
                             .floors = floors,
                             .channels = channels,
-                            .x = atri_at(e, buffers[0], atri_step_by(e, in, group, c->in), 1),
-                            .other = atri_at(e, buffers[1], column, 1),
+                            .x = atri_at(e, buffers[0], atri_step_by(e, in, group, c->in), atri_x_feature_stride(c)),
+                            .other = atri_at(e, buffers[1], column, atri_y_feature_stride(c)),
                             .other_varies = true};
     results.noise = noise_of_taps(e, c, &results);
     for_taps(e, c, results, 0);

@@ -12,7 +12,7 @@ static bool is_pointwise(const atri_axis *a) {
 
 /* Merges spatial axes into the batch or the features wherever that is only a reshape. So a 1x1 kernel, or one that
  * covers the whole image, ends with rank 0: a plain matrix product. */
-static void simplify(atri_contraction *c, bool channels_last) {
+static void simplify(atri_contraction *c) {
     for (int i = c->rank - 1; i >= 0; i--) {
         atri_axis *a = &c->axes[i];
         if (a->taps == 1) a->dilation = 1;
@@ -20,14 +20,14 @@ static void simplify(atri_contraction *c, bool channels_last) {
         if (a->inputs == 1) a->lhs_dilation = 1;
         bool tiles = a->dilation == 1 && a->lhs_dilation == 1 && !a->low && a->inputs % a->taps == 0 &&
                      a->inputs / a->taps == a->outputs && (a->stride == a->taps || a->outputs == 1);
-        if (channels_last && tiles && i == c->rank - 1 && c->groups == 1) {
+        if (!c->is_planar && tiles && i == c->rank - 1 && c->groups == 1) {
             c->in *= a->taps;
             *a = (atri_axis){a->outputs, 1, a->outputs, 1, 1, 0, 1};
         }
         if (!is_pointwise(a) || a->outputs > 1) continue;
         memmove(a, a + 1, (size_t)(--c->rank - i) * sizeof *a);
     }
-    while (channels_last && c->rank && is_pointwise(&c->axes[0])) {
+    while (!c->is_planar && c->rank && is_pointwise(&c->axes[0])) {
         c->batch *= c->axes[0].outputs;
         memmove(c->axes, c->axes + 1, (size_t)--c->rank * sizeof(atri_axis));
     }
@@ -99,6 +99,7 @@ static atri_mapping map_onto(const atri_form *p, bool for_filter, atri_layouts l
     const atri_roles *lhs = &p->lhs, *rhs = &p->rhs, *out = &p->out;
     c->rank = out->spatial.count;
     c->for_filter = for_filter;
+    c->is_planar = layout == ATRI_CHANNELS_FIRST;
     c->groups = atri_size_of(lhs, &lhs->groups);
     c->batch = atri_size_of(lhs, for_filter ? &lhs->second : &lhs->first);
     c->in = atri_size_of(lhs, for_filter ? &lhs->first : &lhs->second);
@@ -109,7 +110,7 @@ static atri_mapping map_onto(const atri_form *p, bool for_filter, atri_layouts l
         if (for_filter && a.lhs_dilation > 1 && a.inputs > 1) m.cost = INFINITY;
         c->axes[i] = for_filter ? (atri_axis){a.inputs, a.outputs, a.taps, a.dilation, a.stride, a.low, 1} : a;
     }
-    simplify(c, layout != ATRI_CHANNELS_FIRST);
+    simplify(c);
     if (for_filter) {
         m.lhs_order = atri_axes_in_order(lhs->second, lhs->spatial, lhs->groups, lhs->first);
         m.rhs_order = atri_axes_in_order(rhs->second, rhs->spatial, rhs->groups, rhs->first);
@@ -134,6 +135,9 @@ static atri_mapping map_onto(const atri_form *p, bool for_filter, atri_layouts l
     const atri_roles *filter = for_filter ? out : rhs;
     atr_dims long_axes = atri_long_axes(&filter->dims);
     m.problem.taps_last = long_axes.count && atri_dims_has(&filter->spatial, long_axes.at[long_axes.count - 1]);
+    m.problem.is_in_place =
+        atri_keeps_order(&lhs->dims, &m.lhs_order) &&
+        (for_filter ? atri_keeps_order(&rhs->dims, &m.rhs_order) : atri_keeps_order(&out->dims, &m.out_order));
     m.problem.is_plain = find_plain_loops(&m, &m.problem.loops);
     m.rhs_cost = p->operands[1]->varies ? moving_cost(&m, rhs, &m.rhs_order) : 0;
     m.cost += m.rhs_cost + (p->operands[0]->varies ? moving_cost(&m, lhs, &m.lhs_order) : 0);

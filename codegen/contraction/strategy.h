@@ -29,6 +29,7 @@ typedef struct atri_problem {
     atr_value x, other; /* the operands, which only `build` gets; `other` is w, or y if c.for_filter */
     bool fixed_filter;  /* it is prepared once, so packing or transforming it is free */
     bool taps_last;     /* w is stored with its taps innermost, as in PyTorch, so it must be transposed in any case */
+    bool is_in_place;   /* neither x nor y needs a transpose */
     bool exact;
     /* If no window meets padding or holes, the definition is just these loops around result += x * other. */
     bool is_plain;

@@ -45,7 +45,8 @@ static void try_cuts(atri_cut_search *search, int64_t block_out) {
     schedule *s = search->candidate;
     const atri_contraction *c = &s->c;
     int64_t others = c->groups * atri_winograd_shares(s) * (c->for_filter ? atri_winograd_parts(s) : 1);
-    atri_cut cuts[] = {{c->out, atri_tile_width(s->tile), &s->task_out}, {s->tiles, 1, &s->task_tiles}};
+    atri_cut cuts[] = {{c->out, atri_tile_width(s->tile), &s->task_out},
+                       {s->tiles, atri_winograd_task_multiple(s), &s->task_tiles}};
     if (c->for_filter) cuts[1] = (atri_cut){c->in, s->uses_amx ? s->block_in : c->lanes, &s->block_in};
     s->block_out = s->task_out = block_out;
     if (keeps_block_out(s))
@@ -64,7 +65,8 @@ static void try_cuts(atri_cut_search *search, int64_t block_out) {
 static void try_shares(atri_cut_search *search, int64_t block_out) {
     schedule *s = search->candidate;
     try_cuts(search, block_out);
-    for (s->task_slabs = s->uses_amx ? 0 : s->points[0] - 1; s->task_slabs; s->task_slabs--)
+    bool is_whole = s->uses_amx || (s->c.is_planar && !s->c.for_filter);
+    for (s->task_slabs = is_whole ? 0 : s->points[0] - 1; s->task_slabs; s->task_slabs--)
         if (s->task_slabs == balanced(s->points[0], s->task_slabs, 1)) try_cuts(search, block_out);
 }
 

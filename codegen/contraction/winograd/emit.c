@@ -96,9 +96,10 @@ static void transform_x(const writer *w, const block *b) {
     atri_emitter *e = w->e;
     int64_t channels = min64(b->channels, w->s->given.in);
     ATRI_FOR (e, i, atri_index(e, 0), b->tiles, 1) {
+        atri_reg tile = atri_add(e, b->tile, i);
+        atri_move_band(w, b, true, tile);
         ATRI_FOR (e, k, atri_index(e, 0), atri_index(e, b->channels), channels) {
-            atri_ptr x = atri_buffer(e, 0, w->s->c.given_type);
-            atri_grid from = atri_image_grid(w, true, x, atri_add(e, b->tile, i), atri_add(e, b->in, k));
+            atri_grid from = atri_tile_grid(w, b, true, tile, atri_add(e, b->in, k));
             atri_grid to = atri_point_grid(w, atri_at(e, b->x, atri_step_by(e, k, i, w->at.x_row), 1), w->at.x_point);
             atri_emit_transform(e, &w->x, &from, &to, channels);
         }
@@ -116,7 +117,9 @@ static void clear_spare_rows(const writer *w, const block *b) {
 static void transform_y(const writer *w, const block *b) {
     atri_emitter *e = w->e;
     ATRI_FOR (e, i, atri_index(e, 0), b->tiles, 1) {
-        atri_grid from = atri_image_grid(w, false, y_buffer(e, w->s), atri_add(e, b->tile, i), b->out);
+        atri_reg tile = atri_add(e, b->tile, i);
+        atri_move_band(w, b, false, tile);
+        atri_grid from = atri_tile_grid(w, b, false, tile, b->out);
         atri_grid to = atri_point_grid(w, atri_at(e, b->y, i, w->at.y_row), w->at.y_point);
         atri_emit_transform(e, &w->y, &from, &to, b->channels);
     }

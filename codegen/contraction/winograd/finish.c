@@ -100,18 +100,18 @@ static void guard_tile(const writer *w, const atri_grid *tile, atri_guarded pixe
 }
 
 /* For so many channels of one phase, from out feature `out` on. */
-static void finish_tile(const writer *w, atri_reg tile, atri_ptr products, atri_reg out, int64_t channels) {
+static void finish_tile(const writer *w, const block *b, atri_reg tile, atri_ptr products, atri_reg out,
+                        int64_t channels) {
     atri_emitter *e = w->e;
     const atri_contraction *c = &w->s->given;
-    atri_grid from = atri_point_grid(w, products, w->at.y_point),
-              to = atri_image_grid(w, false, y_buffer(e, w->s), tile, out);
+    atri_grid from = atri_point_grid(w, products, w->at.y_point), to = atri_tile_grid(w, b, false, tile, out);
     from.padded = w->s->c.out == c->out; /* or else other phases follow */
     atri_emit_inverse_transform(e, &w->y, &from, &to, channels, w->sizes);
     if (!from.padded) out = atri_take_digit(e, &out, c->out);
     atri_guarded pixels = {.values = to.base,
                            .floors = atri_offset(e, products, (w->at.points - 1) * w->at.y_point),
                            .channels = channels,
-                           .x = atri_image_grid(w, true, atri_buffer(e, 0, c->given_type), tile, atri_index(e, 0)).base,
+                           .x = atri_image_grid(w, true, image_buffer(e, w->s, true), tile, atri_index(e, 0)).base,
                            .other = atri_filter_at(e, c, atri_buffer(e, 1, c->given_type), atri_index(e, 0),
                                                    atri_step_by(e, out, w->group, c->out)),
                            .other_varies = true};
@@ -123,10 +123,13 @@ static void finish_tile(const writer *w, atri_reg tile, atri_ptr products, atri_
 void atri_winograd_finish_y(const writer *w, const block *b) {
     atri_emitter *e = w->e;
     int64_t channels = min64(b->channels, w->s->given.out);
-    ATRI_FOR (e, i, b->first, b->end, 1)
+    ATRI_FOR (e, i, b->first, b->end, 1) {
+        atri_reg tile = atri_add(e, b->tile, i);
         ATRI_FOR (e, k, atri_index(e, 0), atri_index(e, b->channels), channels)
-            finish_tile(w, atri_add(e, b->tile, i), atri_at(e, b->y, atri_step_by(e, k, i, w->at.y_row), 1),
-                        atri_add(e, b->out, k), channels);
+            finish_tile(w, b, tile, atri_at(e, b->y, atri_step_by(e, k, i, w->at.y_row), 1), atri_add(e, b->out, k),
+                        channels);
+        atri_move_band(w, b, false, tile);
+    }
 }
 
 /* A w that is complete is guarded here, while it is in cache. */
@@ -135,7 +138,7 @@ void atri_winograd_finish_w(const writer *w, const block *b) {
     const schedule *s = w->s;
     const atri_contraction *c = &s->c;
     atri_ptr result = atri_at(e, atri_buffer(e, 2, c->sum_type), b->part, atri_winograd_part_size(s));
-    atri_ptr buffers[] = {atri_buffer(e, 0, c->given_type), y_buffer(e, s), result};
+    atri_ptr buffers[] = {image_buffer(e, s, true), image_buffer(e, s, false), result};
     ATRI_FOR (e, k, b->first, b->end, 1) {
         atri_grid from = atri_point_grid(w, atri_at(e, b->w, k, w->at.y_row), w->at.w_point);
         atri_grid to = atri_tap_grid(w, result, atri_add(e, b->in, k), b->out);

@@ -54,6 +54,7 @@ atri_grid atri_image_grid(const writer *w, bool of_x, atri_ptr base, atri_reg ti
     int64_t advance = grid.axes[last].spacing * (of_x ? w->axes[last].advance : w->s->outputs[last]);
     grid.ahead = strides.at[last] * (c->axes[last].dilation > 1 ? 2 : advance * TILES_AHEAD);
     grid.base = atri_at(e, atri_at(e, base, tile, strides.at[c->rank]),
-                        atri_step_by(e, channel, w->group, of_x ? c->in : c->out), 1);
+                        atri_step_by(e, channel, w->group, of_x ? c->in : c->out),
+                        of_x ? atri_x_feature_stride(c) : atri_y_feature_stride(c));
     return grid;
 }

@@ -51,7 +51,7 @@ static atri_product product_of(atri_emitter *e, const products *all, atri_reg po
 static int64_t amx_points(const writer *w) { return w->s->uses_amx ? w->at.points - 1 : 0; }
 
 /* The pixels of y that the next transform writes, or for w reads, are prefetched during the products. Each point takes
- * one row of some neighbouring tiles. */
+ * one row of some neighbouring tiles. Bands gain nothing from that. */
 typedef struct y_share {
     int64_t rows, tiles;
     atri_region region;
@@ -62,7 +62,7 @@ static bool lies_in_rows(const schedule *s, int axis) { return axis < s->c.rank 
 static y_share share_of_y(const atri_emitter *e, const writer *w) {
     const schedule *s = w->s;
     bool is_large = atri_y_elements(&s->c) * (double)atr_type_size(s->c.result_type) > (double)e->target->l2_bytes;
-    if (!is_large || s->c.out > s->given.out || s->task_slabs) return (y_share){0};
+    if (!is_large || s->c.out > s->given.out || s->task_slabs || s->c.is_planar) return (y_share){0};
     int64_t rows = 1, pixels = 1;
     for (int i = 0; i < s->c.rank; i++) *(lies_in_rows(s, i) ? &rows : &pixels) *= s->outputs[i];
     int64_t tiles = ceil_div(s->block_tiles, max64(w->at.points / rows, 1));
@@ -123,7 +123,7 @@ void atri_winograd_multiply(const writer *w, const block *b, atri_reg accumulate
                     atri_block_size(e, b->out, round_up(s->block_out, s->c.lanes), round_up(s->c.out, s->c.lanes)),
                     w->first_point,
                     w->end_point,
-                    y_buffer(e, s),
+                    image_buffer(e, s, false),
                     w->group};
     all.needs_y = s->c.for_filter ? atri_bits(e, ATR_PRED, 0, 1)
                                   : atri_compare(e, b->in, ATR_GE, atri_index(e, s->c.in - s->block_in));

@@ -25,7 +25,13 @@ static bool fits_phase(int64_t block, int64_t phase, int64_t all) {
 }
 
 bool atri_winograd_fits_phases(const schedule *s) {
+    if (s->c.is_planar && s->c.out > s->given.out && s->block_out < s->c.out) return false; /* a band has them all */
     return fits_phase(s->block_in, s->given.in, s->c.in) && fits_phase(s->block_out, s->given.out, s->c.out);
+}
+
+static int64_t bands_bytes(const schedule *s, bool of_x) {
+    if (!s->c.is_planar) return 0;
+    return atri_winograd_task_blocks(s, of_x) * atri_band_elements(s, of_x) * atri_type_bytes(s->c.sum_type);
 }
 
 atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
@@ -56,7 +62,9 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     bool hands_y = s->task_slabs && !s->c.for_filter, hands_w = s->task_slabs && s->c.for_filter;
     at.y = at.x + at.task_points * at.x_point * size * (s->task_out > s->block_out ? atri_winograd_in_blocks(s) : 1);
     at.w = at.y + (hands_y ? 0 : at.task_points * at.y_point * size);
-    at.packed = at.w + (s->shares_filter || hands_w ? 0 : at.task_points * at.w_point * size);
+    at.x_bands = at.w + (s->shares_filter || hands_w ? 0 : at.task_points * at.w_point * size);
+    at.y_bands = at.x_bands + bands_bytes(s, true);
+    at.packed = at.y_bands + bands_bytes(s, false);
     at.size = at.packed + (s->uses_amx ? atri_amx_product_bytes(atri_winograd_sizes(s, s->block_tiles)) : 0);
     return at;
 }
@@ -82,8 +90,8 @@ int64_t atri_winograd_filter_size(const schedule *s) {
 }
 
 bool atri_winograd_writes_ranges(const schedule *s) {
-    return !s->c.for_filter && s->c.groups == 1 && s->task_out == s->c.out && s->c.axes[0].dilation == 1 &&
-           s->task_tiles % s->line_tiles == 0 && !s->task_slabs && !s->hands_filter;
+    return !s->c.for_filter && !s->c.is_planar && s->c.groups == 1 && s->task_out == s->c.out &&
+           s->c.axes[0].dilation == 1 && s->task_tiles % s->line_tiles == 0 && !s->task_slabs && !s->hands_filter;
 }
 
 typedef atri_effort effort;
@@ -173,6 +181,13 @@ static double fixed_filter_cycles(const atri_problem *p, const schedule *s, doub
     return atri_wait_for_filter(p, fetching, products);
 }
 
+/* Transposing the bands of one block of features, over all tiles. */
+static double band_cycles(const atri_problem *p, const schedule *s, bool of_x) {
+    if (!s->c.is_planar) return 0;
+    double bands = fmax((double)s->tiles / (double)s->bands.tiles, (double)atri_winograd_parts(s));
+    return bands * (double)atri_band_elements(s, of_x) / s->c.lanes * p->target->rates->band;
+}
+
 /* Of one point, over all tiles. */
 static double amx_cycles(const schedule *s) {
     int64_t whole = s->tiles / s->task_tiles, rest = s->tiles % s->task_tiles;
@@ -222,10 +237,12 @@ double atri_winograd_cycles(const atri_problem *p, const void *data) {
     effort x = effort_in_shares(s->efforts.x, s->efforts.x_again, vector, shares),
            y = effort_in_shares(s->efforts.y, s->efforts.other_again, vector, c->for_filter ? shares : 1),
            w = effort_in_shares(s->efforts.w, s->efforts.other_again, vector, c->for_filter ? 1 : shares);
-    double x_cost = groups * tiles * ins * effort_by_phases(x, s->block_in, s->given.in, c->lanes) *
+    double x_cost = groups * ins *
+                    (tiles * effort_by_phases(x, s->block_in, s->given.in, c->lanes) + band_cycles(p, s, true)) *
                     (double)ceil_div(c->out, s->task_out);
-    double y_cost = groups * tiles * outs * effort_by_phases(y, s->block_out, s->given.out, c->lanes), w_cost, product,
-           after = 0;
+    double y_cost = groups * outs *
+                    (tiles * effort_by_phases(y, s->block_out, s->given.out, c->lanes) + band_cycles(p, s, false)),
+           w_cost, product, after = 0;
     double checked = c->for_filter ? (double)(atri_taps(c) * c->in) : (double)atri_pixels(c); /* by the guard */
     double guard =
         groups * checked * outs *
@@ -297,10 +314,12 @@ static void try_tiles_for_w(search *q, schedule s) {
 
 static void try_tiles_for_y(search *q, schedule s) {
     int64_t rows = s.uses_amx ? ATRI_AMX_BLOCK : s.tile.rows, fewest = s.uses_amx ? rows : 12;
+    int64_t multiple = atri_winograd_task_multiple(&s), line = s.c.is_planar ? multiple : s.line_tiles;
     for (int64_t parts = 1; parts <= ceil_div(s.tiles, rows) && parts <= 64 + s.tiles / 256; parts *= 2) {
-        int64_t share = ceil_div(s.tiles, parts), lines = max64(share / s.line_tiles, 1);
-        int64_t sizes[] = {round_up(share, rows), lines * s.line_tiles, max64(lines - 1, 1) * s.line_tiles};
-        for (int i = 0; i < (s.task_out == s.c.out ? 3 : 1); i++) {
+        int64_t share = ceil_div(s.tiles, parts), lines = max64(share / line, 1);
+        int64_t sizes[] = {round_up(share, rows / gcd64(rows, multiple) * multiple), lines * line,
+                           max64(lines - 1, 1) * line};
+        for (int i = 0; i < (s.task_out == s.c.out || s.c.is_planar ? 3 : 1); i++) {
             s.task_tiles = sizes[i];
             for (int64_t most = fewest; most <= 192 && most < 2 * s.task_tiles + fewest; most *= 2) {
                 s.block_tiles = round_up(ceil_div(s.task_tiles, ceil_div(s.task_tiles, most)), rows);
@@ -408,6 +427,7 @@ static void try_filterings(search *q, const atri_contraction *c, const atri_filt
     at_best *= q->p->target->rates->winograd;
     if (!order || at_best * (splits ? on_amx : with_transforms) > q->least) return;
     const atri_rates *rate = q->p->target->rates;
+    if (c->is_planar) s.bands = atri_plan_bands(&s, axes);
     s.efforts.x = effort_of(rate, c->rank, x, false, true);
     s.efforts.w = effort_of(rate, c->rank, w, c->for_filter, false);
     s.efforts.y = effort_of(rate, c->rank, y, !c->for_filter, true);
@@ -437,6 +457,7 @@ static void try_contraction(search *q, const atri_contraction *c) {
 double atri_plan_winograd(const atri_problem *p, void *result) {
     const atri_contraction *c = &p->c;
     if (!c->rank || c->rank > ATRI_MAX_TRANSFORM_RANK || !atri_is(c->sum_type, ATRI_FLOAT)) return INFINITY;
+    if (c->is_planar && !p->is_in_place) return INFINITY;
     search q = {.p = p, .least = INFINITY};
     atri_contraction merged;
     try_contraction(&q, c);

@@ -11,6 +11,19 @@ typedef struct atri_effort {
     double vector, setup;
 } atri_effort;
 
+/* The most that a band has of one channel of x or of y: so many runs of so many pixels. */
+typedef struct atri_band_size {
+    int64_t runs, pixels;
+} atri_band_size;
+
+/* How channels-first images are cut into bands. See bands.c. */
+typedef struct atri_bands {
+    int64_t line_tiles;  /* the fewest that make whole rows of y */
+    int64_t tiles;       /* of a band; the last of a sheet may have fewer */
+    int64_t sheet_tiles; /* those that share an image, and in three dimensions a place on the first axis */
+    atri_band_size x, y;
+} atri_bands;
+
 typedef struct atri_winograd_schedule {
     atri_contraction c;     /* what is tiled and multiplied */
     atri_contraction given; /* what is in memory, and is guarded; the two differ where phases.c has merged phases */
@@ -27,6 +40,7 @@ typedef struct atri_winograd_schedule {
     int64_t task_slabs;
     int64_t side_rows; /* what a task of that kernel, or of the filter's transform, takes of a block's in or tiles */
     double growth;     /* of a rounding error, through the transforms */
+    atri_bands bands;
     struct {
         atri_effort x, w, y;
         atri_effort x_again, other_again; /* for each further share of the slabs */
@@ -35,11 +49,11 @@ typedef struct atri_winograd_schedule {
 
 /* The strides of the transformed blocks, and where they lie in a task's scratch. */
 typedef struct atri_winograd_layout {
-    int64_t points;                                                /* with the guard's, which is the last */
-    int64_t task_points;                                           /* the most that a task has */
-    int64_t x_row, y_row;                                          /* in elements; a result W has the rows of Y */
-    int64_t x_point, w_point, y_point;                             /* likewise */
-    int64_t zeros, spare, sizes, temporary, x, w, y, packed, size; /* in bytes of scratch */
+    int64_t points;                    /* with the guard's, which is the last */
+    int64_t task_points;               /* the most that a task has */
+    int64_t x_row, y_row;              /* in elements; a result W has the rows of Y */
+    int64_t x_point, w_point, y_point; /* likewise */
+    int64_t zeros, spare, sizes, temporary, x, w, y, x_bands, y_bands, packed, size; /* in bytes of scratch */
 } atri_winograd_layout;
 
 static inline int64_t atri_winograd_parts(const atri_winograd_schedule *s) { return ceil_div(s->tiles, s->task_tiles); }
@@ -48,6 +62,17 @@ static inline int64_t atri_winograd_in_blocks(const atri_winograd_schedule *s) {
 }
 static inline int64_t atri_winograd_out_blocks(const atri_winograd_schedule *s) {
     return ceil_div(s->c.out, s->block_out);
+}
+
+/* The blocks of in, or else of out, that one task has. */
+static inline int64_t atri_winograd_task_blocks(const atri_winograd_schedule *s, bool of_in) {
+    if (of_in) return s->c.for_filter ? 1 : atri_winograd_in_blocks(s);
+    return ceil_div(s->task_out, s->block_out);
+}
+
+/* A task's tiles are a multiple of this. A band of y is written in whole rows. */
+static inline int64_t atri_winograd_task_multiple(const atri_winograd_schedule *s) {
+    return s->c.is_planar && !s->c.for_filter ? s->bands.line_tiles : 1;
 }
 
 static inline bool atri_winograd_merges(const atri_winograd_schedule *s) {
@@ -95,6 +120,12 @@ bool atri_merge_phases(const atri_contraction *given, atri_contraction *merged);
 /* From the given filter to that of s->c, and back. */
 atr_value atri_merge_filter(const atri_winograd_schedule *s, atr_value w);
 atr_value atri_split_filter(const atri_winograd_schedule *s, atr_value w);
+
+/* ---- bands.c ---- */
+
+atri_bands atri_plan_bands(const atri_winograd_schedule *s, const atri_filtering *const *axes);
+/* The scratch that a band of one block of features takes. */
+int64_t atri_band_elements(const atri_winograd_schedule *s, bool of_x);
 
 /* ---- emit.c ---- */
 

@@ -33,8 +33,9 @@ static inline atri_reg ins_of(const writer *w, const block *b) {
  * if that is handed, and then the products. */
 static inline bool takes_filter(const schedule *s) { return s->shares_filter && !s->hands_filter; }
 
-static inline atri_ptr y_buffer(atri_emitter *e, const schedule *s) {
-    return s->c.for_filter ? atri_buffer(e, 1, s->c.given_type) : atri_buffer(e, 2 + takes_filter(s), s->c.result_type);
+static inline atri_ptr image_buffer(atri_emitter *e, const schedule *s, bool of_x) {
+    if (of_x || s->c.for_filter) return atri_buffer(e, !of_x, s->c.given_type);
+    return atri_buffer(e, 2 + takes_filter(s), s->c.result_type);
 }
 
 /* ---- grids.c ---- */
@@ -44,6 +45,13 @@ atri_grid atri_point_grid(const writer *w, atri_ptr base, int64_t stride);
 atri_grid atri_tap_grid(const writer *w, atri_ptr base, atri_reg in, atri_reg out);
 /* A tile of x or of y, from a feature of the group on. */
 atri_grid atri_image_grid(const writer *w, bool of_x, atri_ptr base, atri_reg tile, atri_reg feature);
+
+/* ---- bands.c ---- */
+
+/* Where the block's transforms find that tile: in the image, or in its band if the image is channels-first. */
+atri_grid atri_tile_grid(const writer *w, const block *b, bool of_x, atri_reg tile, atri_reg feature);
+/* Transposes a band in if the tile is the first to read it, or out if it is the last to write it. */
+void atri_move_band(const writer *w, const block *b, bool of_x, atri_reg tile);
 
 /* ---- multiply.c ---- */
 
