@@ -82,6 +82,51 @@ static inline atr_dims atri_dims_neither(const atr_dims *first, const atr_dims *
     return rest;
 }
 
+/* Those that are in either list. */
+static inline atr_dims atri_axes_union(const atr_dims *a, const atr_dims *b, int rank) {
+    atr_dims rest = atri_dims_neither(a, b, rank);
+    return atri_dims_others(&rest, rank);
+}
+
+/* The place in `list` of each of `axes`. */
+static inline atr_dims atri_axes_places(const atr_dims *axes, const atr_dims *list) {
+    atr_dims places = {0};
+    for (int i = 0; i < axes->count; i++) atri_dims_push(&places, atri_dims_find(list, axes->at[i]));
+    return places;
+}
+
+/* The places in `list` that hold one of `values`, in order. */
+static inline atr_dims atri_dims_where(const atr_dims *list, const atr_dims *values) {
+    atr_dims places = {0};
+    for (int i = 0; i < list->count; i++)
+        if (atri_dims_has(values, list->at[i])) atri_dims_push(&places, i);
+    return places;
+}
+
+/* The axes whose size is not 1. */
+static inline atr_dims atri_long_axes(const atr_dims *dims) {
+    atr_dims units = atri_dims_where(dims, &ATR_DIMS(1));
+    return atri_dims_others(&units, dims->count);
+}
+
+/* Their sizes. */
+static inline atr_dims atri_long_dims(const atr_dims *dims) {
+    atr_dims axes = atri_long_axes(dims);
+    return atri_dims_pick(dims, &axes);
+}
+
+/* Does this transpose leave every element where it is in memory? */
+static inline bool atri_keeps_order(const atr_dims *dims, const atr_dims *permutation) {
+    int64_t last = -1;
+    for (int i = 0; i < permutation->count; i++) {
+        int64_t axis = permutation->at[i];
+        if (dims->at[axis] == 1) continue;
+        if (axis < last) return false;
+        last = axis;
+    }
+    return true;
+}
+
 static inline atr_dims atri_dims_inverse(const atr_dims *permutation) {
     atr_dims inverse = {.count = permutation->count};
     for (int i = 0; i < permutation->count; i++) inverse.at[permutation->at[i]] = i;

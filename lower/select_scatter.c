@@ -7,7 +7,7 @@
  *     window, 0 back      0  0  1  1  2  2  .       each window's result, repeated `stride` times
  *     window, 1 back      .  .  0  0  1  1  2       and moved on by one stride */
 #include "lower/select_scatter.h"
-#include "ir/build/broadcast.h"
+#include "ir/build/build.h"
 #include "ir/walk.h"
 #include "support/integer.h"
 

@@ -2,6 +2,7 @@
 #include "ir/build/build.h"
 
 #include "ir/scalar.h"
+#include "ir/walk.h"
 
 #include <math.h>
 #include <string.h>
@@ -30,6 +31,35 @@ atr_value atri_mirrored(atr_value x, atr_dims axes) { return axes.count ? atr_re
 
 atr_value atri_pack(atr_graph *graph, atr_values values) {
     return values.count == 1 ? values.at[0] : atr_tuple(graph, values);
+}
+
+atr_value atri_reshaped_op(atr_value node, const atr_value *operands, const atri_attrs *attrs, atr_dims dims) {
+    const atri_shape *shape = atri_array(node->graph, atri_type(node), dims);
+    return atri_make(node->graph, (atri_spec){node->op, {node->operands.count, operands}, node->bodies, attrs, shape});
+}
+
+atr_value atri_map_body(const atri_function *body, const atr_value *arguments) {
+    atr_graph *graph = body->root->graph;
+    atr_dims dims = arguments[0]->shape->dims;
+    atri_map mapped = {0};
+    atri_nodes order = atri_postorder(&graph->arena, ATR_VALUES(body->root));
+    ATRI_EACH (each, order) {
+        atr_value node = *each, made, *operands = ATRI_NEW(&graph->arena, atr_value, node->operands.count);
+        for (int i = 0; i < node->operands.count; i++) operands[i] = atri_map_get(&mapped, atri_operand(node, i));
+        if (atri_rank(node)) return NULL;
+        switch (node->op) {
+        case ATRI_PARAMETER: made = arguments[node->attrs->index]; break;
+        case ATRI_CONSTANT: made = atr_broadcast(node, dims, ATR_NO_DIMS); break;
+        case ATRI_BROADCAST:
+        case ATRI_RESHAPE: made = operands[0]; break;
+        case ATRI_TUPLE: made = atr_tuple(graph, (atr_values){node->operands.count, operands}); break;
+        default:
+            if (atri_class_of(node) != ATRI_ELEMENTWISE && node->op != ATRI_STOP_GRADIENT) return NULL;
+            made = atri_reshaped_op(node, operands, node->attrs, dims);
+        }
+        atri_map_put(&graph->arena, &mapped, node, made);
+    }
+    return atri_map_get(&mapped, body->root);
 }
 
 bool atri_is_commutative(atri_op op) {

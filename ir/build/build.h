@@ -20,6 +20,12 @@ atr_value atri_mirrored(atr_value x, atr_dims axes);
 /* One value as it is, and any other number as a tuple. */
 atr_value atri_pack(atr_graph *graph, atr_values values);
 
+/* XLA's map: applies a scalar body to whole tensors, which have the same dims. Returns a tuple if the body does, and
+ * NULL if it holds more than elementwise ops on scalars. */
+atr_value atri_map_body(const atri_function *body, const atr_value *arguments);
+/* The same op, bodies and element type, with other operands, attributes and dims. */
+atr_value atri_reshaped_op(atr_value node, const atr_value *operands, const atri_attrs *attrs, atr_dims dims);
+
 /* Add, multiply, maximum, minimum, and, or or xor. */
 bool atri_is_commutative(atri_op op);
 /* The body op(a, b) on two scalars of a type. */

@@ -6,14 +6,13 @@
 
 /* Sums over the axes that the broadcast added or stretched. */
 static atr_value unbroadcast(atr_value g, atr_value x, const atr_dims *axes) {
-    atr_dims kept = {0}, order = {0};
+    atr_dims kept = {0};
     for (int i = 0; i < axes->count; i++)
         if (atri_dim(x, i) != 1) atri_dims_push(&kept, axes->at[i]);
     atr_dims summed = atri_dims_others(&kept, atri_rank(g)), sorted = atri_dims_others(&summed, atri_rank(g));
     g = atri_dims_across(&g->shape->dims, &summed) == 1 ? atri_as_dims(g, atri_dims_pick(&g->shape->dims, &sorted))
                                                         : atri_reduce_with(g, ATRI_ADD, summed);
-    ATRI_EACH (axis, kept) atri_dims_push(&order, atri_dims_find(&sorted, *axis));
-    return atri_as_dims(atri_in_order(g, order), x->shape->dims);
+    return atri_as_dims(atri_in_order(g, atri_axes_places(&kept, &sorted)), x->shape->dims);
 }
 
 static atr_value unslice(atr_value g, atr_value x, const atri_slice *slice) {

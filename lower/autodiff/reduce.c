@@ -3,7 +3,6 @@
  * at zeros. */
 #include "lower/autodiff/grad.h"
 
-#include "ir/build/broadcast.h"
 #include "lower/scan.h"
 #include "support/integer.h"
 

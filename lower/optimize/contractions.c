@@ -1,5 +1,4 @@
 /* A convolution or a dot reads its operands through any strides, so it takes over the data movement before it. */
-#include "ir/build/broadcast.h"
 #include "ir/build/convolve.h"
 #include "lower/optimize/permute.h"
 #include "lower/optimize/rules.h"

@@ -1,5 +1,4 @@
 /* Folds a transpose or a slice into the convolution or dot before it, if nothing else reads that. */
-#include "ir/build/broadcast.h"
 #include "ir/build/convolve.h"
 #include "ir/uses.h"
 #include "ir/walk.h"

@@ -6,7 +6,6 @@
  *
  * Then each op is rebuilt in its order, between a transpose in and a transpose out. That is right whatever was
  * chosen, and the simplifier cancels the pairs, which leaves transposes at the regions' edges only. */
-#include "ir/build/broadcast.h"
 #include "ir/build/convolve.h"
 #include "ir/uses.h"
 #include "ir/walk.h"

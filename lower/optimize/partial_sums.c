@@ -2,7 +2,6 @@
  *
  * An instance norm's gradient sums dy over each image, and its shift's gradient sums dy over all of them. As a sum of
  * the first, the second needs no pass of its own over dy. The simplifier then finds what the two have in common. */
-#include "ir/build/broadcast.h"
 #include "ir/uses.h"
 #include "ir/walk.h"
 #include "lower/optimize/rules.h"
@@ -32,9 +31,7 @@ static atr_value sum_in_two_steps(atr_value node, void *context) {
     atr_value x = atri_operand(node, 0);
     const atr_dims *all = &node->attrs->axes, *first = &finer->attrs->axes;
     if (atri_axes_union(all, first, atri_rank(x)).count > all->count) return NULL;
-    atr_dims left = atri_dims_others(first, atri_rank(x)), second = {0};
-    for (int i = 0; i < left.count; i++)
-        if (atri_dims_has(all, left.at[i])) atri_dims_push(&second, i);
+    atr_dims left = atri_dims_others(first, atri_rank(x)), second = atri_dims_where(&left, all);
     return atri_reduce_with(atri_reduce_with(x, ATRI_ADD, *first), ATRI_ADD, second);
 }
 

@@ -1,8 +1,6 @@
 /* Doing an op on transposed tensors. */
 #include "lower/optimize/permute.h"
 
-#include "ir/build/broadcast.h"
-
 /* Ties go to the first element of a window in row-major order, so the axes that it spans must stay in theirs. */
 static bool keeps_window(const atri_window *window, const atr_dims *order) {
     atr_dims sizes = {0};
@@ -105,8 +103,6 @@ bool atri_reshape_order(const atr_dims *from, const atr_dims *order, const atr_d
 }
 
 bool atri_order_past_units(const atr_dims *from, const atr_dims *order, const atr_dims *to, atr_dims *result) {
-    atr_dims before = atri_long_axes(from), after = atri_long_axes(to);
-    before = atri_dims_pick(from, &before);
-    after = atri_dims_pick(to, &after);
+    atr_dims before = atri_long_dims(from), after = atri_long_dims(to);
     return atri_dims_equal(&before, &after) && atri_reshape_order(from, order, to, result);
 }

@@ -17,15 +17,11 @@ static atr_value drop_degenerate_axes(atr_value node, atri_op op) {
         atr_value init = atr_broadcast(atri_operand(node, 1), node->shape->dims, ATR_NO_DIMS);
         return atri_make(node->graph, (atri_spec){op, ATR_VALUES(atr_reshape(x, node->shape->dims), init)});
     }
-    atr_dims long_axes = atri_long_axes(&x->shape->dims), axes = {0};
+    atr_dims long_axes = atri_long_axes(&x->shape->dims);
     atri_broadcast broadcast = x->op == ATRI_RESHAPE ? atri_match_broadcast(x) : (atri_broadcast){0};
-    if (broadcast.source) {
-        for (int i = 0; i < long_axes.count; i++)
-            if (atri_dims_has(&node->attrs->axes, long_axes.at[i])) atri_dims_push(&axes, i);
-        return reduce_like(node, broadcast.source, axes);
-    }
+    if (broadcast.source) return reduce_like(node, broadcast.source, atri_dims_where(&long_axes, &node->attrs->axes));
     atr_dims degenerate = atri_dims_others(&long_axes, atri_rank(x));
-    axes = atri_axes_union(&node->attrs->axes, &degenerate, atri_rank(x));
+    atr_dims axes = atri_axes_union(&node->attrs->axes, &degenerate, atri_rank(x));
     return atri_dims_equal(&axes, &node->attrs->axes) ? NULL : reduce_like(node, x, axes);
 }
 

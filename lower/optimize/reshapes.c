@@ -4,7 +4,6 @@
  *     a sum of reshape(x) over h, w and c                             a sum over h and w, then a small one over c
  *
  * So the large tensors keep their long last axis, and the reshape meets the one that undoes it. */
-#include "ir/build/broadcast.h"
 #include "lower/optimize/rules.h"
 
 /* The pieces that both sides of a reshape are made of, and the axis that each belongs to before it and after it. */
@@ -31,14 +30,6 @@ static pieces pieces_of(atr_value reshape) {
     return regroups ? p : (pieces){0};
 }
 
-/* The pieces whose owner is one of `axes`. */
-static atr_dims pieces_in(const atr_dims *owners, const atr_dims *axes) {
-    atr_dims found = {0};
-    for (int piece = 0; piece < owners->count; piece++)
-        if (atri_dims_has(axes, owners->at[piece])) atri_dims_push(&found, piece);
-    return found;
-}
-
 /* The axes of x, the reshape's operand, that have one of these pieces. */
 static atr_dims axes_with(const pieces *p, const atr_dims *some, atr_value x) {
     atr_dims owners = atri_dims_pick(&p->before, some);
@@ -53,9 +44,9 @@ static bool is_small(atr_value x, const atr_dims *axes) {
 
 /* The broadcast with the dims of x, or NULL. */
 static atr_value broadcast_before(const pieces *p, atr_value broadcast, atr_value x) {
-    atr_dims varying = pieces_in(&p->after, &broadcast->attrs->axes), axes = axes_with(p, &varying, x);
+    atr_dims varying = atri_dims_where(&p->after, &broadcast->attrs->axes), axes = axes_with(p, &varying, x);
     if (!is_small(x, &axes)) return NULL;
-    atr_dims needed = pieces_in(&p->before, &axes);
+    atr_dims needed = atri_dims_where(&p->before, &axes);
     atr_value small = atr_reshape(atri_operand(broadcast, 0), atri_dims_pick(&p->sizes, &varying));
     small = atr_broadcast(small, atri_dims_pick(&p->sizes, &needed), atri_axes_places(&varying, &needed));
     return atr_broadcast(atr_reshape(small, atri_dims_pick(&x->shape->dims, &axes)), x->shape->dims, axes);
@@ -78,8 +69,8 @@ static atr_value elementwise_before(atr_value node, atr_value reshape) {
 static atr_value sum_before(atr_value node, atr_value reshape) {
     pieces p = pieces_of(reshape);
     atr_value x = atri_operand(reshape, 0);
-    atr_dims summed = pieces_in(&p.after, &node->attrs->axes), kept = atri_dims_others(&summed, p.sizes.count);
-    atr_dims axes = axes_with(&p, &kept, x), left = pieces_in(&p.before, &axes);
+    atr_dims summed = atri_dims_where(&p.after, &node->attrs->axes), kept = atri_dims_others(&summed, p.sizes.count);
+    atr_dims axes = axes_with(&p, &kept, x), left = atri_dims_where(&p.before, &axes);
     if (!p.sizes.count || !is_small(x, &axes)) return NULL;
     atr_value partial = atri_reduce_with(x, ATRI_ADD, atri_dims_others(&axes, atri_rank(x)));
     partial = atr_reshape(partial, atri_dims_pick(&p.sizes, &left));

@@ -1,5 +1,4 @@
 /* Slices, pads and concatenations. A slice moves towards the data, and a pad only ever adds elements. */
-#include "ir/build/broadcast.h"
 #include "ir/scalar.h"
 #include "lower/optimize/rules.h"
 #include "support/integer.h"
