@@ -121,6 +121,10 @@ atr_value atri_parameter(atr_graph *graph, int number, const atri_shape *shape) 
     return atri_make(graph, (atri_spec){ATRI_PARAMETER, .attrs = ATRI_ATTRS(.parameter = {number}), .shape = shape});
 }
 
+atr_value atri_constant(atr_graph *graph, const atri_shape *shape, const void *elements) {
+    return atri_make(graph, (atri_spec){ATRI_CONSTANT, .attrs = ATRI_ATTRS(.literal = elements), .shape = shape});
+}
+
 atr_value atri_named(atr_value node, const char *name, size_t size) {
     if (!node->name) ((struct atr_node *)node)->name = atri_format(&node->graph->arena, "%.*s", (int)size, name);
     return node;

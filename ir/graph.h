@@ -111,6 +111,8 @@ atr_value atri_remake(atr_graph *graph, atr_value node, const atr_value *operand
 atr_value atri_remake_within(atr_graph *graph, const struct atri_origin *call, atr_value node,
                              const atr_value *operands, const atri_function *const *bodies);
 atr_value atri_parameter(atr_graph *graph, int number, const atri_shape *shape);
+/* A constant tensor, with a copy of its row-major elements. */
+atr_value atri_constant(atr_graph *graph, const atri_shape *shape, const void *elements);
 /* For a rule that replaces an op from its user's place: what it makes from here on has that op's origin. */
 static inline void atri_credit(atr_value node) { node->graph->origin = node->origin; }
 /* Gives the node a name if it has none, and returns it. */

@@ -7,9 +7,12 @@
 #include <math.h>
 #include <string.h>
 
+atr_value atri_filled(atr_value scalar, atr_dims dims) {
+    return dims.count ? atr_broadcast(scalar, dims, ATR_NO_DIMS) : scalar;
+}
+
 atr_value atri_full(atr_graph *graph, atr_type type, atr_dims dims, double value) {
-    atr_value element = atr_scalar(graph, type, value);
-    return dims.count ? atr_broadcast(element, dims, ATR_NO_DIMS) : element;
+    return atri_filled(atr_scalar(graph, type, value), dims);
 }
 
 atr_value atri_splat(atr_value like, double value) {

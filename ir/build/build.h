@@ -11,6 +11,8 @@
 /* `value` in every element, with the shape of `like`. */
 atr_value atri_splat(atr_value like, double value);
 atr_value atri_full(atr_graph *graph, atr_type type, atr_dims dims, double value);
+/* Repeats a scalar. */
+atr_value atri_filled(atr_value scalar, atr_dims dims);
 
 /* A convert, a reshape, a transpose and a reverse. Each gives x itself if it would change nothing. */
 atr_value atri_as_type(atr_value x, atr_type type);

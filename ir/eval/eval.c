@@ -294,9 +294,7 @@ static void fill_results(void *context) {
 }
 
 static atr_value as_constant(atr_graph *graph, const atri_shape *shape, tensor *const *value) {
-    if (shape->type != ATR_TUPLE)
-        return atri_make(graph,
-                         (atri_spec){ATRI_CONSTANT, .attrs = ATRI_ATTRS(.literal = value[0]->data), .shape = shape});
+    if (shape->type != ATR_TUPLE) return atri_constant(graph, shape, value[0]->data);
     atr_value *items = ATRI_NEW(&graph->arena, atr_value, shape->count);
     for (int i = 0; i < shape->count; value += shape->items[i++]->leaves)
         items[i] = as_constant(graph, shape->items[i], value);

@@ -123,8 +123,7 @@ atr_value atri_scan_literal(atri_scanner *s, const atri_shape *shape, const char
     reader r = {s, shape, {brackets[0]}, {brackets[1]}, {.arena = s->scratch}};
     atri_append(&r.bytes, "", 0);
     read_axis(&r, 0);
-    return atri_make(s->graph,
-                     (atri_spec){ATRI_CONSTANT, .attrs = ATRI_ATTRS(.literal = r.bytes.chars), .shape = shape});
+    return atri_constant(s->graph, shape, r.bytes.chars);
 }
 
 typedef struct printer {

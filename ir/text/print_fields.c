@@ -16,8 +16,7 @@ static void print_slice(atri_text *text, const atri_slice *slice) {
 }
 
 static void print_padding(atri_text *text, const atr_dims *low, const atr_dims *high, const atr_dims *interior) {
-    bool inside = false;
-    for (int i = 0; interior && i < interior->count; i++) inside |= interior->at[i] != 0;
+    bool inside = interior && !atri_dims_all(interior, 0);
     for (int i = 0; i < low->count; i++) {
         atri_printf(text, "%s%" PRId64 "_%" PRId64, i ? "x" : "", low->at[i], high->at[i]);
         if (inside) atri_printf(text, "_%" PRId64, interior->at[i]);

@@ -103,10 +103,6 @@ atr_value atri_read_parameter(const atri_scanner *s, int number, const atri_shap
         (atri_spec){ATRI_PARAMETER, .attrs = ATRI_ATTRS(.parameter = {number, .function = function}), .shape = shape});
 }
 
-atr_value atri_filled(atr_value scalar, atr_dims dims) {
-    return dims.count ? atr_broadcast(scalar, dims, ATR_NO_DIMS) : scalar;
-}
-
 static atr_value broadcast_like(atr_value operand, atr_value like) {
     return atri_rank(operand) || atri_type(operand) == ATR_TUPLE ? operand : atri_filled(operand, like->shape->dims);
 }

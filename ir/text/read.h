@@ -79,8 +79,6 @@ void atri_note_accuracy(atri_accuracy *accuracy, atri_span name, atri_span value
 atr_value atri_make_written(atri_scanner *s, atri_spec spec, atri_accuracy accuracy);
 /* A parameter of the function that is being read. */
 atr_value atri_read_parameter(const atri_scanner *s, int number, const atri_shape *shape);
-/* Repeats a scalar. */
-atr_value atri_filled(atr_value scalar, atr_dims dims);
 
 /* Refuses an op: as unsupported if XLA or StableHLO has it, and else as invalid. */
 _Noreturn void atri_refuse_op(atri_scanner *s, atri_span name);

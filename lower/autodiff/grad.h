@@ -69,6 +69,10 @@ int64_t atri_trip_count(atr_value loop, const atri_function *condition, const at
 
 /* `x` where the mask holds, and 0 elsewhere. */
 static inline atr_value atri_masked(atr_value mask, atr_value x) { return atr_select(mask, x, atri_splat(x, 0)); }
+/* The sum of all its elements. */
+static inline atr_value atri_total(atr_value x) {
+    return atri_reduce_with(x, ATRI_ADD, atri_dims_range(0, atri_rank(x)));
+}
 /* Scatters `updates` into `x`, where `body` combines them. */
 atr_value atri_scatter_with(const atri_function *body, atr_value x, atr_value indices, atr_value updates,
                             const atri_indexing *indexing);

@@ -44,7 +44,7 @@ static atr_value unpad(atr_value g, atr_value x, const atri_pad *pad) {
 static atr_value sum_of_padding(atr_value g, atr_value x, const atri_pad *pad) {
     atr_value inside = atri_full(g->graph, ATR_PRED, x->shape->dims, 0);
     atr_value mask = atr_pad(inside, atr_scalar(g->graph, ATR_PRED, 1), pad->low, pad->high, pad->interior);
-    return atri_reduce_with(atri_masked(mask, g), ATRI_ADD, atri_dims_range(0, atri_rank(g)));
+    return atri_total(atri_masked(mask, g));
 }
 
 static void split(const atri_grad_step *s, int64_t axis) {

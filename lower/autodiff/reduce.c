@@ -160,8 +160,6 @@ static bool starts_from_identity(atr_value reduction, atri_op op) {
     return init && init == atri_identity(reduction->graph, op, atri_type(reduction))->attrs->literal;
 }
 
-static atr_value total(atr_value x) { return atri_reduce_with(x, ATRI_ADD, atri_dims_range(0, atri_rank(x))); }
-
 void atri_grad_reduce(const atri_grad_step *s) {
     atri_op op;
     if (!has_own_rule(s->node, &op)) {
@@ -172,7 +170,7 @@ void atri_grad_reduce(const atri_grad_step *s) {
     atr_dims dims = x->shape->dims, kept = atri_dims_others(&y->attrs->axes, dims.count);
     if (op == ATRI_ADD) {
         ATRI_SEND(s, 0, atr_broadcast(g, dims, kept));
-        ATRI_SEND(s, 1, total(g));
+        ATRI_SEND(s, 1, atri_total(g));
         return;
     }
     /* The winners share evenly. They are counted in f32, where a 16-bit float would overflow. */
@@ -183,7 +181,7 @@ void atri_grad_reduce(const atri_grad_step *s) {
     if (!starts_from_identity(y, op)) winners = atr_add(winners, atr_convert(init_wins, wide));
     atr_value each = atr_convert(atr_div(atr_convert(g, wide), winners), atri_type(y));
     ATRI_SEND(s, 0, atri_masked(wins, atr_broadcast(each, dims, kept)));
-    ATRI_SEND(s, 1, total(atri_masked(init_wins, each)));
+    ATRI_SEND(s, 1, atri_total(atri_masked(init_wins, each)));
 }
 
 /* As for a convolution's input gradient, with a filter of ones. */

@@ -18,7 +18,7 @@ typedef struct router {
 /* The base of a select-and-scatter is one scalar. */
 static atr_value for_base(const router *r, atr_value g) {
     bool scalar = atri_rank(atri_operand(r->node, r->base)) < atri_rank(g);
-    return scalar ? atri_reduce_with(g, ATRI_ADD, atri_dims_range(0, atri_rank(g))) : g;
+    return scalar ? atri_total(g) : g;
 }
 
 static void combined(const atri_grad_step *s, const router *r, const atri_function *body) {

@@ -3,8 +3,6 @@
 #include "ir/walk.h"
 #include "lower/optimize/rules.h"
 
-#include <string.h>
-
 enum {
     FOLDS_PER_CONSTANT = 8, /* each constant that the graph came with pays for this many folds of its size */
     LARGEST_FOLD = 1 << 14, /* elements; past that, compiling a kernel to prepare them is faster than evaluating */
@@ -12,12 +10,9 @@ enum {
 
 /* A constant whose elements are all alike becomes a broadcast scalar. */
 static atr_value shrink_splat(atr_value node) {
-    const char *elements = node->attrs->literal;
-    size_t size = atr_type_size(atri_type(node));
-    if (node->shape->elements == 1 || memcmp(elements, elements + size, (size_t)node->shape->bytes - size) != 0)
-        return NULL;
-    return atr_broadcast(atr_constant(node->graph, atri_type(node), ATR_NO_DIMS, elements), node->shape->dims,
-                         ATR_NO_DIMS);
+    const void *element = node->shape->elements > 1 ? atri_splat_literal(node) : NULL;
+    if (!element) return NULL;
+    return atri_filled(atr_constant(node->graph, atri_type(node), ATR_NO_DIMS, element), node->shape->dims);
 }
 
 static atr_value take_constant_branch(atr_value node) {

@@ -4,8 +4,7 @@
 static bool is_empty(atr_value x) { return !x->shape->bytes; }
 
 static atr_value empty_constant(atr_graph *graph, const atri_shape *shape) {
-    if (shape->type != ATR_TUPLE)
-        return atri_make(graph, (atri_spec){ATRI_CONSTANT, .attrs = ATRI_ATTRS(.literal = ""), .shape = shape});
+    if (shape->type != ATR_TUPLE) return atri_constant(graph, shape, "");
     atr_value *items = ATRI_NEW(&graph->arena, atr_value, shape->count);
     for (int i = 0; i < shape->count; i++) items[i] = empty_constant(graph, shape->items[i]);
     return atr_tuple(graph, (atr_values){shape->count, items});

@@ -53,10 +53,6 @@ static const atri_shape *scan_type(atri_scanner *s, int depth) {
 
 const atri_shape *atri_scan_type(atri_scanner *s) { return scan_type(s, 0); }
 
-static atr_value constant(atr_graph *graph, const atri_shape *shape, const void *elements) {
-    return atri_make(graph, (atri_spec){ATRI_CONSTANT, .attrs = ATRI_ATTRS(.literal = elements), .shape = shape});
-}
-
 static atri_text scan_hex_bytes(atri_scanner *s) {
     atri_span hex = atri_scan_string(s);
     ATRI_REQUIRE(hex.size % 2 == 0 && hex.at[0] == '0' && hex.at[1] == 'x',
@@ -78,19 +74,19 @@ static atr_value scan_hex(atri_scanner *s, const atri_shape *shape, const atri_s
         char *unpacked = ATRI_NEW(s->scratch, char, shape->elements);
         for (int64_t i = 0; i < shape->elements; i++)
             unpacked[i] = (char)((unsigned char)bytes.chars[i / 8] >> i % 8 & 1);
-        return constant(s->graph, shape, unpacked);
+        return atri_constant(s->graph, shape, unpacked);
     }
     for (int64_t i = 0; shape->type == ATR_PRED && i < size; i++) bytes.chars[i] = (char)(bytes.chars[i] != 0);
-    if (size == shape->bytes) return constant(s->graph, shape, bytes.chars);
+    if (size == shape->bytes) return atri_constant(s->graph, shape, bytes.chars);
     ATRI_REQUIRE(size == scalar->bytes, "expected %" PRId64 " bytes for %s, given %" PRId64, shape->bytes,
                  atri_shape_text(s->graph, shape), size);
-    return atri_filled(constant(s->graph, scalar, bytes.chars), shape->dims);
+    return atri_filled(atri_constant(s->graph, scalar, bytes.chars), shape->dims);
 }
 
 static atr_value scan_elements(atri_scanner *s, const atri_shape *shape) {
     ATRI_REQUIRE(shape->type != ATR_TUPLE, "expected a tensor's type, given %s", atri_shape_text(s->graph, shape));
     const atri_shape *scalar = atri_array(s->graph, shape->type, ATR_NO_DIMS);
-    if (!shape->elements && (*s->at == '>' || atri_accept(s, "\"0x\""))) return constant(s->graph, shape, "");
+    if (!shape->elements && (*s->at == '>' || atri_accept(s, "\"0x\""))) return atri_constant(s->graph, shape, "");
     if (*s->at == '"') return scan_hex(s, shape, scalar);
     if (*s->at == '[') return atri_scan_literal(s, shape, "[]");
     return atri_filled(atri_scan_literal(s, scalar, "[]"), shape->dims);
