@@ -141,7 +141,8 @@ size_t atri_attrs_copy(atri_op op, atri_attrs *to, const atri_attrs *from) {
         to->parameter = from->parameter;
         return sizeof to->parameter;
     }
-    /* These lack their member's last field, and a pass may still copy the member whole. */
+    /* Scatter has no slice_sizes and a depthwise op no groups. Room is kept for those, so that a pass may read the
+     * whole struct. */
     if (op == ATRI_SCATTER) return sizeof to->indexing;
     return used && atri_ops[op].class == ATRI_FRONTEND ? sizeof to->conv : used;
 }

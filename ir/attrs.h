@@ -82,7 +82,7 @@ typedef struct atri_conv {
     atri_conv_padding padding;
     int64_t format; /* an atri_data_format */
     int64_t precision;
-    int64_t groups; /* the depthwise ops have none */
+    int64_t groups; /* 0 in a depthwise op */
 } atri_conv;
 
 typedef struct atri_dot {

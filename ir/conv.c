@@ -44,8 +44,6 @@ atri_convolution atri_resolve_conv(const atri_conv *conv, const atr_dims *x, con
 }
 
 atri_convolution atri_forward_convolution(atr_value frontend_node) {
-    atri_attrs attrs = {.conv.groups = 1}; /* a depthwise node's attributes end before `groups` */
-    atri_attrs_copy(frontend_node->op, &attrs, frontend_node->attrs);
     atri_conv_shapes shapes = atri_conv_shapes_of(frontend_node->op, frontend_node->operands, frontend_node->shape);
-    return atri_resolve_conv(&attrs.conv, &shapes.x->dims, &shapes.w->dims);
+    return atri_resolve_conv(&frontend_node->attrs->conv, &shapes.x->dims, &shapes.w->dims);
 }

@@ -6,7 +6,6 @@
 #include "ir/walk.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 enum { SHOWN_ELEMENTS = 8, SHOWN_ITEMS = 4 };
 

@@ -7,7 +7,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 static uint64_t all_bits(atr_type type) { return UINT64_MAX >> (64 - 8 * atr_type_size(type)); }
 static uint64_t sign_bit(atr_type type) { return all_bits(type) / 2 + 1; }

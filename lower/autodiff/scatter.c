@@ -41,8 +41,7 @@ static void combined(const atri_grad_step *s, const router *r, const atri_functi
 
 static atr_value scatter_pull(atr_value node, atr_value t) {
     atr_value indices = atri_operand(node, 1), updates = atri_operand(node, 2);
-    atri_attrs attrs = {0};
-    atri_attrs_copy(ATRI_SCATTER, &attrs, node->attrs);
+    atri_attrs attrs = {.indexing = node->attrs->indexing};
     atri_indexing *n = &attrs.indexing;
     if (!t->shape->elements) return atri_full(t->graph, atri_type(t), updates->shape->dims, 0);
     for (int axis = 0, next = 0; axis < atri_rank(t); axis++) {

@@ -1,8 +1,6 @@
 /* Reads an instruction's metadata, and the tables of stack frames that it refers to. */
 #include "ir/text/hlo/hlo.h"
 
-#include <string.h>
-
 static const char *const headings[ATRI_HLO_TABLES + 1] = {"FileNames", "FunctionNames", "FileLocations", "StackFrames"};
 enum { FILES, FUNCTIONS, LOCATIONS, FRAMES };
 
