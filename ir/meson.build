@@ -38,6 +38,7 @@ compiler_sources += files(
   'text/hlo/shapes.c',
   'text/stablehlo/aliases.c',
   'text/stablehlo/attrs.c',
+  'text/stablehlo/fields.c',
   'text/stablehlo/locations.c',
   'text/stablehlo/module.c',
   'text/stablehlo/ops.c',

@@ -179,6 +179,13 @@ atr_value atri_make_written(atri_scanner *s, atri_spec spec, atri_accuracy accur
     return make_accurate(s, spec, operands, accuracy);
 }
 
+void atri_scan_range(atri_scanner *s, atri_slice *slice) {
+    atri_dims_push(&slice->starts, atri_scan_int(s));
+    atri_expect(s, ":");
+    atri_dims_push(&slice->limits, atri_scan_int(s));
+    atri_dims_push(&slice->strides, atri_accept(s, ":") ? atri_scan_int(s) : 1);
+}
+
 void atri_default_fields(atri_op op, atri_attrs *attrs) {
     for (const atri_field *field = atri_ops[op].fields; field->name; field++)
         if (field->fallback) memcpy((char *)attrs + field->offset, &field->fallback, sizeof field->fallback);

@@ -13,13 +13,6 @@ static atri_labels scan_labels(atri_scanner *s) {
     return atri_parse_labels(labels, strlen(labels));
 }
 
-void atri_scan_range(atri_scanner *s, atri_slice *slice) {
-    atri_dims_push(&slice->starts, atri_scan_int(s));
-    atri_expect(s, ":");
-    atri_dims_push(&slice->limits, atri_scan_int(s));
-    atri_dims_push(&slice->strides, atri_accept(s, ":") ? atri_scan_int(s) : 1);
-}
-
 /* {[0:4], [1:7:2]} */
 static void scan_slice(atri_scanner *s, atri_slice *slice) {
     atri_expect(s, "{");

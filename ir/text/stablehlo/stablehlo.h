@@ -65,6 +65,8 @@ atr_value atri_scan_dense(atri_scanner *s);
 
 /* Reads {name = value, ...} if it is there. */
 void atri_scan_dictionary(atri_scanner *s, atri_attributes *attributes);
+/* Reads name = value, ... up to and with a closing >. */
+atri_attributes atri_scan_struct(atri_scanner *s);
 /* Reads the name = value of a pretty form. */
 void atri_scan_keyword(atri_scanner *s, atri_attributes *attributes);
 /* Notes that the attribute's value is at the scanner, for a pretty form that leaves out its name. */
@@ -73,15 +75,18 @@ void atri_note_attribute(atri_scanner *s, atri_attributes *attributes, const cha
 bool atri_visit(atri_scanner *s, atri_attributes attributes, const char *names);
 /* Likewise, but it must be there. */
 void atri_visit_required(atri_scanner *s, atri_attributes attributes, const char *names);
+atri_accuracy atri_read_accuracy(atri_attributes attributes);
+/* Refuses any attribute that was not visited, unless it changes no value. */
+void atri_check_attributes(atri_scanner *s, atri_attributes attributes);
+
+/* ---- fields.c ---- */
+
 /* A list of integers, in any of its spellings. */
 atr_dims atri_scan_list(atri_scanner *s);
 /* #stablehlo<comparison_direction LT>, or just LT. Returns its place among `words`. */
 int atri_scan_enumerator(atri_scanner *s, const char *const *words);
 /* Reads the attributes that the op has in HLO. */
 void atri_convert_attributes(atri_scanner *s, const atri_mlir_op *operation, atri_attrs *attrs);
-atri_accuracy atri_read_accuracy(atri_attributes attributes);
-/* Refuses any attribute that was not visited, unless it changes no value. */
-void atri_check_attributes(atri_scanner *s, atri_attributes attributes);
 
 /* ---- ops.c ---- */
 
