@@ -11,7 +11,7 @@ typedef struct atri_uses {
 
 atri_uses atri_find_uses(atri_arena *arena, const atri_function *function);
 
-/* One entry for each use. That of being a function's result is NULL. */
+/* One entry for each use. A use as a function's result is a NULL entry. */
 atri_nodes atri_users(const atri_uses *uses, atr_value node);
 
 #endif

@@ -39,10 +39,9 @@ atr_value atri_identity(atr_graph *graph, atri_op op, atr_type type);
 /* Reduces with such an op. A float sum starts from +0, and the rest from their identity. */
 atr_value atri_reduce_with(atr_value x, atri_op op, atr_dims axes);
 
-/* Is every element of the node one constant, seen through broadcasts and reshapes? Then returns that element's bytes.
- */
+/* The bytes of the one constant that fills the node, seen through broadcasts and reshapes, or NULL. */
 const void *atri_splat_literal(atr_value node);
-/* And is that constant exactly `value`? Either zero equals 0. */
+/* Is that constant exactly `value`? Either zero equals 0. */
 bool atri_is_splat(atr_value node, double value);
 
 #endif

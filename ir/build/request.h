@@ -34,6 +34,7 @@ atr_value atri_requested(const atri_request *request, const atri_attrs *attrs, c
 /* The work that just makes that node, with the request's attributes. */
 atri_work atri_plain;
 
+/* atri_read_options, but it fails with the name of the request. */
 void atri_request_options(const atri_request *request, void *ours, size_t size, const void *theirs);
 /* A `precision` from its options, checked. */
 int64_t atri_request_precision(const atri_request *request, int64_t given);

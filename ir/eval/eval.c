@@ -6,7 +6,8 @@
 
 #include <string.h>
 
-/* A small tensor has room for a power of two of bytes, and is used again. A large one gives its memory back. */
+/* A tensor's kind. From SMALLEST to below LARGE, it has room for 2^kind bytes, which are used again. A LARGE one gives
+ * its memory back, and a BORROWED one points to an argument or a literal. */
 enum { BORROWED = 0, SMALLEST = 4, LARGE = 16 };
 
 typedef struct tensor {

@@ -10,6 +10,7 @@ void atri_evaluate(const atri_function *function, const void *const *arguments, 
 
 /* The value of a node that reaches no parameter, as a constant or a tuple of constants in its graph. */
 atr_value atri_evaluate_constant(atr_value node);
+/* Which of its bodies a conditional runs, given its selector's element. */
 int atri_branch_taken(atr_value conditional, const void *selector);
 
 #endif

@@ -94,8 +94,9 @@ void atri_read_with_origins(atri_scanner *s, void (*read)(void *reader), void *r
     atri_fail(error.status, "%s", error.message);
 }
 
-/* A node has one origin. So two functions that start with the same op must not share it. Passes count on sharing among
- * scalar bodies, and between the two functions of a loop, whose state is a tuple. */
+/* Interning would merge the same op on the parameters of two functions, and lose one of its origins. So a parameter is
+ * tagged with its function. Scalars and tuples are not: passes count on scalar bodies sharing their parameters, and
+ * likewise a loop's condition and body. */
 atr_value atri_read_parameter(const atri_scanner *s, int number, const atri_shape *shape) {
     int function = s->has_origins && shape->dims.count ? s->function : 0;
     return atri_make(

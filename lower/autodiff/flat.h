@@ -15,7 +15,7 @@ atr_value atri_next_parameter(atr_graph *graph, atri_nodes *parameters, const at
 const atri_function *atri_flatten(const atri_function *function, const atr_value *known);
 /* The results of a flat function on these arguments. */
 atr_values atri_apply(const atri_function *flat, const atr_value *arguments);
-/* The same as a body that takes one tuple. */
+/* The function from `parameters` to `root`, as a body that takes them in one tuple. */
 const atri_function *atri_on_tuple(atr_graph *graph, atr_values parameters, atr_value root);
 
 #endif

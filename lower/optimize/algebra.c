@@ -1,5 +1,6 @@
-/* Identities of elementwise ops. Each keeps NaN, the infinities and the sign of zero: so x * 0, x - x and x + 0 stay
- * as they are in floats. Of a commutative op's operands, the one that is broadcast comes second. */
+/* Identities of elementwise ops. Each keeps NaN, the infinities and the sign of zero: so in floats x * 0 and x - x stay
+ * as they are, as does x + 0 unless x is a sum from +0. Of a commutative op's operands, the one that is broadcast comes
+ * second. */
 #include "ir/scalar.h"
 #include "lower/optimize/rules.h"
 

@@ -22,7 +22,7 @@ static atr_value take_constant_branch(atr_value node) {
     return atri_inline(node->bodies.at[branch], &node->operands.at[1 + branch]);
 }
 
-/* Those whose work is in step with their operands. */
+/* Is the work of evaluating it linear in the size of its operands? */
 static bool is_cheap(atr_value node) {
     atri_op op;
     if (node->op == ATRI_REDUCE) return atri_body_op(node->bodies.at[0], &op);

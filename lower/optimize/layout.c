@@ -27,7 +27,7 @@ enum { LHS, RHS, RESULT, PORTS };
 static atr_value port_tensor(atr_value node, int port) { return port == RESULT ? node : atri_operand(node, port); }
 
 /* A filter gradient sums over the images, so they are on its contracted axis. Images are nearly always the first
- * axis. Where they are not, it shows by a window that is larger than the result. */
+ * axis. Where they are not, a window that is larger than the result marks a filter gradient. */
 static bool is_filter_gradient(atr_value node) {
     const atri_convolution *conv = &node->attrs->convolution;
     if (conv->labels.lhs.batch == 0) return false;

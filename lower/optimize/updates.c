@@ -2,11 +2,15 @@
  * elements that change. In a loop that saves a pass over the whole tensor in each turn.
  *
  * The gradient of a pad by reflection, wrapping or edge crops a tensor and adds an *edge* to it, once for each side.
- * These rules merge all its crops into one. That comes last if the tensor can be updated in place, and else first. */
+ * These rules merge all its crops into one, which follows the additions if the tensor can be updated in place, and
+ * otherwise precedes them. */
 #include "ir/dims.h"
 #include "lower/optimize/rules.h"
 
-enum { SPARSE = 8, LARGE = 1 << 12 };
+enum {
+    SPARSE = 8,      /* a part is small if the whole has this many times its elements */
+    LARGE = 1 << 12, /* elements; a smaller tensor is left alone */
+};
 
 static bool is_small_part(atr_value part, atr_value whole) {
     return SPARSE * part->shape->elements <= whole->shape->elements;

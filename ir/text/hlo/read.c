@@ -102,7 +102,7 @@ static void read_field(atri_hlo *r, instruction *in, const atri_field *field) {
                      "expected %s with one entry for each spatial axis, given none", field->name);
 }
 
-/* Where the text has other attributes than the op has fields. */
+/* The attributes that the instruction takes in text. For most, those are its op's fields. */
 static const atri_field *fields_of(const instruction *in) {
     static const atri_field either[] = {
         {"true_computation", ATRI_FIELD_BODY, 0}, {"false_computation", ATRI_FIELD_BODY, 1}, {0}};
