@@ -76,7 +76,9 @@ atri_schedule atri_schedule_function(const atri_function *function, const atri_t
     atri_planner planner = {.arena = &graph->arena, .graph = graph, .target = target, .chains = !options->no_optimize};
     planner.fuses_fma = fuses_fma(target, options);
     atri_plan_entry(&planner, atri_split_phases(function), aliases);
-    return atri_assemble(&planner, function, aliases, dump);
+    atri_schedule schedule = atri_assemble(&planner, function, aliases);
+    if (dump) atri_print_plan(&planner, schedule.plan, dump);
+    return schedule;
 }
 
 atri_map atri_fused_groups(const atri_function *function) {

@@ -1,10 +1,9 @@
-/* Writing the planned steps out: as the runtime's plan, and as text. */
+/* Writing the planned steps out as the runtime's plan. */
 #include "codegen/plan/assemble.h"
 
 #include "runtime/cpu.h"
 #include "support/integer.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 typedef struct assembler {
@@ -120,37 +119,6 @@ static void add_action(assembler *a, const atri_action *action) {
     ATRI_PUSH(a->p->arena, a->steps, step);
 }
 
-static void print_place(atri_text *dump, atri_place place) {
-    static const char *const spaces[] = {"workspace+", "constants+", "argument", "result", "prepared+"};
-    atri_printf(dump, " %s%" PRId64, spaces[place.space], place.offset + place.index);
-}
-
-static void print_step(const assembler *a, int number, atri_text *dump) {
-    static const char *const kinds[] = {"run", "copy", "jump", "jump unless", "switch on"};
-    const atri_step *step = &a->steps.at[number];
-    const atri_action *action = &a->p->actions.at[number];
-    if (number == a->p->run_steps) atri_printf(dump, "\npreparation, of %" PRId64 " bytes\n", a->p->prepared_bytes);
-    atri_printf(dump, "step %d: %s", number, kinds[step->kind]);
-    ATRI_EACH (buffer, action->buffers) print_place(dump, (*buffer)->place);
-    if (step->kind == ATRI_STEP_JUMP || step->kind == ATRI_STEP_UNLESS) atri_printf(dump, " to step %d", step->target);
-    if (step->kind == ATRI_STEP_RUN)
-        atri_printf(dump, " %" PRId64 " task%s%s", step->count, step->count == 1 ? "" : "s",
-                    step->parallel ? " in parallel" : "");
-    atri_printf(dump, "\n");
-    for (int i = 0; i < action->launches.count; i++) {
-        const atri_launch *launch = &action->launches.at[i];
-        atri_printf(dump, "  kernel %d, %s: %s\n", a->calls.at[step->first_call + i].kernel, launch->kernel.strategy,
-                    launch->ops);
-        if (launch->origin && *launch->origin->text) atri_printf(dump, "    from %s\n", launch->origin->text);
-        atri_printf(dump, "    %s\n   ", launch->kernel.why);
-        for (int k = 0; k < launch->buffers.count; k++) {
-            if (k == launch->inputs) atri_printf(dump, " ->");
-            if (k < launch->inputs || !launch->buffers.at[k]->constant) print_place(dump, launch->buffers.at[k]->place);
-        }
-        atri_printf(dump, "\n");
-    }
-}
-
 atri_port *atri_describe_ports(atri_port *port, const atri_shape *shape) {
     for (int i = 0; i < shape->count; i++) port = atri_describe_ports(port, shape->items[i]);
     if (shape->type == ATR_TUPLE) return port;
@@ -224,7 +192,7 @@ static int64_t place_constants(const atri_planner *p, bool of_run, int64_t offse
     return offset;
 }
 
-atri_schedule atri_assemble(atri_planner *p, const atri_function *function, const int *aliases, atri_text *dump) {
+atri_schedule atri_assemble(atri_planner *p, const atri_function *function, const int *aliases) {
     assembler a = {.p = p, .schedule.watch = p->graph->watch, .text.arena = p->arena};
     atri_allocate(p);
     int64_t run_constants = place_constants(p, true, 0), constants = place_constants(p, false, run_constants);
@@ -239,11 +207,5 @@ atri_schedule atri_assemble(atri_planner *p, const atri_function *function, cons
         if ((*kernel)->uses_amx && p->target->amx == ATRI_AMX_HARDWARE) a.header.features |= ATRI_FEATURE(AMX_BF16);
     a.header.kernels = a.schedule.kernels.count;
     a.schedule.plan = write_plan(&a, function, aliases, constants);
-    if (!dump) return a.schedule;
-    atri_printf(dump, "for %s: %d vectors of %d bytes, %" PRId64 " KiB of L2\n", p->target->cpu, p->target->registers,
-                p->target->vector_bytes, p->target->l2_bytes >> 10);
-    atri_printf(dump, "bytes: %" PRId64 " of workspace, %" PRId64 " of scratch a thread, %" PRId64 " of constants\n\n",
-                a.header.workspace_bytes, a.header.scratch_bytes, constants);
-    for (int i = 0; i < a.steps.count; i++) print_step(&a, i, dump);
     return a.schedule;
 }

@@ -10,8 +10,8 @@ typedef struct atri_schedule {
     atri_watch *watch;                      /* may be NULL */
 } atri_schedule;
 
-/* Places the buffers and writes the planned steps out. If `dump` is not NULL, they are also printed there. */
-atri_schedule atri_assemble(atri_planner *p, const atri_function *function, const int *aliases, atri_text *dump);
+/* Places the buffers and writes the planned steps out. */
+atri_schedule atri_assemble(atri_planner *p, const atri_function *function, const int *aliases);
 
 /* Adds a section of `count` items to the end of a plan that has only its header so far. */
 atri_section atri_reserve(atri_plan *plan, int64_t count, size_t size);

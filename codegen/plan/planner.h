@@ -77,6 +77,8 @@ void atri_share_barrier(atri_planner *p);
 
 /* Sets the launch's ops, kind and origin. `node` is its kernel, unless `fusion` has a nest. */
 void atri_describe_launch(atri_planner *p, atri_launch *launch, atr_value node, const atri_fusion *fusion);
+/* `plan` is what atri_assemble made of the planner's steps. */
+void atri_print_plan(const atri_planner *p, const atri_plan *plan, atri_text *dump);
 
 /* ---- hoist.c ---- */
 
