@@ -109,7 +109,7 @@ static void add_action(assembler *a, const atri_action *action) {
     step.first_call = a->calls.count;
     step.first_place = a->places.count;
     add_places(a, action->buffers);
-    step.parallel = step.count > 1 && atri_step_cycles(a->p, action) >= ATRI_PARALLEL_CYCLES;
+    step.parallel = atri_is_parallel(a->p, action);
     int notes = a->notes.count;
     if (step.kind == ATRI_STEP_RUN) add_run(a, action, &step);
     if (step.kind == ATRI_STEP_COPY && step.parallel) add_copy(a, action, &step);

@@ -53,11 +53,6 @@ static bool uses_results_of(const atri_action *user, const atri_action *writer) 
     return false;
 }
 
-static bool has_barrier(const atri_planner *p, const atri_action *action) {
-    return action->step.kind == ATRI_STEP_RUN && action->step.count > 1 &&
-           atri_step_cycles(p, action) >= ATRI_PARALLEL_CYCLES;
-}
-
 /* Does the guest's work lie evenly enough on the host's tasks, that a core's share grows by less than a barrier? */
 static bool gains(const atri_planner *p, const atri_action *host, const atri_action *guest) {
     int64_t tasks = guest->step.count, cores = p->target->cores;
@@ -69,19 +64,20 @@ static bool gains(const atri_planner *p, const atri_action *host, const atri_act
 static bool is_small_loop(const atri_planner *p, const atri_action *action) {
     enum { SHORTEST = ATRI_PARALLEL_CYCLES / 8 };
     const atri_launch *launch = action->launches.at;
-    return action->launches.count == 1 && launch->nest && !has_barrier(p, action) && launch->kernel.cycles >= SHORTEST;
+    return action->launches.count == 1 && launch->nest && !atri_is_parallel(p, action) &&
+           launch->kernel.cycles >= SHORTEST;
 }
 
 /* Spreads the guest's tasks over the host's, if that is faster. */
 static bool invite(atri_planner *p, const atri_action *host, const atri_action *guest) {
     enum { FEWEST_TASKS = 8, MOST_LAUNCHES = 32 /* which bounds the time of the search for a common buffer */ };
-    if (!has_barrier(p, host) || host->launches.count + guest->launches.count > MOST_LAUNCHES) return false;
+    if (!atri_is_parallel(p, host) || host->launches.count + guest->launches.count > MOST_LAUNCHES) return false;
     if (is_small_loop(p, guest)) {
         atri_nest *nest = atri_copy(p->arena, guest->launches.at->nest, atri_nest_size(guest->launches.at->nest));
         atri_kernel kernel = atri_cut_small_nest(p->arena, nest, p->target);
         if (kernel.tasks < min64(FEWEST_TASKS, p->target->cores)) return false;
         guest->launches.at->kernel = kernel;
-    } else if (!has_barrier(p, guest) || !gains(p, host, guest)) {
+    } else if (!atri_is_parallel(p, guest) || !gains(p, host, guest)) {
         return false;
     }
     ATRI_EACH (launch, guest->launches) spread_over(p->arena, &launch->kernel, host->step.count);

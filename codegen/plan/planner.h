@@ -68,6 +68,11 @@ void atri_end_launch(atri_planner *p, const atri_launch *launch);
 
 double atri_step_cycles(const atri_planner *p, const atri_action *action);
 
+/* Is the step worth waking threads for? */
+static inline bool atri_is_parallel(const atri_planner *p, const atri_action *action) {
+    return action->step.count > 1 && atri_step_cycles(p, action) >= ATRI_PARALLEL_CYCLES;
+}
+
 /* ---- barriers.c ---- */
 
 /* On many cores, merges the last step into one shortly before it, if they are independent and that is faster. */
