@@ -6,6 +6,7 @@
 #include "lower/autodiff/flat.h"
 #include "lower/lower.h"
 #include "lower/optimize/optimize.h"
+#include "runtime/cpu_count.h"
 #include "runtime/program.h"
 
 #include <string.h>

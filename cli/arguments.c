@@ -84,7 +84,6 @@ cli_call cli_prepare(const cli_request *request, const atr_program *program, boo
     return call;
 }
 
-/* NOLINTNEXTLINE(readability-non-const-parameter): the run writes it */
 void cli_run(const cli_call *call) {
     const atr_run_options *options = ATR_RUN(.profile = call->seconds, .prepared = call->prepared);
     atr_error error;

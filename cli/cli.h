@@ -36,6 +36,7 @@ void cli_end_progress(void);
 
 /* Memory that lasts until cli_exit. It starts on a cache line, and a large block asks for huge pages. */
 void *cli_allocate(size_t bytes);
+double cli_seconds(void);
 
 /* A program with all that a run of it needs. */
 typedef struct cli_call {
@@ -57,7 +58,6 @@ void cli_summarize(const cli_call *call);
 /* Writes all results into the folder, or none. */
 void cli_save(const cli_call *call, const char *folder);
 
-double cli_seconds(void);
 void cli_bench(const cli_request *request, const atr_program *program, double compile_seconds);
 
 #endif

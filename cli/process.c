@@ -1,4 +1,4 @@
-/* Messages, memory and the way out. */
+/* Messages, memory, the clock and the way out. */
 #include "cli.h"
 
 #include <errno.h>
@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 
 enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 
@@ -46,4 +47,10 @@ void *cli_allocate(size_t bytes) {
     *(void **)block = blocks;
     blocks = block;
     return (char *)block + CACHE_LINE;
+}
+
+double cli_seconds(void) {
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }

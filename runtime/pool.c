@@ -3,6 +3,7 @@
  *
  * Eight threads share a word of state, so the caller makes one offer, and waits once, for each eight. It wakes only a
  * few sleepers, each of which wakes a few more. */
+#include "runtime/cpu_count.h"
 #include "runtime/machine.h"
 #include "runtime/program.h"
 #include "support/integer.h"

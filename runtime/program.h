@@ -45,9 +45,6 @@ atr_status atri_run(const atr_program *program, atri_phases phases, const void *
 atr_status atri_prepare(const atr_program *program, const void *const *arguments, const atr_prepared *prepared,
                         const atr_run_options *options, atr_error *error);
 
-/* The CPUs in this thread's affinity mask, or fewer if a cgroup's quota is less. */
-int atri_cpu_count(void);
-
 /* A fixed part, and an equal part for each thread. */
 size_t atri_workspace_size(const atri_plan *plan, atri_phases phases, int threads);
 

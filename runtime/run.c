@@ -10,8 +10,6 @@
 #include "support/error.h"
 #include "support/integer.h"
 
-#include <string.h>
-
 enum { PAGE = 4096 };
 
 typedef struct run {
