@@ -11,7 +11,7 @@
 
 #include <math.h>
 
-/* A kernel is scheduled for the object's CPU, which this host may not be. */
+/* Kernel nodes are not baked: they are scheduled for the object's CPU, whose code this host may be unable to run. */
 static bool may_bake(atr_value node, const atri_invariant *facts, const void *context) {
     (void)context;
     return facts->movable && node->op != ATRI_PARAMETER && node->op != ATRI_KERNEL && !atri_is_control_flow(node);
@@ -55,8 +55,8 @@ static void *const *compute(atri_pipeline *pipeline, atr_values values) {
 }
 
 const atri_function *atri_bake(atri_pipeline *pipeline, const atri_function *function) {
-    static const double growths[] = {INFINITY, 1.5, 1.25,
-                                     1}; /* of one value; padding a filter to whole panels adds some */
+    /* Ever tighter limits on how much one value may grow, as a filter does when it is padded to whole panels. */
+    static const double growths[] = {INFINITY, 1.5, 1.25, 1};
     const double most_total_growth = 1.07, spare_bytes = 4096;
     atr_graph *graph = function->root->graph;
     double given, bytes = INFINITY;

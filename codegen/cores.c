@@ -33,7 +33,7 @@ double atri_barrier_cycles(const atri_target *target) { return target->rates->ba
 
 typedef struct trial {
     int64_t tasks;
-    double largest; /* task, over the mean */
+    double largest; /* the size of the largest task, as a multiple of the mean */
 } trial;
 
 /* Cuts a loop into at most `count` pieces. */

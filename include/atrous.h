@@ -308,7 +308,7 @@ ATR_API atr_value atr_max_pool(atr_value x, atr_dims window, const atr_conv_opti
 ATR_API atr_value atr_average_pool(atr_value x, atr_dims window, const atr_conv_options *options);
 /* Normalizes by the batch's own statistics, and returns the tuple (y, mean, variance). */
 ATR_API atr_value atr_batch_norm(atr_value x, atr_value scale, atr_value shift, int feature_axis, double epsilon);
-/* The transpose of atr_conv with the same filter, which is so [kernel..., out / groups, in]. */
+/* The transpose of atr_conv with the same filter, so here that is [kernel..., out / groups, in]. */
 ATR_API atr_value atr_conv_transpose(atr_value x, atr_value w, const atr_conv_options *options);
 /* One loss for each integer label. Classes are on the last axis of `logits`. */
 ATR_API atr_value atr_softmax_cross_entropy(atr_value logits, atr_value labels);

@@ -78,7 +78,7 @@ typedef struct atri_section {
 typedef struct atri_preparation {
     int64_t steps, notes, constant_bytes;
     int64_t workspace_bytes, prepared_bytes;
-    atri_section fixed; /* a byte for each argument, which says whether it is; empty if none is */
+    atri_section fixed; /* a byte for each argument, true if that is fixed; empty if none is */
 } atri_preparation;
 
 typedef struct atri_plan {
@@ -91,7 +91,7 @@ typedef struct atri_plan {
     atri_section arguments, results; /* atri_port */
     atri_section steps, calls, places, notes;
     atri_section text, constants; /* bytes */
-    atri_preparation preparation; /* since version 2. Its steps are not in `steps.count`, but the rest are counted */
+    atri_preparation preparation; /* since version 2. `steps.count` leaves out its steps; other counts include it */
     atri_section sources;         /* since version 2 */
 } atri_plan;
 

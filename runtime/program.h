@@ -37,8 +37,8 @@ typedef struct atri_observer {
  * a parallel_for. */
 atr_status atri_settle(const atr_program *program, const atr_run_options *given, atr_run_options *options,
                        atr_error *error);
-/* `options` are settled. Their `prepared` is written or read, unless the call has both phases. `observer` may be NULL.
- */
+/* `options` come from atri_settle. ATRI_PREPARE alone fills their `prepared`, and ATRI_RUN alone reads it.
+ * `observer` may be NULL. */
 atr_status atri_run(const atr_program *program, atri_phases phases, const void *const *arguments, void *const *results,
                     void *workspace, const atr_run_options *options, const atri_observer *observer, atr_error *error);
 /* Prepares into the caller's memory, in a workspace of its own. `options` are the user's. */
@@ -54,8 +54,8 @@ typedef struct atri_extent {
     int64_t number;
 } atri_extent;
 
-/* Refuses a buffer that is missing, misaligned or overlapping. It sorts them at `spans`, which has room for all and is
- * inside `workspace`, and writes there only once it knows that none is. */
+/* Refuses a buffer that is missing, misaligned or overlapping. `spans` is room inside `workspace` for an extent for
+ * each buffer. It is written only once no buffer is found to overlap the workspace. */
 atr_status atri_check_buffers(const atri_plan *plan, atri_phases phases, const void *const *arguments,
                               void *const *results, atri_extent workspace, atri_extent *spans, atr_error *error);
 

@@ -78,8 +78,8 @@ static void do_share(void *argument, int index) {
     atri_leave_float_mode(mode);
 }
 
-/* A few tasks go to the first threads, and the others stay asleep. Each then covers what several threads did before,
- * so no thread has most of its data. Otherwise all threads get a share, though some may be empty. */
+/* All threads get a share, though some may be empty, so that each keeps to the data in its cache. With fewer tasks than
+ * half the threads, no thread has most of a task's data anyway, so the first ones take them and the others sleep on. */
 static int count_shares(int64_t tasks, int threads) { return tasks > 1 && 2 * tasks >= threads ? threads : (int)tasks; }
 
 static void share_out(atri_job *job, const atr_run_options *options, work w) {

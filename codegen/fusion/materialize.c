@@ -17,8 +17,10 @@ enum {
 
 typedef struct info {
     struct info *head;
-    bool stored, fork, reused, is_table;
-    bool updated; /* some op writes over it, if it can */
+    bool stored, fork;
+    bool reused;   /* a loop would compute each of its elements many times */
+    bool is_table; /* a gather reads from it */
+    bool updated;  /* some op writes over it, if it can */
     int users;
     double sliced; /* how many times over its slices read it */
     bool computes; /* it does more than move data */
@@ -125,6 +127,7 @@ static void find_regions(finder *f, atri_nodes order) {
     }
 }
 
+/* Notes a large tensor that the head's region loads. One more than REPEATED_READS is enough to know. */
 static void add_read(info *head, atr_value node) {
     if (4 * node->shape->elements < head->node->shape->elements || node->shape->elements == 1) return;
     for (int i = 0; i < head->read_count; i++)
@@ -224,7 +227,7 @@ static void wait_for_readers(finder *f, atri_stored_value *update, atr_value upd
         if (!reader->users.count || may_depend(reader, update, tensor, &(int){SEARCHED})) continue;
         ATRI_PUSH(f->arena, update->inputs, (atri_input){reader, false});
         update->waiting++;
-        atri_stored_value *last = reader->users.at[reader->users.count - 1]; /* which stays so */
+        atri_stored_value *last = reader->users.at[reader->users.count - 1]; /* stays last: is_goal looks there */
         reader->users.at[reader->users.count - 1] = update;
         ATRI_PUSH(f->arena, reader->users, last);
     }

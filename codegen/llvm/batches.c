@@ -33,8 +33,8 @@ static void compile_batches(void *context) {
     LLVMTargetMachineRef machine = NULL;
     for (int i; (i = atomic_fetch_add(&w->next, 1)) < w->batches.count;) {
         batch *b = &w->batches.at[i];
-        if (c == w->compilers)
-            atri_poll(w->schedule->watch, w->kernels_done, w->schedule->kernels.count); /* the caller's thread */
+        bool on_callers_thread = c == w->compilers;
+        if (on_callers_thread) atri_poll(w->schedule->watch, w->kernels_done, w->schedule->kernels.count);
         if (!machine) machine = atri_new_machine(&c->lasting, w->target);
         atri_module module = atri_emit_module(&c->module, w->target, machine, w->schedule, b->first, b->end);
         atri_bytes object = atri_generate(&module, w->type);
@@ -57,8 +57,8 @@ atri_code atri_compile_batches(atri_arena *arena, const atri_schedule *schedule,
                                atr_pool *pool, LLVMCodeGenFileType type) {
     work w = {.schedule = schedule, .target = target, .type = type};
     int threads = atr_pool_threads(pool);
-    /* Batches shrink towards the end, so that threads finish together. An object file must not depend on their number.
-     */
+    /* The JIT's batches shrink towards the end, so that threads finish together. Those of assembly do not, since an
+     * object file that is made from them must not depend on the number of threads. */
     int share = type == LLVMObjectFile && threads > 1 ? 3 * threads : 1;
     for (int first = 0, end, count = schedule->kernels.count; first < count; first = end) {
         end = first + (int)clamp64((count - first) / share, 1, LARGEST_BATCH);

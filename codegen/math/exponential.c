@@ -7,7 +7,7 @@ typedef struct reduced {
     atri_reg field; /* its low bits are the exponent field of 2^(n + offset) */
 } reduced;
 
-/* Of times * x, where `times` is 1 or 2. n does not wait for that product. */
+/* Reduces times * x, where `times` is 1 or 2. n is found from x itself, so that it does not wait for that product. */
 static reduced split(floats f, atri_reg x, int times, int offset, double ln2) {
     double shift = rounder(f) + f->bias + offset;
     atri_reg shifted = mad(f, x, number(f, times * M_LOG2E), number(f, shift)), n = plus(f, shifted, -shift);

@@ -69,7 +69,7 @@ static void add_note(assembler *a, atri_note note, const char *kind, const atri_
     ATRI_PUSH(a->p->arena, a->sources, source);
 }
 
-/* A step counts for its longest launch. */
+/* In a profile, a step has the kind and the layer of its longest launch. */
 static void add_run(assembler *a, const atri_action *action, atri_step *step) {
     atri_note note = {add_joined(a, action, false), 0, step->parallel ? step->count : 1};
     note.strategy = add_joined(a, action, true);
@@ -137,7 +137,7 @@ static void fill(char *plan, atri_section section, const void *items, size_t siz
     if (section.count) memcpy(plan + section.offset, items, (size_t)section.count * size);
 }
 
-/* If so, no parameter is a tuple. */
+/* Where any parameter is fixed, all have been flattened, so each is one argument. */
 static bool has_fixed(const atri_function *function) {
     ATRI_EACH (parameter, function->parameters)
         if (atri_is_fixed_parameter(*parameter)) return true;

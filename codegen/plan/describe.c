@@ -18,7 +18,7 @@ static const char *list_ops(atri_planner *p, const atri_fusion *fusion) {
     return text.chars;
 }
 
-/* A nest may hold parts of several layers. It counts for the one that has its weightiest op. */
+/* A nest may hold parts of several layers. A profile credits it to the one whose op ranks highest here. */
 static int weight_of(atr_value op) {
     if (op->op == ATRI_REDUCE_WINDOW) return 3;
     return atri_class_of(op) == ATRI_AGGREGATE ? 2 : atri_class_of(op) == ATRI_ELEMENTWISE;

@@ -7,11 +7,13 @@
 
 /* What is known of a node. */
 typedef struct atri_invariant {
-    bool movable;                   /* it can be computed beforehand */
-    bool has_weights, has_argument; /* it depends on a tensor that is constant or fixed, and on a fixed one */
-    const atri_shape *source;       /* of the largest tensor in memory that it is made from, or NULL */
-    /* How it is wanted, by what stays: */
-    bool wanted, only_in_part, in_memory;
+    bool movable;             /* it can be computed beforehand */
+    bool has_weights;         /* it depends on a fixed argument, or on a constant of several elements */
+    bool has_argument;        /* it depends on a fixed argument */
+    const atri_shape *source; /* of the largest tensor in memory that it is made from, or NULL */
+    bool wanted;              /* a node that stays behind reads it */
+    bool only_in_part;        /* all of those read it through a gather or a dynamic slice */
+    bool in_memory;           /* one of them is a kernel, which needs it stored anyway */
 } atri_invariant;
 
 typedef bool atri_motion_rule(atr_value node, const atri_invariant *facts, const void *context);

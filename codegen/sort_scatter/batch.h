@@ -1,4 +1,4 @@
-/* A sort, a top-k or a scatter is a batch of independent, sequential problems. This shares those out among tasks. */
+/* Each kernel in this folder is a batch of independent, sequential problems. This shares those out among tasks. */
 #ifndef ATRI_BATCH_H
 #define ATRI_BATCH_H
 
@@ -7,9 +7,9 @@
 #include "support/integer.h"
 
 enum {
-    ATRI_BATCH_TASKS = 64,
-    ATRI_BATCH_TASK_CYCLES = 20000
-}; /* two cores' most tasks, and the least that is worth one */
+    ATRI_BATCH_TASKS = 64,          /* the most, in the plan for two cores */
+    ATRI_BATCH_TASK_CYCLES = 20000, /* the least work that is worth a task */
+};
 
 typedef struct atri_batch {
     int64_t count, per_task;

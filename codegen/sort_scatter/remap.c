@@ -30,14 +30,15 @@ typedef struct writer {
     int64_t loads;
 } writer;
 
+/* The element at an offset from the row's first. Both offsets have a source's number in their top bits. */
 static atri_ptr source_at(const writer *w, int64_t offset) {
     atri_emitter *e = w->e;
     int64_t source = floor_div(offset + (INT64_C(1) << (ATRI_SOURCE_SHIFT - 1)), INT64_C(1) << ATRI_SOURCE_SHIFT);
     int64_t shift = source * (INT64_C(1) << ATRI_SOURCE_SHIFT);
-    atri_reg place = atri_plus(e, w->offset, shift),
-             number = atri_take_digit(e, &place, INT64_C(1) << ATRI_SOURCE_SHIFT);
-    atri_ptr start = atri_load_pointer(e, atri_at(e, w->sources, place, 1), w->to.type);
-    return atri_offset(e, atri_at(e, start, number, 1), offset - shift);
+    atri_reg number = atri_plus(e, w->offset, shift),
+             within = atri_take_digit(e, &number, INT64_C(1) << ATRI_SOURCE_SHIFT);
+    atri_ptr start = atri_load_pointer(e, atri_at(e, w->sources, number, 1), w->to.type);
+    return atri_offset(e, atri_at(e, start, within, 1), offset - shift);
 }
 
 /* Fills the lanes that lie in one window, which starts at the lowest offset that is left. Returns those lanes. */

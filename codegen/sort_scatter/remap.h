@@ -1,6 +1,6 @@
 /* A remap: a tree of ops that only move data, as one table of offsets for each axis.
  *
- *     result[i, j, ...] = the element at tables[0][i] + tables[1][j] + ...
+ *     result[i, j, ...] = the element at base + tables[0][i] + tables[1][j] + ...
  *
  * Padding by reflection, wrapping or edge is such a tree, and so are a roll and a shuffle of channels. A loop nest
  * would try every part of each concatenation for every element. */
