@@ -473,8 +473,8 @@ ATR_API void atr_profile_free(atr_profile *profile);
 ATR_API atr_status atr_profile_run(atr_profile *profile, const atr_program *program, const void *const *arguments,
                                    void *const *results, void *workspace, const atr_run_options *options,
                                    atr_error *error);
-/* No run may be recording meanwhile. The time that it covers starts when it is made, and ends when it is first printed.
- * The first summary measures the limits. Free the text with free(). */
+/* No run may be recording meanwhile. The time that it covers starts when it is made, and ends when it is first printed
+ * after its last run. The first summary measures the limits. Free the text with free(). */
 ATR_API char *atr_profile_print(atr_profile *profile, atr_profile_format format, atr_error *error);
 
 #ifdef __cplusplus
