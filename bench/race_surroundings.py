@@ -33,14 +33,10 @@ def race(name: str, program: Program, folder: Path) -> tuple[float, float]:
             sys.exit(f"{name}: result {i} differs from XLA's")
     ours, speedups = [], []
     for _ in range(ROUNDS):
-        ours.append(
-            json.loads(subprocess.check_output([ATROUS, "bench", *files, "--json", f"--min-time={SECONDS}"]))[
-                "median_ms"
-            ]
-        )
-        speedups.append(
-            median_ms(lambda: jax.tree.leaves(compiled(*on_device))[0].block_until_ready(), SECONDS) / ours[-1]
-        )
+        figures = json.loads(subprocess.check_output([ATROUS, "bench", *files, "--json", f"--min-time={SECONDS}"]))
+        theirs = median_ms(lambda: jax.tree.leaves(compiled(*on_device))[0].block_until_ready(), SECONDS)
+        ours.append(figures["median_ms"])
+        speedups.append(theirs / ours[-1])
     return min(ours), statistics.median(speedups)
 
 

@@ -37,7 +37,8 @@ class Settings:
             raise _native.Error(f"unknown option {unknown[0]!r}: the options are {', '.join(OPTIONS + also)}")
         self.framework = framework
         self.library = {name: options[name] for name in LIBRARY_OPTIONS if name in options}
-        self.log, self.strict = _switch(options, "log"), _switch(options, "strict")
+        self.strict = _switch(options, "strict")
+        self._log_level = logging.WARNING if _switch(options, "log") else logging.DEBUG
         self.cache = _cache_folder(options.get("cache", os.environ.get("ATROUS_CACHE", True)))
         self.cache_bytes = float(options.get("cache_mib", os.environ.get("ATROUS_CACHE_MIB", 1024))) * 2**20
         self._reported: set[str] = set()
@@ -52,7 +53,7 @@ class Settings:
         if message not in self._reported:
             self._reported.add(message)
             left_to_frameworks[what] = None
-            _logger.log(logging.WARNING if self.log else logging.DEBUG, "%s", message)
+            _logger.log(self._log_level, "%s", message)
 
     def compile(
         self, text: str, leaves: Iterable[Leaf], pairs: Iterable[tuple[int, int]], fixed: Iterable[int] = ()
@@ -64,9 +65,7 @@ class Settings:
                 _trim(self.cache, self.cache_bytes)
                 return code
             except OSError as error:
-                _logger.log(
-                    logging.WARNING if self.log else logging.DEBUG, "atrous goes on without its cache: %s", error
-                )
+                _logger.log(self._log_level, "atrous goes on without its cache: %s", error)
                 self.cache = None
         return compile_code(text, leaves, pairs, fixed=fixed, **self.library)
 

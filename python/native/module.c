@@ -70,7 +70,8 @@ bool atri_call(const atri_code *code, void *const *buffers, const atr_run_option
     PyThreadState *thread = PyEval_SaveThread();
     atr_status status = atri_run_in_workspace(code, buffers, options, &error);
     PyEval_RestoreThread(thread);
-    return status ? atri_raise(&error) != NULL : true;
+    if (status) atri_raise(&error);
+    return !status;
 }
 
 PyObject *atri_prepare_code(PyObject *capsule, void *const *buffers, const atr_run_options *options) {

@@ -40,7 +40,7 @@ class Meter:
             if callee not in self._known:
                 self._known[callee] = self._measure(self._functions[callee])
             return self._known[callee]
-        inner = self.total(inner for block in blocks_of(op) for inner in ops_of(block))
+        inner = self.total(nested for block in blocks_of(op) for nested in ops_of(block))
         sizes = [elements_of(value) for value in (*op.operands, *op.results)]
         if op.name in ("stablehlo.convolution", "stablehlo.dot_general"):
             # This is exact for a matrix product, and has the right size for the rest.

@@ -66,10 +66,12 @@ def lower_node(hlo: Computation, node: Node, specs: Specs, value_of: Callable[[N
     if lowering and isinstance(expected, Spec) and 0 in expected.shape:
         return full(hlo, expected.dtype, expected.shape, 0)
     if lowering:
-        call = Call(hlo, expected)
-        if node.args and isinstance(first := node.args[0], Node):
-            call = Call(hlo, expected, specs[first], first.op != "placeholder" and not is_view(first))
-        call = call._replace(
+        first = node.args[0] if node.args and isinstance(node.args[0], Node) else None
+        call = Call(
+            hlo,
+            expected,
+            first=None if first is None else specs[first],
+            first_is_fresh=first is not None and first.op != "placeholder" and not is_view(first),
             only_first=all(user.target is operator.getitem and user.args[1] == 0 for user in node.users),
             only_returned=not depth and all(user.op == "output" for user in node.users),
         )

@@ -22,7 +22,7 @@ from .hlo import MAX_RANK, Computation
 from .lower import lower_node, parameter
 from .report import metadata, source_line
 from .specs import Spec, Specs
-from .tensor import Tensor, apply, where
+from .tensor import Tensor, where
 
 OWN_BLOCK, IN_SLAB = -1, -2  # as in tensors.c
 MOST_LAYOUTS = 8
@@ -104,13 +104,11 @@ class Region:
     def _run_in_pytorch(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         values = {node: self.specs[node].conform(tensor) for node, tensor in zip(self.inputs, tensors, strict=True)}
         for node in self.nodes + self.updates:
+            if node.op == "get_attr":
+                values[node] = operator.attrgetter(node.target)(node.graph.owning_module)
+                continue
             args, kwargs = map_arg((node.args, node.kwargs), lambda n: values[n] if n in values else self.specs[n])
-            is_constant = node.op == "get_attr"
-            values[node] = (
-                operator.attrgetter(node.target)(node.graph.owning_module)
-                if is_constant
-                else node.target(*args, **kwargs)
-            )
+            values[node] = node.target(*args, **kwargs)
         return [values[node] for node in self.outputs]
 
     def _compile(self, layouts: Sequence[Spec]) -> Variant | None:
@@ -133,7 +131,7 @@ class Region:
             values[node] = lower_node(hlo, node, self.specs, values.__getitem__)
         hlo.metadata = ""
         checks = [Tensor(hlo, name, torch.bool, (), ()) for name in hlo.checks]
-        valid = functools.reduce(lambda a, b: apply("and", a, b), checks) if checks else None
+        valid = functools.reduce(Tensor.__and__, checks) if checks else None
 
         results: list[tuple[Tensor, Spec, int]] = []  # each with its place in the call
         given: list[Spec] = []

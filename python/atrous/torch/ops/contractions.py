@@ -158,7 +158,8 @@ def _attention(
     top = scores.reduce("maximum", [3])
     top = where(top.compare("EQ", -math.inf), 0, top)
     powers = exp(scores - top)
-    total = where(powers.sum([3]).compare("EQ", 0), 1, powers.sum([3]))
+    total = powers.sum([3])
+    total = where(total.compare("EQ", 0), 1, total)
     return [
         matmul(powers.to(v.dtype), _for_each_head(v, q.shape[1])) * (1 / total),
         (top + log(total)).reshape(q.shape[:3]),

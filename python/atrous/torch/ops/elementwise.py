@@ -184,7 +184,7 @@ def _clamp(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> 
     return x if high is None else apply("minimum", x, high)
 
 
-LOWERINGS[aten.hardtanh] = lambda c, x, low=-1, high=1: LOWERINGS[aten.clamp](c, x, low, high)
+lowers(aten.hardtanh)(lambda c, x, low=-1, high=1: LOWERINGS[aten.clamp](c, x, low, high))
 
 
 # ---- Division ----

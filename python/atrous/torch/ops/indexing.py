@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..hlo import Dims, braces
-from ..tensor import Tensor, binary_body, common_shape, concatenate, emit, merged, positions, resized, where
+from ..tensor import Tensor, binary_body, common_shape, concatenate, emit, positions, resized, where
 from .table import Call, aten, lowers, only_if
 
 Indices = dict[int, Tensor]  # for each axis that is indexed; they broadcast together
@@ -77,9 +77,8 @@ def take_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 
 def put_along(x: Tensor, index: Tensor, axis: int, values: Tensor, op: str) -> Tensor:
-    x, index, place, others = _batching(
-        x.arranged(merged((*x.order, *(a for a in values.order if a not in x.order)), ())), index, axis
-    )
+    x = x.arranged([*x.order, *(a for a in values.order if a not in x.order)])
+    x, index, place, others = _batching(x, index, axis)
     attributes = (
         f"update_window_dims={{}}, inserted_window_dims={place}, scatter_dims_to_operand_dims={place}, "
         f"input_batching_dims={others}, scatter_indices_batching_dims={others}, index_vector_dim={x.rank}, "
@@ -171,9 +170,8 @@ def _scatter(c: Call, x: Tensor, axis: int, index: Tensor, values: Any, *, reduc
     index = _wrapped(index, x.shape[axis], False)
     if resized(index.shape, {axis: 0}) == resized(x.shape, {axis: 0}):
         return put_along(x, index, axis, values, reduce).reshape(c.shape)
-    return put(x, {a: index if a == axis else positions(index, a) for a in range(x.rank)}, 0, values, reduce).reshape(
-        c.shape
-    )
+    indices = {a: index if a == axis else positions(index, a) for a in range(x.rank)}
+    return put(x, indices, 0, values, reduce).reshape(c.shape)
 
 
 lowers(aten.scatter_add)(lambda c, *args: _scatter(c, *args, reduce="add"))

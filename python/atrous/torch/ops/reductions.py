@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..tensor import Tensor, apply, binary_body, body, emit_several, identity, positions, resized, where, working_type
+from ..tensor import Tensor, apply, binary_body, body, emit_several, identity, positions, resized, where
 from .elementwise import exp, log
 from .table import Call, aten, lowers, only_if, prims
 
@@ -128,7 +128,7 @@ def _log_softmax(c: Call, x: Tensor, axis: int, half_to_float: bool) -> Tensor:
 
 
 def _scan(op: str, c: Call, x: Tensor, axis: int, *, dtype: Any = None) -> Tensor:
-    x, axis = x.to(c.dtype).to(working_type(c.dtype)), x.axis(axis)
+    x, axis = x.to(c.dtype).widen(), x.axis(axis)
     if not x.rank:
         return x
     x, size = x.storing([axis]), x.shape[axis]

@@ -83,10 +83,8 @@ def _copying(places: NDArray[Any]) -> Taps:
 
 def _cubic(distances: NDArray[Any]) -> NDArray[Any]:
     """Keys's kernel, with a = -0.75."""
-    near, far = (
-        (1.25 * distances - 2.25) * distances**2 + 1,
-        ((-0.75 * distances + 3.75) * distances - 6) * distances + 3,
-    )
+    near = (1.25 * distances - 2.25) * distances**2 + 1
+    far = ((-0.75 * distances + 3.75) * distances - 6) * distances + 3
     return np.where(distances <= 1, near, far)
 
 
@@ -140,10 +138,8 @@ for _mode, (_name, _) in MODES.items():
 
 def _adaptive(inputs: int, outputs: int) -> Taps:
     only_if(inputs > 0, "it is empty")
-    starts, ends = (
-        np.arange(outputs)[:, None] * inputs // outputs,
-        -(-np.arange(1, outputs + 1)[:, None] * inputs // outputs),
-    )
+    starts = np.arange(outputs)[:, None] * inputs // outputs
+    ends = -(-np.arange(1, outputs + 1)[:, None] * inputs // outputs)
     places = starts + np.arange((ends - starts).max())
     return Taps(np.where(places < ends, places, -1), np.broadcast_to(1 / (ends - starts), places.shape))
 
