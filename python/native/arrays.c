@@ -18,8 +18,8 @@ static bool view(PyObject *array, PyObject *dtype, atr_shape shape, int flags, P
     return fits;
 }
 
-/* The arrays are the buffers that are used, in order. Gives False, with nothing done, if one cannot be used as it is.
- */
+/* There is an array for each buffer that the call or the preparation uses, in order. Gives False, with nothing done, if
+ * one cannot be used as it is. */
 static PyObject *on_arrays(PyObject *args, bool preparing) {
     PyObject *capsule, *dtypes, *arrays;
     if (!PyArg_ParseTuple(args, "OO!O!", &capsule, &PyTuple_Type, &dtypes, &PyTuple_Type, &arrays)) return NULL;

@@ -79,7 +79,7 @@ void atri_start_memory(void);
 /* A block with one user, or NULL. When its last user releases it, it is kept for the next request of about its size. */
 atri_block *atri_take_block(size_t size);
 void atri_release_block(atri_block *block);
-/* All programs share the workspaces, of which there is one for each call that has been running at one time. */
+/* All programs share the workspaces. There are as many as the most calls that have run at once. */
 atri_block *atri_take_workspace(size_t size);
 void atri_release_workspace(atri_block *workspace);
 

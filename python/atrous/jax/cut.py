@@ -31,7 +31,7 @@ REMADE = {"stablehlo.constant", "stablehlo.iota", "stablehlo.broadcast_in_dim"} 
 LARGEST_CONSTANT = 4096  # elements; more are passed as an argument, and not through text
 UNSTABLE_SORT = re.compile(r'"stablehlo.sort"\([^)]*,.*is_stable = false')  # of several arrays
 TIES = "it is not stable, so only XLA knows its order of ties"
-NO_REASON = " "  # for leaving an op that computes nothing
+NO_REASON = " "  # a reason that is not reported: the op is a constant, or already a call of ours
 
 
 class Cutter:

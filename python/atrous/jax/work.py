@@ -43,7 +43,7 @@ class Meter:
         inner = self.total(nested for block in blocks_of(op) for nested in ops_of(block))
         sizes = [elements_of(value) for value in (*op.operands, *op.results)]
         if op.name in ("stablehlo.convolution", "stablehlo.dot_general"):
-            # This is exact for a matrix product, and has the right size for the rest.
+            # The root counts a matrix product's multiply-adds exactly, and the others' roughly.
             return Work(math.sqrt(math.prod(sizes)) / PRODUCTS_PER_ELEMENT, op.name == "stablehlo.convolution")
         is_free = op.name in FREE or op.name.endswith(".return")
         return Work(inner.elements + (0 if is_free else max(sizes, default=0)), inner.convolves)

@@ -25,7 +25,7 @@ class Preparation(NamedTuple):
 class Frozen:
     def __init__(self, code: Code, binding: Binding, fixed: list[int]) -> None:
         self._code, self._binding = code, binding
-        self._pick = operator.itemgetter(*fixed, fixed[0])  # which always gives a tuple
+        self._pick = operator.itemgetter(*fixed, fixed[0])  # with one repeated, it always gives a tuple
         self._preparations: dict[tuple[int, ...], Preparation] = {}
 
     def code_for(self, tensors: Sequence[torch.Tensor]) -> Code | None:

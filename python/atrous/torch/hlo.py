@@ -54,13 +54,13 @@ class Computation:
     """A value is the name of its instruction."""
 
     def __init__(self) -> None:
-        self.names: dict[str, str] = {}  # of each instruction's text, so that none is written twice
-        self.metadata = ""  # that new instructions take
+        self.names: dict[str, str] = {}  # by instruction's text, so that none is written twice
+        self.metadata = ""  # the layer and line that new instructions get
         self._metadata_of: dict[str, str] = {}
         self.leaves: list[Leaf] = []
-        self.bodies: dict[str, str] = {}  # likewise, for the computations that it applies
+        self.bodies: dict[str, str] = {}  # names of the computations that it applies, by their text
         self.checks: list[str] = []  # scalars that must be true, or else eager PyTorch would raise an error
-        self.widened: dict[str, tuple[str, torch.dtype]] = {}  # where each widened integer came from
+        self.widened: dict[str, tuple[str, torch.dtype]] = {}  # for a value converted to int64, the narrow one
 
     def add(self, shape: str, op: str, operands: Iterable[str], attributes: str = "") -> str:
         text = f"{shape} {op}({', '.join(operands)}){attributes and ', '}{attributes}"

@@ -53,6 +53,7 @@ class Cut:
         self._place_late()
 
     def _is_settled(self, node: Node) -> bool:
+        """A number or a check that the sizes already decide, and so need not run."""
         if node.target is aten._assert_scalar.default and isinstance(node.args[0], Node):
             return self.specs[node.args[0]] is True
         return self.specs.is_number(node) or node.target is aten._assert_tensor_metadata.default

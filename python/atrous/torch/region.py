@@ -44,7 +44,7 @@ class Variant:
     frozen: Frozen | None
     given: list[Spec]  # results that the caller allocates, and lists after the inputs
     picks: list[int]  # of the outputs, among the results that the binding made and then those
-    checked: bool  # the last that it made says whether the arguments were valid
+    checked: bool  # the binding's last result says whether the arguments were valid
 
 
 @functools.cache

@@ -2,7 +2,10 @@
 
 PyTorch traces `interpolate` as indexing, whose gradient is a scatter. It traces `instance_norm` as a batch norm on a
 view that merges batch and channels, which no channels-last tensor has. It traces a circular `pad` as writes to views,
-each of which copies the whole tensor."""
+each of which copies the whole tensor.
+
+Each substitute first makes the usual call, which checks the arguments and gives the result's shape and type. Where its
+value goes unused, it is dropped from the graph as dead code."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -69,9 +72,7 @@ def _interpolate(
     if scale_factor is not None and not recompute_scale_factor:
         each = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * (input.ndim - 2)
         scales = [float(scale) for scale in each]
-    return interpolate(
-        input.to(usual.dtype), usual.shape[2:], mode, bool(align_corners), scales
-    )  # `usual` is dead code
+    return interpolate(input.to(usual.dtype), usual.shape[2:], mode, bool(align_corners), scales)
 
 
 def _instance_norm(
@@ -112,7 +113,7 @@ SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
 
 
 class Substituting(TorchFunctionMode):  # type: ignore[misc]
-    """The same, for a model that is traced by running it."""
+    """Substitutes the calls of a model that is traced by running it, as in an export."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return (SUBSTITUTES | {functional.pad: _pad}).get(func, func)(*args, **kwargs or {})
@@ -120,6 +121,7 @@ class Substituting(TorchFunctionMode):  # type: ignore[misc]
 
 @contextlib.contextmanager
 def substitute(module: GraphModule) -> Iterator[None]:
+    """Substitutes the calls in dynamo's graph, and then restores them."""
     graphs = [inner for inner in module.modules() if isinstance(inner, GraphModule)]
     nodes = {
         node: node.target

@@ -248,7 +248,7 @@ for _name in ("and", "or", "xor", "not"):
     arithmetic(f"logical_{_name}")(functools.partial(apply, _name))
 
 lowers(aten.isnan)(lambda c, x: x.is_nan())
-lowers(aten.isinf)(lambda c, x: _is_infinite(x) if x.dtype.is_floating_point else x.is_nan())
+lowers(aten.isinf)(lambda c, x: _is_infinite(x) if x.dtype.is_floating_point else x.is_nan())  # never, for an integer
 lowers(prims.isfinite)(lambda c, x: apply("is-finite", x))
 lowers(aten.signbit, prims.signbit)(lambda c, x: _sign_bit(x))
 lowers(aten.where, prims.where)(

@@ -13,6 +13,7 @@ Indices = dict[int, Tensor]  # for each axis that is indexed; they broadcast tog
 
 
 def _wrapped(index: Tensor, size: int, negative: bool, checked: bool = True) -> Tensor:
+    """With `negative`, an index may count from the end. With `checked`, one out of range is eager's error."""
     if checked:
         ((index >= (-size if negative else 0)) & (index < size)).require()
     return where(index < 0, index + size, index) if negative else index
@@ -26,7 +27,8 @@ def _vectors(indices: Indices) -> Tensor:
 
 
 def _picked(x: Tensor, indices: Indices, block: Dims, at: int) -> tuple[Dims, Dims, list[int]]:
-    """What indexing gives: a shape with `block` at `at` among the other axes, its order, and its windows' places."""
+    """The shape that indexing gives, which has the indices' shape `block` at place `at` among the axes that are not
+    indexed. Then the order of its value's axes, and which of those come from x: HLO's offset or window dims."""
     rest = [axis for axis in range(x.rank) if axis not in indices]
     shape = (*(x.shape[axis] for axis in rest[:at]), *block, *(x.shape[axis] for axis in rest[at:]))
     order = [i + len(block) * (i >= at) for i in (rest.index(axis) for axis in x.order if axis in rest)]
@@ -61,7 +63,8 @@ def put(x: Tensor, indices: Indices, at: int, values: Tensor, op: str) -> Tensor
 
 
 def _batching(x: Tensor, index: Tensor, axis: int) -> tuple[Tensor, Tensor, str, str]:
-    """For an index with one entry for each element: both in one layout, that axis' place, and the others'."""
+    """For an index of x's rank: x and the index in one order, and as HLO text the place of `axis` in that order and
+    the places of the other axes, which are batch dims."""
     x = x.storing(range(x.rank))
     place = x.order.index(axis)
     return x, index.arranged(x.order), braces([place]), braces(i for i in range(x.rank) if i != place)

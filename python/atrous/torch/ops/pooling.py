@@ -75,7 +75,8 @@ def plane_places(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _covering(y: Tensor, window: Window, shifts: Sequence[int], fill: float) -> Tensor:
-    """For each input, the output whose window is the last that starts at or before it, or so many before that."""
+    """Spreads y over the input's shape. Each input gets the output of the last window that starts at or before it,
+    or of the window `shifts` earlier on each axis. Where there is no such window, it gets `fill`."""
     for (axis, a), shift in zip(window.items(), shifts, strict=True):
         count = (a.inputs + a.low - 1) // a.stride + 1
         y = y.pad({axis: (shift, count - shift - a.outputs, 0)}, fill)

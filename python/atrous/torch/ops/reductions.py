@@ -37,6 +37,7 @@ for _op, _ops in {
 def _reduce_just(
     op: str, c: Call, x: Tensor, axes: Axes = None, keepdim: bool = False, *, output_dtype: Any = None
 ) -> Tensor:
+    """For ops to which an empty list of axes means none."""
     x = x.to(torch.bool) if op in ("and", "or") else x.widen()
     return x.reduce(op, [] if axes in ([], ()) else axes_of(x, axes)).reshape(c.shape)
 
@@ -167,7 +168,7 @@ def _top_k(c: Call, x: Tensor, k: int, axis: int = -1, largest: bool = True, is_
     only_if(x.rank > 0 and k > 0 and is_sorted, "its order is PyTorch's own")
     axis = x.axis(axis)
     if x.dtype.is_floating_point:
-        x = where(x.is_nan(), math.nan, x)  # HLO puts a NaN with a sign last
+        x = where(x.is_nan(), math.nan, x)  # HLO takes a negative NaN as the least, and PyTorch as the greatest
     x = x.arranged([*(a for a in x.order if a != axis), axis])
     attributes = f"k={k}, largest={str(largest).lower()}"
     return emit_several(

@@ -18,7 +18,7 @@ from .pooling import plane_places
 from .reductions import first_place
 from .table import Call, aten, lowers, only_if
 
-MOST_UNROLLED = 4
+MOST_UNROLLED = 4  # taps that get a gather each; more share one gather, and are then reduced
 
 
 class Taps(NamedTuple):
