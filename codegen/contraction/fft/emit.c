@@ -1,42 +1,12 @@
-/* The FFT strategy, for long kernels on one axis, where each filter links one in feature to one out feature.
- * It is the overlap-save method: a signal is cut into overlapping tiles, and correlated in the frequency domain.
- *
- *     for y:  W = fft(w), in a kernel of its own
- *             for each two tiles, for vector of filters:  y1 + i y2 = ifft(fft(x1 + i x2) * conj(W))
- *     for w:  for each two tiles, for vector of filters:  W += fft(x1 + i x2) * conj(fft(y1 + i y2))
- *             part[task] = real part of ifft(W)
- *
- * Since the filter is real, two tiles share one complex transform. The lanes run over the filters: an x with a single
- * feature is splat across them, and a y with a single feature is their sum.
- * A forward transform leaves its frequencies in digit-reversed order, and the inverse takes them so.
- * After the last frequency come the magnitudes for guard.h, which then checks y or the sum of the parts. */
-#include "codegen/contraction/divide.h"
+/* The FFT strategy's code: radix-4 transforms, and the loops that fft.c pictures. */
+#include "codegen/contraction/fft/fft.h"
 #include "codegen/contraction/guard.h"
 #include "codegen/contraction/tile.h"
 #include "ir/scalar.h"
-#include "support/integer.h"
-#include "support/text.h"
 
-#include <inttypes.h>
 #include <math.h>
 
-typedef struct schedule {
-    atri_contraction c;
-    int64_t size; /* a power of 4 */
-    int64_t task_transforms, task_vectors;
-} schedule;
-
-static int64_t filters(const atri_contraction *c) { return c->groups * c->in * c->out; }
-static int64_t vectors(const schedule *s) { return ceil_div(filters(&s->c), s->c.lanes); }
-static int64_t tile_outputs(const schedule *s) { return s->size - s->c.axes[0].taps + 1; }
-static int64_t image_transforms(const schedule *s) { return ceil_div(s->c.axes[0].outputs, 2 * tile_outputs(s)); }
-static int64_t parts(const schedule *s) { return ceil_div(s->c.batch * image_transforms(s), s->task_transforms); }
-static int64_t vector_ranges(const schedule *s) { return ceil_div(vectors(s), s->task_vectors); }
-static bool sums_filters(const atri_contraction *c) { return !c->for_filter && c->groups * c->out < filters(c); }
-
-/* A spectrum has a real and an imaginary vector for each frequency. A gap after every 16 keeps the strided accesses of
- * a pass from falling into one set of L1. */
-static int64_t spectrum_size(const schedule *s) { return (s->size + s->size / 16 + 1) * 2 * s->c.lanes; }
+typedef atri_fft_schedule schedule;
 
 typedef struct complex {
     atri_reg re, im;
@@ -169,7 +139,7 @@ static void synthesize_y(const writer *w, atri_ptr spectrum, const work *on, int
     atri_emitter *e = w->e;
     const atri_contraction *c = &w->s->c;
     const signal *y = &on->y;
-    int summed_lanes = y->features < filters(c) ? c->lanes : 1;
+    int summed_lanes = y->features < atri_fft_filters(c) ? c->lanes : 1;
     transform(w, spectrum, atri_index(e, 0), w->s->size, true);
     atri_guarded pixel = {.floors = magnitudes_in(w, spectrum),
                           .channels = count,
@@ -225,15 +195,15 @@ static writer start(atri_emitter *e, const schedule *s) {
 }
 
 static atri_ptr in_scratch(const writer *w, int number) {
-    return atri_offset(w->e, atri_scratch(w->e, 0, w->s->c.sum_type), number * spectrum_size(w->s));
+    return atri_offset(w->e, atri_scratch(w->e, 0, w->s->c.sum_type), number * atri_fft_spectrum_size(w->s));
 }
 
 typedef void vector_action(const writer *w, const work *on, int count);
 
 static void on_vectors(const writer *w, const work *all, atri_reg begin, atri_reg end, vector_action *action) {
     atri_emitter *e = w->e;
-    int64_t lanes = w->s->c.lanes, whole = filters(&w->s->c) / lanes;
-    for (int64_t last = 0; last <= vectors(w->s) - whole; last++) {
+    int64_t lanes = w->s->c.lanes, whole = atri_fft_filters(&w->s->c) / lanes;
+    for (int64_t last = 0; last <= atri_fft_vectors(w->s) - whole; last++) {
         atri_reg boundary = atri_index(e, whole);
         ATRI_FOR (e, v, last ? atri_greater(e, begin, boundary) : begin, last ? end : atri_lesser(e, end, boundary),
                   1) {
@@ -241,8 +211,8 @@ static void on_vectors(const writer *w, const work *all, atri_reg begin, atri_re
             signal *signals[] = {&on.x, &on.y, &on.w};
             for (int i = 0; i < 3; i++)
                 if (signals[i]->features > 1) signals[i]->base = atri_at(e, signals[i]->base, v, lanes);
-            on.spectra = atri_at(e, on.spectra, v, spectrum_size(w->s));
-            action(w, &on, (int)(last ? filters(&w->s->c) % lanes : lanes));
+            on.spectra = atri_at(e, on.spectra, v, atri_fft_spectrum_size(w->s));
+            action(w, &on, (int)(last ? atri_fft_filters(&w->s->c) % lanes : lanes));
         }
     }
 }
@@ -252,7 +222,7 @@ static void analyze_filter(const writer *w, const work *on, int count) {
 }
 
 static void filter_two_tiles(const writer *w, const work *on, int count) {
-    bool sums = on->y.features < filters(&w->s->c);
+    bool sums = on->y.features < atri_fft_filters(&w->s->c);
     if (on->x.features > 1) analyze(w, &on->x, ATRI_LARGEST, count, in_scratch(w, 0));
     if (w->s->c.for_filter) {
         if (on->y.features > 1) analyze(w, &on->y, ATRI_TOTAL, count, in_scratch(w, 1));
@@ -265,10 +235,10 @@ static void filter_two_tiles(const writer *w, const work *on, int count) {
 
 static signal filter_signal(atri_emitter *e, const schedule *s, atri_ptr base) {
     int64_t taps = s->c.axes[0].taps;
-    return (signal){base, filters(&s->c), taps, taps, taps, atri_index(e, 0)};
+    return (signal){base, atri_fft_filters(&s->c), taps, taps, taps, atri_index(e, 0)};
 }
 
-static void emit_filter(atri_emitter *e, const void *data) {
+void atri_emit_fft_filter(atri_emitter *e, const void *data) {
     const schedule *s = data;
     writer w = start(e, s);
     work all = {.w = filter_signal(e, s, atri_buffer(e, 0, s->c.given_type)),
@@ -276,114 +246,37 @@ static void emit_filter(atri_emitter *e, const void *data) {
     on_vectors(&w, &all, e->task, atri_plus(e, e->task, 1), analyze_filter);
 }
 
-static void emit(atri_emitter *e, const void *data) {
+void atri_emit_fft(atri_emitter *e, const void *data) {
     const schedule *s = data;
     const atri_contraction *c = &s->c;
     const atri_axis *axis = &c->axes[0];
     writer w = start(e, s);
-    int64_t outputs = tile_outputs(s), features = c->groups * c->out;
-    atri_reg range = e->task, begin = atri_times(e, atri_take_digit(e, &range, vector_ranges(s)), s->task_vectors);
-    atri_reg end = atri_block_end(e, begin, s->task_vectors, vectors(s)),
+    int64_t outputs = atri_fft_tile_outputs(s), features = c->groups * c->out;
+    atri_reg range = e->task,
+             begin = atri_times(e, atri_take_digit(e, &range, atri_fft_vector_ranges(s)), s->task_vectors);
+    atri_reg end = atri_block_end(e, begin, s->task_vectors, atri_fft_vectors(s)),
              first = atri_times(e, range, s->task_transforms);
     atri_ptr y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, 3, c->result_type);
-    work all = {.spectra = c->for_filter ? atri_at(e, in_scratch(&w, 2), begin, -spectrum_size(s))
+    work all = {.spectra = c->for_filter ? atri_at(e, in_scratch(&w, 2), begin, -atri_fft_spectrum_size(s))
                                          : atri_buffer(e, 2, c->sum_type)};
     if (!c->for_filter) all.w = filter_signal(e, s, atri_buffer(e, 1, c->given_type));
-    if (c->for_filter) atri_clear(e, in_scratch(&w, 2), s->task_vectors * spectrum_size(s));
-    bool sums = sums_filters(c);
-    ATRI_FOR (e, number, first, atri_block_end(e, first, s->task_transforms, c->batch * image_transforms(s)), 1) {
-        atri_reg image = number, pixel = atri_times(e, atri_take_digit(e, &image, image_transforms(s)), 2 * outputs);
+    if (c->for_filter) atri_clear(e, in_scratch(&w, 2), s->task_vectors * atri_fft_spectrum_size(s));
+    bool sums = atri_fft_sums_filters(c);
+    ATRI_FOR (e, number, first, atri_block_end(e, first, s->task_transforms, c->batch * atri_fft_image_transforms(s)),
+              1) {
+        atri_reg image = number,
+                 pixel = atri_times(e, atri_take_digit(e, &image, atri_fft_image_transforms(s)), 2 * outputs);
         atri_ptr x = atri_at(e, atri_buffer(e, 0, c->given_type), image, axis->inputs * c->pixel);
         all.x = (signal){x, c->pixel, s->size, outputs, axis->inputs, atri_plus(e, pixel, -axis->low)};
         all.y =
             (signal){atri_at(e, y, image, axis->outputs * features), features, outputs, outputs, axis->outputs, pixel};
         if (c->pixel == 1) analyze(&w, &all.x, ATRI_LARGEST, 1, in_scratch(&w, 0));
         if (c->for_filter && features == 1) analyze(&w, &all.y, ATRI_TOTAL, 1, in_scratch(&w, 1));
-        if (sums) atri_clear(e, in_scratch(&w, 1), spectrum_size(s));
+        if (sums) atri_clear(e, in_scratch(&w, 1), atri_fft_spectrum_size(s));
         on_vectors(&w, &all, begin, end, filter_two_tiles);
         if (sums) synthesize_y(&w, in_scratch(&w, 1), &all, 1);
     }
     if (!c->for_filter) return;
-    atri_ptr part = atri_at(e, atri_buffer(e, 2, c->sum_type), range, (axis->taps + 1) * filters(c));
+    atri_ptr part = atri_at(e, atri_buffer(e, 2, c->sum_type), range, (axis->taps + 1) * atri_fft_filters(c));
     on_vectors(&w, &(work){.w = filter_signal(e, s, part), .spectra = all.spectra}, begin, end, synthesize_filter);
 }
-
-static double cycles_of(const atri_problem *p, const void *data) {
-    const schedule *s = data;
-    const atri_contraction *c = &s->c;
-    const atri_rates *rate = p->target->rates;
-    bool beyond_l2 = 3 * spectrum_size(s) * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes;
-    double size = (double)s->size, count = (double)vectors(s), ranges = (double)vector_ranges(s);
-    double transform = size * (rate->fft * log2(size) + rate->fft_point) * (beyond_l2 ? rate->large_filter : 1);
-    double two_tiles = transform * (count + (c->groups > 1 ? count : ranges)) + rate->fft_product * size * count;
-    double cycles = two_tiles * (double)(c->batch * image_transforms(s)) + atri_with_traffic(p, 0);
-    return atri_in_tasks(p, cycles, (double)parts(s) * ranges) +
-           transform * count * (c->for_filter ? (double)parts(s) : 1);
-}
-
-static double plan(const atri_problem *p, void *result) {
-    schedule *best = result;
-    enum { SMALLEST = 64, LARGEST = 1 << 16 };
-    const atri_contraction *c = &p->c;
-    const atri_axis *axis = &c->axes[0];
-    if (c->rank != 1 || axis->stride * axis->dilation > 1 || axis->lhs_dilation > 1 ||
-        !atri_is(c->sum_type, ATRI_FLOAT))
-        return INFINITY;
-    if ((c->groups > 1) + (c->in > 1) + (c->out > 1) > 1) return INFINITY;
-    double least = INFINITY;
-    for (schedule s = {*c, SMALLEST}; s.size <= LARGEST; s.size *= 4) {
-        if (s.size <= axis->taps) continue;
-        s.task_vectors = vectors(&s);
-        int64_t transforms = c->batch * image_transforms(&s);
-        for (s.task_transforms = 1; s.task_transforms < 2 * transforms; s.task_transforms *= 2) {
-            double cycles = cycles_of(p, &s);
-            if (cycles < least) *best = s;
-            least = fmin(least, cycles);
-        }
-    }
-    return least;
-}
-
-/* It cuts whichever of the two loops no sum runs over. */
-static void search_cuts(const atri_problem *p, atri_cut_search *search) {
-    schedule *s = search->candidate;
-    atri_cut cuts[] = {{vectors(s), 1, &s->task_vectors}, {p->c.batch * image_transforms(s), 1, &s->task_transforms}};
-    bool both = !p->c.for_filter && !sums_filters(&p->c);
-    atri_try_cuts(search, p->c.for_filter ? parts(s) : 1, 1 + both, cuts + sums_filters(&p->c));
-}
-
-static void describe(const atri_problem *p, atri_kernel *kernel) {
-    const schedule *s = kernel->schedule;
-    kernel->tasks = parts(s) * vector_ranges(s);
-    kernel->scratch_bytes =
-        (2 + (s->c.for_filter ? s->task_vectors : 0)) * spectrum_size(s) * (int64_t)atr_type_size(s->c.sum_type);
-    kernel->why =
-        atri_format(&p->x->graph->arena, "transforms of %" PRId64 " points, each for two tiles of %" PRId64 " outputs",
-                    s->size, tile_outputs(s));
-}
-
-static atr_value build(const atri_problem *p, atri_kernel kernel) {
-    const schedule s = *(const schedule *)kernel.schedule;
-    const atri_contraction *c = &s.c;
-    atr_graph *graph = p->x->graph;
-    atri_divide(p, &kernel, &(atri_divider){cycles_of, search_cuts, describe});
-    if (c->for_filter) {
-        atr_dims dims = ATR_DIMS(parts(&s), (c->axes[0].taps + 1) * filters(c));
-        atr_value made = atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims);
-        return atri_guard_filter(p, kernel.strategy, atri_sum_with_floors(c, made));
-    }
-    atri_kernel filter = {"fft",
-                          ATRI_SIDE_KERNEL,
-                          .why = "the filter's transform",
-                          .emit = emit_filter,
-                          .schedule = &s,
-                          .schedule_size = sizeof s,
-                          .tasks = vectors(&s),
-                          .cycles = 20 * (double)(s.size * vectors(&s))};
-    atr_value spectra = atri_kernel_node(&filter, ATR_VALUES(p->other),
-                                         atri_array(graph, c->sum_type, ATR_DIMS(vectors(&s), spectrum_size(&s))));
-    return atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other, spectra), c->result_type,
-                                 ATR_DIMS(atri_pixels(c), c->groups * c->out));
-}
-
-const atri_strategy atri_fft = {"fft", .exact = false, sizeof(schedule), plan, build, emit};

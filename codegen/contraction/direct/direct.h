@@ -1,0 +1,55 @@
+/* The schedule of the direct strategy: what direct.c chooses and emit.c emits. */
+#ifndef ATRI_DIRECT_H
+#define ATRI_DIRECT_H
+
+#include "codegen/contraction/tile.h"
+#include "support/integer.h"
+
+enum { ATRI_DIRECT_PIXELS = 8 }; /* the most that a tile has: the table is filled with vectors of this length */
+
+typedef struct atri_direct_schedule {
+    atri_contraction c;
+    atri_tile_shape tile;
+    int64_t operand_type; /* the sum's; or ATRI_BF16X2, and then c.in and c.pixel count those */
+    int64_t task_pixels;
+    int64_t prefetches_x, prefetches_y;
+    int64_t block_panels, task_blocks; /* a block is some panels of one group */
+    int64_t block_in;                  /* it divides c.in */
+} atri_direct_schedule;
+
+static inline int64_t atri_axis_phases(const atri_axis *axis) { return min64(atri_period(axis), axis->outputs); }
+static inline int64_t atri_phase_outputs(const atri_axis *axis) { return ceil_div(axis->outputs, atri_period(axis)); }
+
+static inline int64_t atri_direct_phases(const atri_contraction *c) {
+    int64_t count = 1;
+    for (int i = 0; i < c->rank; i++) count *= atri_axis_phases(&c->axes[i]);
+    return count;
+}
+
+/* The output pixels of one phase, in the whole batch. */
+static inline int64_t atri_phase_pixels(const atri_contraction *c) {
+    int64_t count = c->batch;
+    for (int i = 0; i < c->rank; i++) count *= atri_phase_outputs(&c->axes[i]);
+    return count;
+}
+
+static inline bool atri_direct_streams(const atri_direct_schedule *s) { return s->block_in < s->c.in; }
+static inline int64_t atri_direct_panels(const atri_direct_schedule *s) {
+    return ceil_div(s->c.out, atri_tile_width(s->tile));
+}
+static inline int64_t atri_direct_group_blocks(const atri_direct_schedule *s) {
+    return ceil_div(atri_direct_panels(s), s->block_panels);
+}
+static inline int64_t atri_direct_column_tasks(const atri_direct_schedule *s) {
+    return ceil_div(s->c.groups * atri_direct_group_blocks(s), s->task_blocks);
+}
+
+/* About how many taps a tile takes. It skips the padding of the axes but the last, unless it straddles two rows. */
+double atri_direct_taps_taken(const atri_direct_schedule *s);
+/* How many blocks reuse one table: as many as have their filters in L2 together. */
+int64_t atri_direct_blocks_at_once(const atri_direct_schedule *s, const atri_target *target);
+/* Where in scratch the sums wait for the next block of `in`. They come last. */
+int64_t atri_direct_sums_offset(const atri_direct_schedule *s);
+void atri_emit_direct(atri_emitter *e, const void *data);
+
+#endif
