@@ -41,7 +41,7 @@ static int64_t patch_row(const schedule *s) {
 static int64_t panels_offset(const schedule *s) { return s->chunk * patch_row(s) * element_bytes(s); }
 
 static int64_t zeros_offset(const schedule *s) {
-    return panels_offset(s) + (s->packs_y ? round_up(s->chunk * s->block_out * element_bytes(s), 64) : 0);
+    return panels_offset(s) + (s->packs_y ? round_up(s->chunk * s->block_out * element_bytes(s), ATRI_LINE_BYTES) : 0);
 }
 
 /* Copies a run, four vectors at a time. It writes whole vectors. */
@@ -207,9 +207,10 @@ static double cycles_of(const atri_problem *p, const void *data) {
 
 /* Tries each number of ranges to cut the pixels into. */
 static void try_parts(const atri_problem *p, schedule s, schedule *best, double *least) {
+    enum { FEWEST_PIXELS = 32 };
     int64_t pixels = atri_pixels(&s.c), chunk = s.chunk;
     for (int64_t count = s.c.for_filter ? ceil_div(pixels, ATRI_LONGEST_BLOCK_SUM * chunk) : 1;
-         count <= ceil_div(pixels, 32); count += count < 4 ? 1 : count / 2 - count / 2 % 2) {
+         count <= ceil_div(pixels, FEWEST_PIXELS); count += count < 4 ? 1 : count / 2 - count / 2 % 2) {
         s.task_pixels = round_up(ceil_div(pixels, count), s.c.for_filter ? 4 : chunk);
         if (s.c.for_filter) s.chunk = round_up(ceil_div(s.task_pixels, ceil_div(s.task_pixels, chunk)), 4);
         double cycles = cycles_of(p, &s);
@@ -218,15 +219,17 @@ static void try_parts(const atri_problem *p, schedule s, schedule *best, double 
     }
 }
 
-/* Rows whose stride is a multiple of this fall into too few of L1's sets to stay there. */
-static bool collides(const schedule *s, int64_t stride) { return stride * element_bytes(s) % 512 == 0; }
-
 static bool must_pack_y(const schedule *s, int64_t rows) {
+    enum {
+        MOST_READS = 8,       /* of y in place: each tile of rows makes one */
+        ALIASING_PITCH = 512, /* bytes: rows a multiple of this apart fall into too few of L1's sets to stay there */
+    };
     const atri_contraction *c = &s->c;
-    return c->given_type != c->sum_type || c->out % c->lanes || rows > 8 * (int64_t)s->tile.rows ||
-           collides(s, c->groups * c->out) || c->groups > 1;
+    return c->given_type != c->sum_type || c->out % c->lanes || rows > MOST_READS * (int64_t)s->tile.rows ||
+           c->groups > 1 || c->out * element_bytes(s) % ALIASING_PITCH == 0;
 }
 
+/* For w: given the rows of a block of the filter, tries its widths, each with a chunk that fits the caches. */
 static void try_blocks(const atri_problem *p, schedule s, schedule *best, double *least) {
     const atri_contraction *c = &s.c;
     int64_t rows = s.block_taps * s.block_in, room = p->target->l2_bytes / element_bytes(&s);
@@ -239,7 +242,7 @@ static void try_blocks(const atri_problem *p, schedule s, schedule *best, double
         if (rows * s.block_out > room / 3 && (s.block_out > width || rows > 64)) continue;
         s.packs_y = must_pack_y(&s, rows);
         /* A tile has a cache line of x for each pixel, which must stay in L1 while its panel of y passes through. */
-        int64_t pixel_bytes = 64 + max64(width * element_bytes(&s), 96);
+        int64_t pixel_bytes = ATRI_LINE_BYTES + max64(width * element_bytes(&s), 96);
         s.chunk = clamp64(room / 2 / (rows + s.block_out), 32, p->target->l1_bytes / 2 / pixel_bytes);
         if (!s.packs_y)
             s.chunk = clamp64(p->target->l1_bytes * 3 / 4 / element_bytes(&s) / (rows + s.block_out), 48, s.chunk);
@@ -249,7 +252,7 @@ static void try_blocks(const atri_problem *p, schedule s, schedule *best, double
 
 static double plan(const atri_problem *p, void *result) {
     schedule *best = result;
-    enum { LONGEST_PATCH = 1 << 14 };
+    enum { LONGEST_PATCH = 1 << 14, FEWEST_IN = 24 };
     schedule s = {.c = p->c};
     const atri_contraction *c = &s.c;
     if (!c->rank) return INFINITY;
@@ -263,14 +266,14 @@ static double plan(const atri_problem *p, void *result) {
         for (s.block_taps = 1; s.block_taps <= min64(taps, LONGEST_PATCH / c->in); s.block_taps++)
             if (taps % s.block_taps == 0) try_blocks(p, s, best, &least);
         s.block_taps = 1;
-        for (int64_t cuts = 2; (s.block_in = ceil_div(c->in, cuts)) >= 24; cuts += cuts < 8 ? 1 : cuts / 2)
+        for (int64_t cuts = 2; (s.block_in = ceil_div(c->in, cuts)) >= FEWEST_IN; cuts += cuts < 8 ? 1 : cuts / 2)
             try_blocks(p, s, best, &least);
     } else if (taps * c->in <= LONGEST_PATCH) {
         s = (schedule){s.c, atri_choose_tile(p, atri_pixels(c), c->out, ATRI_MAX_TILE_ROWS), .block_taps = taps,
                        .block_in = c->in};
         int64_t width = atri_tile_width(s.tile), panels = ceil_div(c->out, width);
         int64_t fitting = max64(p->target->l2_bytes / 2 / element_bytes(&s) / (taps * c->in * width), 1);
-        s.block_out = ceil_div(panels, ceil_div(panels, fitting)) * width;
+        s.block_out = balanced(panels, fitting, 1) * width;
         s.chunk = 2 * (int64_t)s.tile.rows;
         try_parts(p, s, best, &least);
     }

@@ -29,7 +29,8 @@ int64_t atri_amx_blocks(const atri_amx_schedule *s); /* the blocks of the filter
 /* For w: the tiles of 16 `in` features and one tap, in a task's block of one group. */
 int64_t atri_amx_row_tiles(const atri_amx_schedule *s);
 
-/* Splitting makes NaN of an Inf. So does the zero y of a position that is no output. */
+/* An Inf turns into NaN when it is split into pieces, and for w when it meets the zero y of a position that is no
+ * output. */
 static inline bool atri_amx_needs_guard(const atri_amx_schedule *s) {
     return atri_pieces(s->c.given_type) > 1 || (s->c.for_filter && s->raster.halo);
 }

@@ -16,7 +16,8 @@ typedef struct writer {
     atri_amx_layout at;
     atri_pixel_table x, y;
     atri_ptr a, b;
-    atri_ptr taps, phases; /* each phase's first entry of `taps`, which has pairs of offsets into A and B */
+    atri_ptr taps;   /* for each tap of each phase, its offsets into A and B */
+    atri_ptr phases; /* each phase's first entry of `taps` */
     range groups, in, out, positions, chunk;
     atri_reg part, group;
     atri_var steps; /* so far in this chunk */

@@ -6,7 +6,7 @@
 #include "support/integer.h"
 
 enum { LANES = ATRI_AMX_TILE, BLOCK = ATRI_AMX_BLOCK, LINE = ATRI_AMX_LINE, TILE_BYTES = LANES * LINE };
-enum { MOST_PIECES = 3, UPPER_HALF = -0x10000 };
+enum { MOST_PIECES = 3, UPPER_HALF = -0x10000, HALF_ULP = 0x8000 /* of a bf16 in the upper half */ };
 
 /* Panels start in different sets of the cache. */
 int64_t atri_panel_bytes(int64_t terms) { return ceil_div(terms, BLOCK) * ATRI_AMX_STEP_BYTES + (int64_t)2 * LINE; }
@@ -37,7 +37,7 @@ static void split(atri_emitter *e, atr_type type, atri_reg given, atri_reg piece
     for (int i = 0; i < atri_pieces(type); i++) {
         atri_reg bits = pieces[i] = atri_reinterpret(e, rest, ATR_U32);
         if (i == atri_pieces(type) - 1) return;
-        pieces[i] = atri_and(e, atri_add(e, bits, atri_like(bits, 0x8000)), atri_like(bits, UPPER_HALF));
+        pieces[i] = atri_and(e, atri_add(e, bits, atri_like(bits, HALF_ULP)), atri_like(bits, UPPER_HALF));
         rest = atri_sub(e, rest, atri_reinterpret(e, pieces[i], ATR_F32));
     }
 }

@@ -9,6 +9,7 @@
 typedef atri_amx_schedule schedule;
 
 enum { TILE = ATRI_AMX_TILE, BLOCK = ATRI_AMX_BLOCK, LINE = ATRI_AMX_LINE };
+enum { SUM_BYTES = sizeof(float), ENTRY_BYTES = sizeof(int64_t) };
 
 int64_t atri_amx_parts(const schedule *s) { return ceil_div(s->raster.positions, s->task_positions); }
 
@@ -29,15 +30,15 @@ atri_amx_layout atri_amx_layout_of(const schedule *s) {
     at.a_piece = at.a_plane * s->raster.planes;
     at.b_panel = atri_panel_bytes(c->for_filter ? s->chunk : atri_taps(c) * round_up(c->in, BLOCK));
     at.b_piece = at.b_panel * panels * (c->for_filter ? 1 : s->task_groups);
-    int64_t pixel = round_up(c->groups * max64(c->in, c->out) * 4, LINE);
+    int64_t pixel = round_up(c->groups * max64(c->in, c->out) * SUM_BYTES, LINE);
     at.spare = at.zeros + pixel;
     at.x_table = at.spare + pixel;
-    at.y_table = at.x_table + s->raster.planes * at.x_entries * 8;
-    at.a = at.y_table + s->raster.phases * at.y_entries * 8;
+    at.y_table = at.x_table + s->raster.planes * at.x_entries * ENTRY_BYTES;
+    at.a = at.y_table + s->raster.phases * at.y_entries * ENTRY_BYTES;
     at.b = at.a + pieces * at.a_piece;
     at.b_bytes = pieces * at.b_piece;
     at.totals = at.b + (s->shares_filter ? 0 : at.b_bytes);
-    int64_t totals = s->task_groups * round_up(atri_amx_row_tiles(s), 2) * TILE * panels * BLOCK * 4;
+    int64_t totals = s->task_groups * round_up(atri_amx_row_tiles(s), 2) * TILE * panels * BLOCK * SUM_BYTES;
     at.size = at.totals + (c->for_filter && s->task_positions > s->chunk ? totals : 0);
     return at;
 }
@@ -85,13 +86,14 @@ double atri_amx_schedule_cycles(const atri_problem *p, const void *data) {
     double cycles = blocks * chunks *
                     ((double)s->task_groups * (chunk_cycles(p, s, &at) + chunk_overhead) + table_entry * tables / 2);
     /* What does not fit L2 comes from the next cache each time. */
+    const double usable_share = 0.6, spill_penalty = 3;
     double live = (double)(at.size + s->shares_filter * at.b_bytes), l2 = (double)p->target->l2_bytes;
-    cycles *= 1 + 3 * fmax(live / l2 - 0.6, 0);
+    cycles *= 1 + spill_penalty * fmax(live / l2 - usable_share, 0);
 
     /* Each block reads its features of x and y. Those are prefetched, and the filter is not. */
     double x = fmin((double)(s->raster.planes * s->raster.positions * c->in),
                     (double)(c->batch * atri_inputs(c) * c->pixel) / (double)c->groups);
-    double y = (double)atri_pixels(c) * (double)c->out, filter = (double)(atri_taps(c) * c->in * c->groups * c->out);
+    double y = (double)atri_pixels(c) * (double)c->out, filter = (double)atri_amx_filter_size(c);
     double pixels = x * (double)ceil_div(c->out, s->task_out) + y * (double)ceil_div(c->in, s->task_in);
     cycles = hypot(cycles, atri_traffic(p, pixels * (double)c->groups, c->given_type));
     double after = 0;
@@ -172,14 +174,15 @@ double atri_plan_amx(const atri_problem *p, void *result) {
         schedule s = {.c = p->c, .merges_taps = merges};
         const atri_contraction *c = &s.c;
         if (merges) atri_merge_taps(&s.c, NULL);
-        int64_t chain = atri_taps(c) * ceil_div(c->in, BLOCK) * atri_piece_products(c->given_type);
+        int64_t chain = atri_amx_filter_steps(c) * atri_piece_products(c->given_type);
         if (!c->for_filter && chain > ATRI_LONGEST_SUM_FOR_Y) continue;
         search q = {p, .least = INFINITY};
-        int64_t windows = 0;
+        int64_t windows = 0; /* a bit for each axis that has several taps, and so may be unfolded */
         for (int i = 0; i < c->rank; i++) windows |= (int64_t)(c->axes[i].taps > 1) << i;
         for (int64_t unfolded = 0; unfolded <= windows; unfolded++) {
+            if (unfolded & ~windows) continue;
             s.raster = atri_raster_of(c, unfolded);
-            if (!(unfolded & ~windows)) try_blocks(&q, s);
+            try_blocks(&q, s);
         }
         if (atri_inputs(c) != atri_inputs(&p->c))
             q.least += atri_traffic(p, 2 * (double)(c->batch * atri_inputs(c) * c->pixel), c->given_type);

@@ -52,9 +52,9 @@ typedef struct atri_amx_sizes {
 } atri_amx_sizes;
 
 int64_t atri_amx_product_bytes(atri_amx_sizes sizes);
-/* Like atri_emit_product, with panels of 32 columns. What it prefetches must be contiguous. */
+/* Like atri_emit_product, with panels of 32 columns. */
 void atri_emit_amx_product(atri_emitter *e, const atri_product *p, atri_amx_sizes sizes, atri_ptr scratch);
-int64_t atri_amx_product_steps(atri_amx_sizes sizes); /* each advances the product's streams once */
+int64_t atri_amx_product_steps(atri_amx_sizes sizes); /* each advances the product's queue once */
 
 /* ---- Cycles ---- */
 

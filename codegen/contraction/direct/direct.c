@@ -1,4 +1,4 @@
-/* The direct strategy, which takes every contraction that computes y. It is an indirect convolution: a matrix product
+/* The direct strategy, which computes y for all but plain matrix products. It is an indirect convolution: a product
  * that reads x in place, through a table of pointers.
  *
  *     for block of out features, whose packed filter stays in L2
@@ -19,7 +19,6 @@
 
 #include "codegen/contraction/divide.h"
 #include "codegen/long_sums.h"
-#include "ir/build/build.h"
 #include "support/text.h"
 
 #include <inttypes.h>
@@ -27,7 +26,12 @@
 
 typedef atri_direct_schedule schedule;
 
-enum { STREAMED_SHARE = 8 }; /* of L2, for one block of a streamed filter */
+/* L2's size is divided by these. */
+enum {
+    FILTER_SHARE = 4,   /* for the blocks of the filter that are in use */
+    STREAMED_SHARE = 8, /* for one block of a streamed filter */
+    SUMS_SHARE = 4,     /* for the sums that wait for its next block */
+};
 
 static int64_t tasks(const schedule *s) {
     return ceil_div(atri_phase_pixels(&s->c), s->task_pixels) * atri_direct_column_tasks(s);
@@ -51,7 +55,7 @@ double atri_direct_taps_taken(const schedule *s) {
 int64_t atri_direct_blocks_at_once(const schedule *s, const atri_target *target) {
     int64_t bytes =
         s->block_panels * atri_tile_width(s->tile) * atri_taps(&s->c) * s->c.in * (int64_t)atr_type_size(s->c.sum_type);
-    return atri_direct_streams(s) ? 1 : clamp64(target->l2_bytes / 4 / bytes, 1, s->task_blocks);
+    return atri_direct_streams(s) ? 1 : clamp64(target->l2_bytes / FILTER_SHARE / bytes, 1, s->task_blocks);
 }
 
 static bool writes_ranges(const schedule *s) {
@@ -90,7 +94,7 @@ static double cycles_of(const atri_problem *p, const void *data) {
     double tables = (double)ceil_div(s->task_blocks, atri_direct_blocks_at_once(s, p->target)) *
                     (double)atri_direct_column_tasks(s);
     double table = 2 * rate->tile + rate->table_axis * c->rank + rate->table_entry * (c->rank ? taps : 0);
-    /* Each pass fetches its part of x. */
+    /* Each filling of the tables fetches its group of x again. With groups, it hops through an x that outgrows L2. */
     double x = (double)c->batch * (double)atri_inputs(c) * (double)c->pixel,
            fetched = (tables - 1) * x / (double)c->groups;
     bool hops = c->groups > 1 && x * (double)atr_type_size(c->sum_type) > 2 * (double)p->target->l2_bytes;
@@ -122,14 +126,16 @@ static atr_value pack_bf16x2(const atri_contraction *c, atr_value w, int64_t wid
     return atri_reorder(bits, ATR_DIMS(depth, c->groups * count, width), ATR_DIMS(1, 0, 2));
 }
 
+/* Tries ways to cut the columns and the pixels into tasks. Returns the least cycles so far. */
 static double try_tasks(const atri_problem *p, schedule s, double handicap, schedule *best, double least) {
-    enum { SUMS_SHARE = 4 }; /* of L2 */
+    enum { MOST_CUTS = 4096 };
     int64_t panel_bytes = atri_taps(&s.c) * s.block_in * s.tile.vectors * p->target->vector_bytes;
-    int64_t fitting = max64(p->target->l2_bytes / (atri_direct_streams(&s) ? STREAMED_SHARE : 4) / panel_bytes, 1);
-    int64_t tiles = ceil_div(atri_phase_pixels(&s.c), s.tile.rows);
-    for (int64_t cuts = 1; cuts < 2 * s.c.groups * atri_direct_panels(&s) && cuts <= 4096; cuts *= 2) {
-        int64_t wanted = min64(fitting, ceil_div(atri_direct_panels(&s), ceil_div(cuts, s.c.groups)));
-        s.block_panels = ceil_div(atri_direct_panels(&s), ceil_div(atri_direct_panels(&s), wanted));
+    int64_t fitting =
+        max64(p->target->l2_bytes / (atri_direct_streams(&s) ? STREAMED_SHARE : FILTER_SHARE) / panel_bytes, 1);
+    int64_t tiles = ceil_div(atri_phase_pixels(&s.c), s.tile.rows), panels = atri_direct_panels(&s);
+    for (int64_t cuts = 1; cuts < 2 * s.c.groups * panels && cuts <= MOST_CUTS; cuts *= 2) {
+        int64_t wanted = min64(fitting, ceil_div(panels, ceil_div(cuts, s.c.groups)));
+        s.block_panels = balanced(panels, wanted, 1);
         s.task_blocks = ceil_div(s.c.groups * atri_direct_group_blocks(&s), cuts);
         for (int64_t parts = 1; parts < 2 * tiles; parts *= 2) {
             s.task_pixels = ceil_div(tiles, parts) * s.tile.rows;
@@ -163,7 +169,6 @@ static double plan(const atri_problem *p, void *result) {
         s.c.in /= 2;
         s.c.pixel /= 2;
     }
-    s.prefetches_y = true;
     s.tile = atri_choose_tile(p, atri_phase_pixels(&s.c), s.c.out, ATRI_DIRECT_PIXELS);
     /* On a small image, it matters how tiles fall on its rows. */
     atri_tile_shapes tiles = atri_tiles_to_try(p, s.tile, atri_phase_pixels(&s.c), s.c.out, false);

@@ -10,6 +10,7 @@ enum {
     TILE_PIXELS = ATRI_DIRECT_PIXELS,
     /* An entry of the table: a pointer for each pixel, then the tap's offset in w, and padding. */
     ENTRY = 2 * TILE_PIXELS,
+    ENTRY_BYTES = ENTRY * sizeof(int64_t),
 };
 
 static bool has_padding(const atri_contraction *c) {
@@ -18,17 +19,21 @@ static bool has_padding(const atri_contraction *c) {
     return false;
 }
 
+/* Room for a pixel of any type, with so many features in each group. */
+static int64_t pixel_bytes(const schedule *s, int64_t features) {
+    return round_up(s->c.groups * features * (int64_t)sizeof(double), ATRI_LINE_BYTES);
+}
+
 /* Scratch holds the tile's pointers into y, then the table, then zeros for x's padding, then a spare pixel of y for the
  * tile's rows that are past the end, then the sums that wait for the next block of `in`. */
-static int64_t zeros_offset(const schedule *s) { return (atri_taps(&s->c) + 1) * ENTRY * 8; }
+static int64_t zeros_offset(const schedule *s) { return (atri_taps(&s->c) + 1) * ENTRY_BYTES; }
 
 static int64_t spare_offset(const schedule *s) {
-    return zeros_offset(s) + (has_padding(&s->c) ? round_up(s->c.groups * s->c.in * 8, 64) : 0);
+    return zeros_offset(s) + (has_padding(&s->c) ? pixel_bytes(s, s->c.in) : 0);
 }
 
 int64_t atri_direct_sums_offset(const schedule *s) {
-    return spare_offset(s) +
-           (atri_direct_phases(&s->c) > 1 || has_padding(&s->c) ? round_up(s->c.groups * s->c.out * 8, 64) : 0);
+    return spare_offset(s) + (atri_direct_phases(&s->c) > 1 || has_padding(&s->c) ? pixel_bytes(s, s->c.out) : 0);
 }
 
 typedef struct writer {
@@ -150,6 +155,7 @@ static void multiply(writer *w, atri_tile *tile, atri_reg group, atri_ptr panel,
     }
 }
 
+/* For a sum that is too long for one accumulator: see long_sums.h. */
 static void multiply_in_parts(writer *w, atri_tile *tile, atri_reg group, atri_ptr filter, atri_reg entries) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
@@ -178,8 +184,8 @@ static void finish_tile(writer *w, const atri_tile *tile, atri_reg group, atri_r
                   atri_step_by(e, atri_times(e, group, s->c.out), panel, atri_tile_width(s->tile)), rows);
     atri_tile_finish(e, tile, rows);
     int64_t next = s->tile.rows * s->c.groups * s->c.out * (s->c.rank ? atri_period(&s->c.axes[s->c.rank - 1]) : 1);
-    for (int r = 0; s->prefetches_y && r < s->tile.rows; r++)
-        for (int64_t i = 0; i < tile->columns; i += 64 / (int64_t)atr_type_size(w->y.type))
+    for (int r = 0; r < s->tile.rows; r++)
+        for (int64_t i = 0; i < tile->columns; i += ATRI_LINE_BYTES / (int64_t)atr_type_size(w->y.type))
             atri_prefetch(e, atri_offset(e, rows[r], next + i));
 }
 
@@ -262,7 +268,7 @@ void atri_emit_direct(atri_emitter *e, const void *data) {
                 atri_buffer(e, 1, (atr_type)s->operand_type),
                 atri_buffer(e, 2, c->result_type),
                 atri_scratch(e, 0, ATR_S64),
-                atri_scratch(e, (int64_t)ENTRY * 8, ATR_S64),
+                atri_scratch(e, ENTRY_BYTES, ATR_S64),
                 atri_variable(e, atri_index(e, 0))};
     if (has_padding(c)) atri_clear(e, atri_scratch(e, zeros_offset(s), c->sum_type), c->groups * c->in);
     atri_reg pixel_task = e->task,

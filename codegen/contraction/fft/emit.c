@@ -19,7 +19,7 @@ typedef struct writer {
 } writer;
 
 static atri_ptr place_in(const writer *w, atri_ptr spectrum, atri_reg place) {
-    atri_reg gaps = atri_binary(w->e, ATRI_SHR_UNSIGNED, place, atri_index(w->e, 4));
+    atri_reg gaps = atri_binary(w->e, ATRI_SHR_UNSIGNED, place, atri_index(w->e, ATRI_FFT_RUN_BITS));
     return atri_at(w->e, spectrum, atri_add(w->e, place, gaps), 2 * (int64_t)w->s->c.lanes);
 }
 
@@ -65,7 +65,7 @@ static void pass(const writer *w, atri_ptr data, atri_reg first, int64_t size, b
         atri_ptr at[4], start = place_in(w, data, atri_add(e, first, k));
         complex z[4], twiddle[4];
         for (int i = 0; i < 4; i++) {
-            at[i] = atri_offset(e, start, (i * quarter + i * quarter / 16) * 2 * w->s->c.lanes);
+            at[i] = atri_offset(e, start, (i * quarter + i * quarter / ATRI_FFT_RUN) * 2 * w->s->c.lanes);
             z[i] = load(w, at[i], w->s->c.lanes);
             twiddle[i] = load(w, atri_at(e, w->twiddles, k, 2 * (w->s->size / size) * i), 0);
         }
@@ -139,7 +139,7 @@ static void synthesize_y(const writer *w, atri_ptr spectrum, const work *on, int
     atri_emitter *e = w->e;
     const atri_contraction *c = &w->s->c;
     const signal *y = &on->y;
-    int summed_lanes = y->features < atri_fft_filters(c) ? c->lanes : 1;
+    int summed_lanes = atri_fft_sums_filters(c) ? c->lanes : 1;
     transform(w, spectrum, atri_index(e, 0), w->s->size, true);
     atri_guarded pixel = {.floors = magnitudes_in(w, spectrum),
                           .channels = count,
@@ -194,12 +194,14 @@ static writer start(atri_emitter *e, const schedule *s) {
     return (writer){e, s, atri_table(e, s->c.sum_type, 2 * s->size, table)};
 }
 
+/* Spectrum 0 is that of x, and 1 that of y. For w, those of the task's filters follow. */
 static atri_ptr in_scratch(const writer *w, int number) {
     return atri_offset(w->e, atri_scratch(w->e, 0, w->s->c.sum_type), number * atri_fft_spectrum_size(w->s));
 }
 
 typedef void vector_action(const writer *w, const work *on, int count);
 
+/* Applies the action to a range of the vectors of filters: first the whole ones, and then a partial last one. */
 static void on_vectors(const writer *w, const work *all, atri_reg begin, atri_reg end, vector_action *action) {
     atri_emitter *e = w->e;
     int64_t lanes = w->s->c.lanes, whole = atri_fft_filters(&w->s->c) / lanes;
@@ -222,7 +224,7 @@ static void analyze_filter(const writer *w, const work *on, int count) {
 }
 
 static void filter_two_tiles(const writer *w, const work *on, int count) {
-    bool sums = on->y.features < atri_fft_filters(&w->s->c);
+    bool sums = atri_fft_sums_filters(&w->s->c);
     if (on->x.features > 1) analyze(w, &on->x, ATRI_LARGEST, count, in_scratch(w, 0));
     if (w->s->c.for_filter) {
         if (on->y.features > 1) analyze(w, &on->y, ATRI_TOTAL, count, in_scratch(w, 1));

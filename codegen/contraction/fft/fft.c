@@ -61,7 +61,7 @@ static double plan(const atri_problem *p, void *result) {
     return least;
 }
 
-/* It cuts whichever of the two loops no sum runs over. */
+/* A loop that a sum runs over stays as it is: for w the transforms, and for a y with one feature the vectors. */
 static void search_cuts(const atri_problem *p, atri_cut_search *search) {
     schedule *s = search->candidate;
     atri_cut cuts[] = {{atri_fft_vectors(s), 1, &s->task_vectors},
@@ -90,6 +90,7 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
         atr_value made = atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims);
         return atri_guard_filter(p, kernel.strategy, atri_sum_with_floors(c, made));
     }
+    const double point_cycles = 20; /* roughly, to transform one point of a vector of filters */
     atri_kernel filter = {"fft",
                           ATRI_SIDE_KERNEL,
                           .why = "the filter's transform",
@@ -97,7 +98,7 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
                           .schedule = &s,
                           .schedule_size = sizeof s,
                           .tasks = atri_fft_vectors(&s),
-                          .cycles = 20 * (double)(s.size * atri_fft_vectors(&s))};
+                          .cycles = point_cycles * (double)(s.size * atri_fft_vectors(&s))};
     atr_value spectra =
         atri_kernel_node(&filter, ATR_VALUES(p->other),
                          atri_array(graph, c->sum_type, ATR_DIMS(atri_fft_vectors(&s), atri_fft_spectrum_size(&s))));

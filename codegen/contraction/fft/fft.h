@@ -26,10 +26,12 @@ static inline bool atri_fft_sums_filters(const atri_contraction *c) {
     return !c->for_filter && c->groups * c->out < atri_fft_filters(c);
 }
 
-/* A spectrum has a real and an imaginary vector for each frequency. A gap after every 16 keeps the strided accesses of
- * a pass from falling into one set of L1. */
+/* A spectrum has a real and an imaginary vector for each frequency. A gap after each run of them keeps the strided
+ * accesses of a pass from falling into one set of L1. */
+enum { ATRI_FFT_RUN_BITS = 4, ATRI_FFT_RUN = 1 << ATRI_FFT_RUN_BITS };
+
 static inline int64_t atri_fft_spectrum_size(const atri_fft_schedule *s) {
-    return (s->size + s->size / 16 + 1) * 2 * s->c.lanes;
+    return (s->size + s->size / ATRI_FFT_RUN + 1) * 2 * s->c.lanes;
 }
 
 /* For y its buffers are x, w, the spectra of w, and y. For w they are x, y and the parts. */
