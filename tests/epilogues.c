@@ -16,8 +16,12 @@ static atr_value norm(atr_value x) {
     return atr_add(scaled, per_channel(x));
 }
 
-/* A layer, a norm, a shortcut and an activation. The filter is parameter 1. */
-static atr_graph *residual_layer(layer l, bool returns_sum) {
+/* A kernel applies a short epilogue to one vector at a time, and a long one to several together. */
+static atr_value (*const gates[])(atr_value) = {atr_relu, atr_logistic};
+enum { GATES = ATRI_LENGTH(gates) };
+
+/* A layer, a norm, a shortcut and a gated activation. The filter is parameter 1. */
+static atr_graph *residual_layer(layer l, atr_value (*gate)(atr_value), bool returns_y) {
     atr_graph *inner = layer_graph(l, FORWARD), *graph = new_graph();
     atr_value given[3];
     for (int i = 0; i < 3; i++) {
@@ -25,8 +29,8 @@ static atr_graph *residual_layer(layer l, bool returns_sum) {
         given[i] = atr_parameter(graph, shape->type, shape->dims);
     }
     atr_value y = atr_call(inner, (atr_values){3, given}), sum = atr_add(norm(y), given[2]);
-    atr_value z = atr_mul(sum, l.out % 8 ? atr_relu(sum) : atr_logistic(sum)); /* a short body, or a long one */
-    atr_return(graph, returns_sum ? ATR_VALUES(z, y) : ATR_VALUES(z));
+    atr_value z = atr_mul(sum, gate(sum));
+    atr_return(graph, returns_y ? ATR_VALUES(z, y) : ATR_VALUES(z));
     return graph;
 }
 
@@ -34,8 +38,8 @@ static const struct {
     const char *strategy;
     layer layer;
 } layers[] = {
+    {"matmul", {1, {7, 7}, 700, 150, {1, 1}}}, /* its depth is summed in parts, so its epilogue is a loop */
     {"matmul", {1, {13, 9}, 40, 72, {1, 1}}},
-    {"matmul", {1, {7, 7}, 700, 150, {1, 1}}},
     {"matmul", {2, {5, 5}, 24, 19, {1, 1}, .type = ATR_F64}},
     {"matmul", {1, {1, 1}, 30, 70, {1, 1}}},
     {"direct", {1, {14, 13}, 128, 150, {3, 3}, {SAME, .strides = {2, 2}}}},
@@ -55,8 +59,8 @@ static const struct {
 #define FIXED_FILTER .fixed = (const int[]){1}, .fixed_count = 1
 
 START_TEST(an_epilogue_matches_the_evaluator_on_any_cores) {
-    atr_graph *graph = residual_layer(layers[_i].layer, false);
-    const char *strategy = layers[_i].strategy;
+    atr_graph *graph = residual_layer(layers[_i / GATES].layer, gates[_i % GATES], false);
+    const char *strategy = layers[_i / GATES].strategy;
     const atr_program *program = compile(graph, ATR_OPTIONS(FIXED_FILTER, .strategy = strategy, .cores = 2));
     tensors arguments = random_arguments(program, 1), results = run(program, arguments);
     tensors expected = evaluate(graph, arguments);
@@ -92,14 +96,17 @@ static const char *schedule_of(const atr_graph *graph, const char *strategy) {
 }
 
 START_TEST(a_kernel_takes_only_the_ops_that_alone_read_its_result) {
-    ASSERT_CONTAINS(schedule_of(residual_layer(layers[_i].layer, false), layers[_i].strategy),
+    layer l = layers[_i / GATES].layer;
+    const char *strategy = layers[_i / GATES].strategy;
+    ASSERT_CONTAINS(schedule_of(residual_layer(l, gates[_i % GATES], false), strategy),
                     ", then subtract multiply add add");
-    ck_assert(!strstr(schedule_of(residual_layer(layers[_i].layer, true), layers[_i].strategy), ", then"));
+    ck_assert(!strstr(schedule_of(residual_layer(l, gates[_i % GATES], true), strategy), ", then"));
 }
 END_TEST
 
 START_TEST(a_large_fixed_filter_streams_in_blocks) {
-    const char *schedule = schedule_of(residual_layer(layers[5].layer, false), "direct");
+    layer l = {1, {4, 5}, 512, 70, {3, 3}, {SAME}};
+    const char *schedule = schedule_of(residual_layer(l, atr_relu, false), "direct");
     ck_assert_msg(strstr(schedule, " in\n") && !strstr(schedule, "and 512 in\n"), "%s", schedule);
 }
 END_TEST
@@ -134,8 +141,9 @@ END_TEST
 
 static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_block_writes_over_its_shortcut);
-    tcase_add_loop_test(tests, an_epilogue_matches_the_evaluator_on_any_cores, 0, ATRI_LENGTH(layers));
-    tcase_add_loop_test(tests, a_kernel_takes_only_the_ops_that_alone_read_its_result, 2, ATRI_LENGTH(layers));
+    tcase_add_loop_test(tests, an_epilogue_matches_the_evaluator_on_any_cores, 0, GATES * ATRI_LENGTH(layers));
+    tcase_add_loop_test(tests, a_kernel_takes_only_the_ops_that_alone_read_its_result, GATES,
+                        GATES * ATRI_LENGTH(layers));
     tcase_add_test(tests, a_large_fixed_filter_streams_in_blocks);
     tcase_add_test(tests, two_layers_share_a_sum);
     tcase_add_test(tests, a_dense_block_copies_each_part_once);
