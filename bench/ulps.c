@@ -19,6 +19,7 @@ static long double rsqrt_long(long double x) { return 1 / sqrtl(x); }
 /* One step of Newton's method from a result that is nearly right. */
 static long double erf_inv_near(long double x, long double y) {
     if (!(fabsl(x) < 1)) return fabsl(x) == 1 ? x * INFINITY : NAN;
+    if (isnan(y)) return 0; /* or else the NaN would be its own reference */
     long double miss = fabsl(x) < 0.5 ? x - erfl(y) : copysignl(1, x) * (erfcl(fabsl(y)) - (1 - fabsl(x)));
     return y + miss * expl(y * y) / M_2_SQRTPIl;
 }

@@ -175,6 +175,7 @@ END_TEST
 START_TEST(calls_nothing) {
     static const char *const targets[][2] = {{"x86_64-linux-gnu", "x86-64-v4"}, {"aarch64-linux-gnu", "generic"}};
     static const atr_type types[] = {ATR_F16, ATR_F64, ATR_U64};
+    static const char own[] = ".Lreduce_huge";
     const char *const *target = targets[_i % 2];
     subject s = {new_graph(), types[_i / 2], ATR_DIMS(19)};
     atr_error error;
@@ -182,7 +183,7 @@ START_TEST(calls_nothing) {
     const char *text = print(s.graph, ATR_ASM, ATR_OPTIONS(.target = target[0], .cpu = target[1]));
     ASSERT_CONTAINS(text, "\tret");
     for (const char *call = _i % 2 ? "\tbl\t" : "\tcallq\t"; (text = strstr(text, call)); text++)
-        ck_assert_msg(!strncmp(text + strlen(call), ".Lreduce_huge", strlen("reduce_huge")), "%.40s", text);
+        ck_assert_msg(!strncmp(text + strlen(call), own, strlen(own)), "%.40s", text);
 }
 END_TEST
 
