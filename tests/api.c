@@ -159,10 +159,8 @@ START_TEST(a_hit_gives_the_same_bits_and_writes_nothing) {
 END_TEST
 
 static atr_graph *folded(double scale, int64_t axis, atr_value (*combine)(atr_value, atr_value)) {
-    atr_graph *body = new_graph(), *graph = new_graph();
-    atr_value a = atr_parameter(body, ATR_F32, ATR_NO_DIMS), b = atr_parameter(body, ATR_F32, ATR_NO_DIMS);
-    atr_value both = combine(a, b), x = atr_parameter(graph, ATR_F32, ATR_DIMS(3, 3));
-    atr_return(body, ATR_VALUES(both));
+    atr_graph *body = binary_body(ATR_F32, combine), *graph = new_graph();
+    atr_value x = atr_parameter(graph, ATR_F32, ATR_DIMS(3, 3));
     atr_value scaled = atr_mul(x, atr_scalar(graph, ATR_F32, scale)), zero = atr_scalar(graph, ATR_F32, 0);
     atr_value result = atr_reduce(ATR_VALUES(scaled), ATR_VALUES(zero), ATR_DIMS(axis), body);
     atr_return(graph, ATR_VALUES(result));

@@ -6,13 +6,6 @@
 
 #define P(...) atr_parameter(graph, ATR_F32, ATR_DIMS(__VA_ARGS__))
 
-static const atr_graph *scalar_sum(void) {
-    atr_graph *graph = new_graph();
-    atr_value a = atr_parameter(graph, ATR_F32, ATR_NO_DIMS), b = atr_parameter(graph, ATR_F32, ATR_NO_DIMS);
-    atr_return(graph, ATR_VALUES(atr_add(a, b)));
-    return graph;
-}
-
 static atr_value gradient(atr_value y, atr_value cotangent, atr_value x) {
     atr_value found = x;
     atr_gradients(y, cotangent, ATR_VALUES(x), &found);
@@ -30,7 +23,7 @@ static atr_value bad_call(atr_graph *graph, int index) {
     atr_value n = atr_parameter(graph, ATR_S32, ATR_DIMS(3)), i = atr_parameter(graph, ATR_S32, ATR_NO_DIMS);
     atr_value other = atr_scalar(new_graph(), ATR_F32, 1);
     const atr_indexing *rows = ATR_INDEXING(ATR_DIMS(1), ATR_DIMS(0), ATR_DIMS(0), .index_vector_dim = 1);
-    const atr_graph *add = scalar_sum();
+    const atr_graph *add = binary_body(ATR_F32, atr_add);
 #define BAD(message, ...)                                                                                              \
     if (!index--) return __VA_ARGS__;
 #include "tests/builder/errors.def"

@@ -1,5 +1,5 @@
-/* What once made a program around a convolution far slower than in XLA. Each test counts steps, copies or operations
- * in the schedule, and checks the values against the evaluator. */
+/* Performance cliffs: what could make a program around a convolution far slower than in XLA.
+ * Each test counts steps, copies or operations in the schedule, and checks the values against the evaluator. */
 #include "tests/support/harness.h"
 
 #include <math.h>
@@ -46,9 +46,7 @@ static const struct {
 
 /* An odd `kind` runs backward, along the first axis. */
 static atr_graph *scan_graph(int kind, int64_t length) {
-    atr_graph *graph = new_graph(), *body = new_graph();
-    atr_value a = atr_parameter(body, ATR_F64, ATR_NO_DIMS), b = atr_parameter(body, ATR_F64, ATR_NO_DIMS);
-    atr_return(body, ATR_VALUES(scans[kind / 2].op(a, b)));
+    atr_graph *graph = new_graph(), *body = binary_body(ATR_F64, scans[kind / 2].op);
     int axis = !(kind % 2);
     atr_window window = {.size = sizeof window, .dims = {1, 1}};
     window.dims[axis] = length;
@@ -207,7 +205,7 @@ static long chain_terms(atr_value (*link)(atr_value), int length) {
     atr_return(graph, ATR_VALUES(x));
     long terms = 0;
     for (const char *at = checked_schedule(graph); (at = strstr(at, " lanes, ")); at++)
-        terms += strtol(at + 8, NULL, 10);
+        terms += strtol(at + strlen(" lanes, "), NULL, 10);
     return terms;
 }
 
@@ -253,16 +251,15 @@ END_TEST
 
 /* ---- Padding, and other moves ---- */
 
-/* By reflection, wrapping or edge. */
+enum { REFLECT, WRAP, EDGE, PAD_MODES };
+
 static atr_value padded(atr_value x, int axis, int mode) {
     int64_t size = size_of(x, axis);
-    atr_value low = part(x, axis, mode == 1 ? size - 2 : !mode, mode == 1 ? size : mode ? 1 : 3);
-    atr_value high = part(x, axis, mode == 1 ? 0 : mode ? size - 1 : size - 3, mode == 1 ? 2 : size - !mode);
-    if (!mode)
-        return atr_concatenate(ATR_VALUES(atr_concatenate(ATR_VALUES(atr_reverse(low, ATR_DIMS(axis)), x), axis),
-                                          atr_reverse(high, ATR_DIMS(axis))),
-                               axis);
-    return atr_concatenate(ATR_VALUES(low, x, high), axis);
+    if (mode == WRAP) return atr_concatenate(ATR_VALUES(part(x, axis, size - 2, size), x, part(x, axis, 0, 2)), axis);
+    if (mode == EDGE) return atr_concatenate(ATR_VALUES(part(x, axis, 0, 1), x, part(x, axis, size - 1, size)), axis);
+    atr_value low = atr_reverse(part(x, axis, 1, 3), ATR_DIMS(axis));
+    atr_value high = atr_reverse(part(x, axis, size - 3, size - 1), ATR_DIMS(axis));
+    return atr_concatenate(ATR_VALUES(atr_concatenate(ATR_VALUES(low, x), axis), high), axis);
 }
 
 /* Asserts that padding a batch of RGB images is one copy, and returns the schedule of its gradient. */
@@ -293,13 +290,13 @@ END_TEST
 START_TEST(a_pads_gradient_is_one_copy) {
     atr_dims dims = _i % 2 ? ATR_DIMS(6, 80, 90, 3) : ATR_DIMS(9, 2, 80, 90);
     atr_type type = _i / 6 % 2 ? ATR_BF16 : ATR_F32;
-    int mode = _i / 2 % 3, axes[] = {_i % 2 ? 1 : 3, 2}, first = _i / 12;
+    int mode = _i / 2 % PAD_MODES, axes[] = {_i % 2 ? 1 : 3, 2}, first = _i / 12;
     atr_graph *graph = new_graph();
     atr_value x = atr_parameter(graph, type, dims);
     atr_return(graph, ATR_VALUES(padded(padded(x, axes[first], mode), axes[!first], mode)));
     const char *schedule = checked_schedule(gradient_of(graph));
     double image = (double)atr_type_size(type) * 6 * 80 * 90 * 3;
-    ck_assert_msg(strtod(strstr(schedule, "bytes: ") + 7, NULL) < image / 4, "%s", schedule);
+    ck_assert_msg(strtod(strstr(schedule, "bytes: ") + strlen("bytes: "), NULL) < image / 4, "%s", schedule);
     ck_assert_msg(!strstr(schedule, ": copy"), "%s", schedule);
 }
 END_TEST
@@ -348,7 +345,7 @@ static atr_value random_move(atr_value x, atr_value other, uint64_t *state) {
     case 2: return atr_reshape(x, ATR_DIMS(dims.at[0], dims.at[2], dims.at[1]));
     case 3: return atr_concatenate(ATR_VALUES(part(x, axis, cut, size), part(x, axis, 0, cut + 1)), axis);
     case 4: return atr_concatenate(ATR_VALUES(other, x), axis);
-    default: return size > 3 ? padded(x, axis, (int)(cut % 3)) : x;
+    default: return size > 3 ? padded(x, axis, (int)(cut % PAD_MODES)) : x;
     }
 }
 
@@ -434,10 +431,10 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_stencil_masks_only_its_edges, 0, 10);
     tcase_add_test(tests, a_value_under_many_taps_is_computed_once);
     tcase_add_test(tests, many_sines_share_their_rare_path);
-    tcase_add_loop_test(tests, padding_is_one_copy, 0, 3);
-    tcase_add_loop_test(tests, padding_a_small_batch_is_one_copy, 0, 3);
+    tcase_add_loop_test(tests, padding_is_one_copy, 0, PAD_MODES);
+    tcase_add_loop_test(tests, padding_a_small_batch_is_one_copy, 0, PAD_MODES);
     tcase_add_loop_test(tests, a_pads_gradient_is_one_copy, 0, 24);
-    tcase_add_loop_test(tests, a_padded_convolutions_gradient_is_updated_in_place, 0, 3);
+    tcase_add_loop_test(tests, a_padded_convolutions_gradient_is_updated_in_place, 0, PAD_MODES);
     tcase_add_loop_test(tests, random_crops_and_edges_match_the_evaluator, 0, 24);
     tcase_add_loop_test(tests, random_moves_match_the_evaluator, 0, 30);
     tcase_add_test(tests, a_pad_of_few_channels_fills_its_vectors);

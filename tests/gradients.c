@@ -8,7 +8,7 @@
 
 static atr_value at_least(atr_value a, atr_value b) { return atr_compare(a, ATR_GE, b); }
 static atr_value log_add_exp(atr_value a, atr_value b) { return atr_log(atr_add(atr_exp(a), atr_exp(b))); }
-static atr_value second(atr_value a, atr_value b) { return a ? b : NULL; }
+static atr_value second(atr_value a, atr_value b) { return (void)a, b; }
 
 static atr_graph *of_scalars(atr_type type, int count, atr_value *p) {
     atr_graph *graph = new_graph();
@@ -19,12 +19,6 @@ static atr_graph *of_scalars(atr_type type, int count, atr_value *p) {
 static const atr_graph *returning(atr_graph *graph, atr_values results) {
     atr_return(graph, results);
     return graph;
-}
-
-static const atr_graph *body(atr_type type, atr_value (*op)(atr_value, atr_value)) {
-    atr_value p[2];
-    atr_graph *graph = of_scalars(type, 2, p);
-    return returning(graph, ATR_VALUES(op(p[0], p[1])));
 }
 
 static const atr_graph *by_first(atr_type type) {
@@ -104,7 +98,7 @@ static const char *const rules[] = {
 #define I(value) atr_scalar(graph, ATR_S32, value)
 #define P(...) atr_parameter(graph, type, ATR_DIMS(__VA_ARGS__))
 #define INDICES(...) atr_constant(graph, ATR_S32, ATR_DIMS(ATR_COUNT(int32_t, __VA_ARGS__)), (int32_t[]){__VA_ARGS__})
-#define BODY(op) body(type, op)
+#define BODY(op) binary_body(type, op)
 
 static const atr_graph *rule_graph(int index, atr_type type) {
     atr_graph *graph = new_graph();

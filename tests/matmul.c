@@ -7,15 +7,6 @@
 
 enum { BATCH, ROWS, COLUMNS, DEPTH, OUTER_DEPTH, ROLES };
 
-static atr_dims shuffled(atr_dims roles, uint64_t *state) {
-    for (int i = roles.count - 1; i > 0; i--) {
-        int64_t other = random_between(state, 0, i), role = roles.at[i];
-        roles.at[i] = roles.at[other];
-        roles.at[other] = role;
-    }
-    return roles;
-}
-
 static atr_dims places_of(const atr_dims *roles, atr_dims wanted) {
     ATRI_EACH (role, wanted) *role = atri_dims_find(roles, *role);
     return wanted;
@@ -31,9 +22,9 @@ static atr_graph *random_dot(uint64_t state) {
                                     : random_between(&state, 1, 150);
     }
     atr_type type = types[next_random(&state) % ATRI_LENGTH(types)];
-    atr_dims lhs = shuffled(ATR_DIMS(BATCH, ROWS, DEPTH, OUTER_DEPTH), &state);
-    atr_dims rhs = shuffled(ATR_DIMS(BATCH, COLUMNS, DEPTH, OUTER_DEPTH), &state),
-             summed = ATR_DIMS(DEPTH, OUTER_DEPTH);
+    atr_dims lhs = random_shuffle(&state, ATR_DIMS(BATCH, ROWS, DEPTH, OUTER_DEPTH));
+    atr_dims rhs = random_shuffle(&state, ATR_DIMS(BATCH, COLUMNS, DEPTH, OUTER_DEPTH));
+    atr_dims summed = ATR_DIMS(DEPTH, OUTER_DEPTH);
     atr_graph *graph = new_graph();
     atr_value a = atr_parameter(graph, type, atri_dims_pick(&sizes, &lhs));
     atr_value b = atr_parameter(graph, type, atri_dims_pick(&sizes, &rhs));

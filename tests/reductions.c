@@ -4,20 +4,13 @@
 
 #include <sys/resource.h>
 
-static atr_graph *body_of(atr_type type, atr_value (*op)(atr_value, atr_value)) {
-    atr_graph *body = new_graph();
-    atr_value a = atr_parameter(body, type, ATR_NO_DIMS), b = atr_parameter(body, type, ATR_NO_DIMS);
-    atr_return(body, ATR_VALUES(op(a, b)));
-    return body;
-}
-
 static atr_value no_order(atr_value a, atr_value b) { return atr_compare(atr_xor(a, b), ATR_LT, atr_mul(a, b)); }
 
 START_TEST(a_comparator_that_is_no_order_loses_no_element) {
     enum { LENGTH = 1001 };
     atr_graph *graph = new_graph();
     atr_value x = atr_parameter(graph, ATR_S16, ATR_DIMS(LENGTH));
-    atr_return(graph, ATR_VALUES(atr_sort(ATR_VALUES(x), 0, body_of(ATR_S16, no_order))));
+    atr_return(graph, ATR_VALUES(atr_sort(ATR_VALUES(x), 0, binary_body(ATR_S16, no_order))));
     const atr_program *program = compile(graph, NULL);
     tensors arguments = random_arguments(program, 1);
     for (int i = 0; i < LENGTH; i++) ((int16_t *)arguments.at[0])[i] = (int16_t)i;
@@ -51,7 +44,7 @@ START_TEST(an_embeddings_gradient_is_shared_out_by_columns) {
     const atr_indexing *rows =
         ATR_INDEXING(.window = ATR_DIMS(1), .collapsed = ATR_DIMS(0), .index_map = ATR_DIMS(0), .index_vector_dim = 1);
     atr_return(graph,
-               ATR_VALUES(atr_scatter(ATR_VALUES(table), words, ATR_VALUES(dy), rows, body_of(ATR_F32, atr_add))));
+               ATR_VALUES(atr_scatter(ATR_VALUES(table), words, ATR_VALUES(dy), rows, binary_body(ATR_F32, atr_add))));
     const atr_options *options = ATR_OPTIONS(.cpu = BASELINE_CPU, .threads = 3);
     ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, options), "6 independent slices, in runs of 65");
     const atr_program *program = compile(graph, options);

@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #ifndef ROUNDS
 #define ROUNDS 100
@@ -14,7 +15,7 @@ static int64_t mapped_bytes(void) {
     char pages[32] = "";
     FILE *status = fopen("/proc/self/statm", "r");
     ck_assert(status && fgets(pages, sizeof pages, status) && !fclose(status));
-    return 4096 * strtoll(pages, NULL, 10);
+    return getpagesize() * strtoll(pages, NULL, 10);
 }
 
 static int64_t allocated_bytes(void) { return (int64_t)mallinfo2().uordblks; }

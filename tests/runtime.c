@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { TASKS = 61, SCRATCH = 20000 };
+enum { TASKS = 61, SCRATCH = 20000, RUNS = 20 };
 
 /* Two arguments and two results, each s32[TASKS]. Result 0 is paired with argument 0. */
 typedef struct small_plan {
@@ -60,7 +60,6 @@ static atr_program program_of(const small_plan *p, int threads) {
 
 /* Runs in place many times, so that a task done twice or never leaves a wrong count. */
 static bool counts_right(const atr_program *program, const atr_run_options *options) {
-    enum { RUNS = 20 };
     int32_t counts[TASKS] = {0}, unused[2][TASKS];
     char *workspace = malloc(atr_workspace_size(program, options) + 1);
     bool right = true;
@@ -84,15 +83,15 @@ END_TEST
 
 static void backwards(void *calls, int count, void (*work)(void *, int), void *argument) {
     *(int *)calls += count;
-    while (count--) work(argument, count);
+    run_backwards(NULL, count, work, argument);
 }
 
 START_TEST(runs_on_the_callers_parallel_for) {
     atr_program program = program_of(new_plan(), 1);
     int calls = 0;
     ck_assert(counts_right(&program, ATR_RUN(.parallel_for = backwards, .context = &calls, .threads = 5)));
-    ck_assert_int_eq(calls, 5 * 20);
-    atr_pool *shared = program_of(new_plan(), 3).pool;
+    ck_assert_int_eq(calls, 5 * RUNS);
+    atr_pool *shared = new_pool(3);
     ck_assert(counts_right(&program, ATR_RUN(.parallel_for = atr_pool_for, .context = shared)));
     ck_assert(counts_right(&program, ATR_RUN(.parallel_for = atr_pool_for, .context = shared, .threads = 8)));
 }

@@ -110,7 +110,7 @@ START_TEST(names_are_made_legal_and_unique) {
 START_TEST(floats_read_back_exactly) {
     atr_type type = (atr_type)_i;
     size_t size = atr_type_size(type), count = size == 2 ? 1 << 16 : 1 << 13;
-    char *elements = ATRI_NEW(&test_arena, char, size *count);
+    char *elements = atri_alloc(&test_arena, count, size);
     uint64_t state = 1;
     for (uint64_t i = 0; i < count; i++)
         memcpy(elements + i * size, &(uint64_t){size == 2 ? i : next_random(&state)}, size);

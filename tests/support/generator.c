@@ -22,14 +22,7 @@ atr_type any_type(generator *g, int set) {
     return type;
 }
 
-atr_dims shuffled(generator *g, atr_dims list) {
-    for (int i = list.count - 1; i > 0; i--) {
-        int64_t other = between(g, 0, i), value = list.at[other];
-        list.at[other] = list.at[i];
-        list.at[i] = value;
-    }
-    return list;
-}
+atr_dims shuffled(generator *g, atr_dims list) { return random_shuffle(g->random, list); }
 
 atr_dims some_axes(generator *g, int rank) {
     atr_dims axes = {0};

@@ -7,6 +7,13 @@
 
 atr_graph *new_graph(void) { return atri_graph_in(&test_arena); }
 
+atr_graph *binary_body(atr_type type, atr_value (*op)(atr_value, atr_value)) {
+    atr_graph *body = new_graph();
+    atr_value a = atr_parameter(body, type, ATR_NO_DIMS), b = atr_parameter(body, type, ATR_NO_DIMS);
+    atr_return(body, ATR_VALUES(op(a, b)));
+    return body;
+}
+
 static void free_graph(void *graph) { atr_graph_free(graph); }
 
 static atr_graph *parse_named(const char *text, size_t size, const char *path) {

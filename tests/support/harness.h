@@ -53,6 +53,8 @@ int occurrences(const char *text, const char *part);
 
 atr_pool *new_pool(int threads);
 atr_graph *new_graph(void);
+/* The body of a reduce, a scatter or a sort: `op` on two scalars. */
+atr_graph *binary_body(atr_type type, atr_value (*op)(atr_value, atr_value));
 atr_graph *parse(const char *text);
 atr_graph *parse_file(const char *path);
 
@@ -76,6 +78,7 @@ typedef struct tensors {
 
 uint64_t next_random(uint64_t *state);
 int64_t random_between(uint64_t *state, int64_t low, int64_t high); /* both included */
+atr_dims random_shuffle(uint64_t *state, atr_dims list);
 /* Floats are in [-1, 1), signed integers in [-8, 8) and unsigned ones in [0, 16). */
 tensors random_arguments(const atr_program *program, uint64_t seed);
 

@@ -1,8 +1,6 @@
 /* Random arguments, runs between guard pages, and comparison. Sanitizers cannot see generated code; guard pages can. */
 #include "tests/support/harness.h"
 
-#include "support/integer.h"
-
 #include "ir/attrs.h"
 #include "ir/scalar.h"
 
@@ -30,6 +28,15 @@ uint64_t next_random(uint64_t *state) {
 
 int64_t random_between(uint64_t *state, int64_t low, int64_t high) {
     return low + (int64_t)(next_random(state) % (uint64_t)max64(high - low + 1, 1));
+}
+
+atr_dims random_shuffle(uint64_t *state, atr_dims list) {
+    for (int i = list.count - 1; i > 0; i--) {
+        int64_t other = random_between(state, 0, i), value = list.at[other];
+        list.at[other] = list.at[i];
+        list.at[i] = value;
+    }
+    return list;
 }
 
 static double random_element(atr_type type, uint64_t *state) {
