@@ -50,7 +50,7 @@ static void *const *compute(atri_pipeline *pipeline, atr_values values) {
     for (int i = 0; i < values.count; i++) results[i] = atri_alloc(arena, (size_t)values.at[i]->shape->bytes, 1);
     atr_error error;
     if (atr_run(&program, NULL, results, atri_alloc(arena, atr_workspace_size(&program, NULL), 1), NULL, &error))
-        atri_fail(error.status, "%s", error.message);
+        atri_rethrow(&error);
     return results;
 }
 

@@ -43,7 +43,7 @@ static runner new_runner(checker *c, const atr_graph *graph) {
     atr_error error;
     void **slot = atri_defer(&c->arena, release_program);
     runner r = { *slot = atr_compile(graph, &c->options, &error)};
-    if (!r.program) atri_fail(error.status, "%s", error.message);
+    if (!r.program) atri_rethrow(&error);
     r.arguments = ATRI_NEW(&c->arena, void *, atr_argument_count(r.program));
     r.results = ATRI_NEW(&c->arena, void *, atr_result_count(r.program));
     r.workspace = atri_alloc(&c->arena, atr_workspace_size(r.program, NULL), 1);
@@ -61,7 +61,7 @@ static runner new_runner(checker *c, const atr_graph *graph) {
 static void run(const runner *r) {
     atr_error error;
     if (atr_run(r->program, (const void *const *)r->arguments, r->results, r->workspace, NULL, &error))
-        atri_fail(error.status, "%s", error.message);
+        atri_rethrow(&error);
 }
 
 /* Row-major, with a column for each element of each float parameter. */
@@ -69,7 +69,7 @@ static double *analytic_jacobian(checker *c, const atr_graph *graph, int result)
     atr_error error;
     void **slot = atri_defer(&c->arena, release_graph);
     *slot = atr_grad(graph, result, c->wrt.count, c->wrt.at, &error);
-    if (!*slot) atri_fail(error.status, "%s", error.message);
+    if (!*slot) atri_rethrow(&error);
     runner r = new_runner(c, *slot);
     const atri_shape *y = atri_operand(graph->entry->root, result)->shape;
     int last = graph->entry->parameters.count, first_gradient = graph->entry->root->operands.count;

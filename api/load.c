@@ -22,7 +22,7 @@ static const atri_plan *prepared_plan(atri_arena *arena, const atr_program *prog
     atri_plan *plan = copy_plan(arena, program->plan, kept, size);
     atr_error error;
     if (atri_prepare(program, NULL, &(atr_prepared){program->plan, (char *)plan + kept}, NULL, &error))
-        atri_fail(error.status, "%s", error.message);
+        atri_rethrow(&error);
 
     atri_place *places = (atri_place *)ATRI_SECTION(plan, atri_place, places);
     for (atri_place *place = places; place < places + plan->places.count; place++)

@@ -25,7 +25,7 @@ atr_graph *atri_graph_in(atri_arena *owner) {
 
 const atri_function *atri_entry(const atr_graph *graph) {
     ATRI_REQUIRE(graph, "the graph is NULL");
-    if (graph->error.status) atri_fail(graph->error.status, "%s", graph->error.message);
+    if (graph->error.status) atri_rethrow(&graph->error);
     ATRI_REQUIRE(graph->entry, "the graph has no results: call atr_return");
     return graph->entry;
 }

@@ -15,6 +15,8 @@ bool atri_trapped(void);
 
 _Noreturn void atri_fail(atr_status status, const char *format, ...) ATRI_PRINTF(2);
 
+static inline _Noreturn void atri_rethrow(const atr_error *error) { atri_fail(error->status, "%s", error->message); }
+
 #define ATRI_REQUIRE(condition, ...) ((condition) ? (void)0 : atri_fail(ATR_INVALID, __VA_ARGS__))
 #define ATRI_ASSERT(condition)                                                                                         \
     ((condition) ? (void)0 : atri_fail(ATR_INTERNAL, "internal error: %s:%d: %s", __FILE__, __LINE__, #condition))

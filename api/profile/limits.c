@@ -37,13 +37,12 @@ static double least_seconds(atri_arena *arena, atr_value y, int threads) {
     void **program = atri_defer(arena, free_program);
     atr_return(y->graph, ATR_VALUES(y));
     *program = atr_compile(y->graph, ATR_OPTIONS(.threads = threads, .no_optimize = true), &error);
-    if (!*program) atri_fail(error.status, "%s", error.message);
+    if (!*program) atri_rethrow(&error);
     const void *argument = zeros(arena, (size_t)y->shape->bytes);
     void *result = zeros(arena, (size_t)y->shape->bytes), *workspace = zeros(arena, atr_workspace_size(*program, NULL));
     int64_t least = INT64_MAX;
     for (int64_t start = atri_nanoseconds(), end = start + NANOSECONDS, now; start < end; start = now) {
-        if (atr_run(*program, &argument, &result, workspace, NULL, &error))
-            atri_fail(error.status, "%s", error.message);
+        if (atr_run(*program, &argument, &result, workspace, NULL, &error)) atri_rethrow(&error);
         now = atri_nanoseconds();
         least = min64(least, now - start);
     }

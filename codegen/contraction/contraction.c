@@ -24,6 +24,10 @@ int64_t atri_pixels(const atri_contraction *c) {
     return pixels;
 }
 
+int64_t atri_filter_size(const atri_contraction *c) { return atri_taps(c) * c->in * c->groups * c->out; }
+double atri_x_elements(const atri_contraction *c) {
+    return (double)c->batch * (double)atri_inputs(c) * (double)c->pixel;
+}
 double atri_y_elements(const atri_contraction *c) { return (double)(atri_pixels(c) * c->groups * c->out); }
 
 int64_t atri_period(const atri_axis *axis) { return axis->lhs_dilation / gcd64(axis->lhs_dilation, axis->stride); }

@@ -33,6 +33,8 @@ typedef struct atri_contraction {
 int64_t atri_inputs(const atri_contraction *c); /* of one image */
 int64_t atri_taps(const atri_contraction *c);
 int64_t atri_pixels(const atri_contraction *c); /* outputs, in the whole batch */
+int64_t atri_filter_size(const atri_contraction *c);
+double atri_x_elements(const atri_contraction *c);
 double atri_y_elements(const atri_contraction *c);
 /* Under an lhs dilation, outputs that are this far apart use the same taps. It is 1 without one. */
 int64_t atri_period(const atri_axis *axis);

@@ -32,7 +32,7 @@ double atri_share_evicted(double bytes, int64_t cache_bytes) {
 
 double atri_with_traffic(const atri_problem *problem, double cycles) {
     const atri_contraction *c = &problem->c;
-    double x = (double)c->batch * (double)atri_inputs(c) * (double)c->pixel;
+    double x = atri_x_elements(c);
     double w_and_y = ((double)atri_taps(c) * (double)c->in + (double)atri_pixels(c)) * (double)(c->groups * c->out);
     return hypot(cycles, atri_traffic(problem, x + w_and_y, c->given_type));
 }

@@ -281,8 +281,9 @@ static atri_reg is_noise(const writer *w, atri_reg values, atri_reg floors) {
     return atri_compare(w->e, atri_abs(w->e, values), ATR_LE, noise);
 }
 
-static atri_reg corrected(const writer *w, atri_reg values, atri_reg floors, atri_reg channel, int count) {
+static atri_reg corrected(const writer *w, atri_reg channel, int count) {
     atri_emitter *e = w->e;
+    atri_reg values = load(w, w->results->values, channel, count), floors = load(w, w->results->floors, channel, count);
     /* A finite floor shows that the filter is finite. */
     atri_reg zeros = w->results->noise ? is_noise(w, values, floors) : w->blank;
     zeros = atri_and(e, compare_to(e, floors, ATR_LT, INFINITY), zeros);
@@ -295,10 +296,9 @@ static atri_reg corrected(const writer *w, atri_reg values, atri_reg floors, atr
 
 static void correct(writer *w, atri_reg channel, int count) {
     atri_emitter *e = w->e;
-    atri_reg values = load(w, w->results->values, channel, count), floors = load(w, w->results->floors, channel, count);
-    ATRI_IF (e, atri_any(e, suspects_of(w, values, floors, count)))
-        atri_store_as(e, atri_at(e, w->results->values, channel, 1), w->c->sum_type,
-                      corrected(w, values, floors, channel, count), count);
+    ATRI_IF (e, atri_any(e, suspects_at(w, channel, count)))
+        atri_store_as(e, atri_at(e, w->results->values, channel, 1), w->c->sum_type, corrected(w, channel, count),
+                      count);
 }
 
 static atri_reg any_suspect(const writer *w, atri_reg first, int64_t channels) {
@@ -358,8 +358,6 @@ static void for_taps(atri_emitter *e, const atri_contraction *c, atri_guarded re
     }
 }
 
-static int64_t filter_size(const atri_contraction *c) { return atri_taps(c) * c->in * c->groups * c->out; }
-
 static void find_largest(writer *w, atri_reg channel, int count) {
     atri_reg values = load(w, w->scanned, channel, count);
     atri_set(w->e, w->found, atri_measure(w->e, w->c->sum_type, ATRI_LARGEST, atri_get(w->e, w->found), 1, &values));
@@ -415,7 +413,7 @@ static void emit_filter_guard(atri_emitter *e, const void *data) {
 }
 
 atri_unguarded atri_sum_with_floors(const atri_contraction *c, atr_value parts) {
-    int64_t count = atri_dim(parts, 0), size = filter_size(c);
+    int64_t count = atri_dim(parts, 0), size = atri_filter_size(c);
     atr_value w = atri_sum_parts(atr_slice(parts, ATR_DIMS(0, 0), ATR_DIMS(count, size), ATR_NO_DIMS));
     return (atri_unguarded){w, atri_sum_parts(atr_slice(parts, ATR_DIMS(0, size), parts->shape->dims, ATR_NO_DIMS))};
 }
@@ -424,7 +422,7 @@ atr_value atri_guard_filter(const atri_problem *p, const char *strategy, atri_un
     enum { TASK_ELEMENTS = 1 << 12 };
     const atri_contraction *c = &p->c;
     int64_t rows = c->in * c->groups, task_rows = ceil_div(TASK_ELEMENTS, atri_taps(c) * max64(c->out, c->lanes));
-    double cycles = (double)filter_size(c) * p->target->rates->filter_guard;
+    double cycles = (double)atri_filter_size(c) * p->target->rates->filter_guard;
     filter_guard s = {*c, atri_items_for_cores(p->target, cycles, 1, rows, task_rows)};
     atri_kernel kernel = {strategy,
                           ATRI_SIDE_KERNEL,

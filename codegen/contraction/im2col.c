@@ -260,7 +260,7 @@ static double plan(const atri_problem *p, void *result) {
         if (c->axes[i].lhs_dilation > 1) return INFINITY;
     if (atri_wants_merged_taps(c)) atri_merge_taps(&s.c, NULL);
     int64_t taps = atri_taps(c);
-    double least = INFINITY, x = (double)c->batch * (double)atri_inputs(c) * (double)c->pixel;
+    double least = INFINITY, x = atri_x_elements(c);
     if (c->for_filter) {
         s.block_in = c->in;
         for (s.block_taps = 1; s.block_taps <= min64(taps, LONGEST_PATCH / c->in); s.block_taps++)

@@ -72,7 +72,7 @@ atri_code atri_compile_batches(atri_arena *arena, const atri_schedule *schedule,
     }
     atr_pool_for(pool, threads, run_compiler, &w);
     for (int i = 0; i < threads; i++)
-        if (w.compilers[i].error.status) atri_fail(w.compilers[i].error.status, "%s", w.compilers[i].error.message);
+        if (w.compilers[i].error.status) atri_rethrow(&w.compilers[i].error);
 
     atri_code code = {.plan = schedule->plan};
     ATRI_EACH (b, w.batches) ATRI_PUSH(arena, code.objects, b->object);

@@ -125,7 +125,7 @@ static atri_reg operation(writer *w, const atri_term *term) {
     for (; count < 3 && term->operands[count] != ATRI_NO_TERM; count++)
         lanes |= atri_lanes(operands[count] = w->values[term->operands[count]]);
     for (int i = 0; i < count; i++) operands[i] = atri_splat_lanes(w->e, operands[i], lanes);
-    atri_attrs attrs = {.compare = {term->attrs[0], term->attrs[1]}};
+    atri_attrs attrs = {.compare = {term->attrs[0], term->attrs[1]}}; /* or reduce-precision's two numbers */
     atr_type from = w->nest->terms[term->operands[count - 1]].type;
     return atri_emit_operation(w->e, (atri_operation){term->op, from, term->type, &attrs}, operands);
 }

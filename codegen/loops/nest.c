@@ -247,12 +247,16 @@ static void arrange_transpose(atri_nest *nest) {
     }
 }
 
+int atri_reduction_count(const atri_nest *nest) {
+    int count = 0;
+    for (int i = 0; i < nest->term_count; i++) count += nest->terms[i].kind == ATRI_TERM_REDUCE;
+    return count;
+}
+
 void atri_arrange_loops(atri_nest *nest, const atri_target *target) {
-    bool reduces = false;
-    for (int i = 0; i < nest->term_count; i++) reduces |= nest->terms[i].kind == ATRI_TERM_REDUCE;
     merge_loops(nest);
     if (!nest->loop_count) nest->loops[nest->loop_count++] = (atri_loop){1, 1, false};
-    if (!reduces) {
+    if (!atri_reduction_count(nest)) {
         arrange_transpose(nest);
         return;
     }
@@ -277,7 +281,7 @@ bool atri_keeps_to_slices(const atri_nest *nest, int buffer, int64_t elements) {
 }
 
 bool atri_may_overwrite(const atri_nest *nest, int output, int input) {
-    const atri_term *store = &nest->terms[nest->term_count - nest->inputs - nest->outputs + output];
+    const atri_term *store = atri_output_term(nest, output);
     if (store->kind != ATRI_TERM_STORE) return false;
     for (int i = 0; i < nest->term_count; i++) {
         const atri_term *term = &nest->terms[i];

@@ -86,6 +86,11 @@ atri_fusion atri_translate(atri_nodes outputs, atri_fate (*fate)(atr_value node,
 atri_nest *atri_new_nest(atri_arena *arena, int term_count);
 size_t atri_nest_size(const atri_nest *nest);
 static inline bool atri_is_output(const atri_term *term) { return term->kind >= ATRI_TERM_STORE; }
+/* The term that writes this buffer. */
+static inline const atri_term *atri_output_term(const atri_nest *nest, int buffer) {
+    return &nest->terms[nest->term_count - nest->inputs - nest->outputs + buffer];
+}
+int atri_reduction_count(const atri_nest *nest);
 /* Stores, for each term, the set of loops that it depends on. */
 uint32_t *atri_nest_dependences(atri_arena *arena, const atri_nest *nest);
 /* The least and greatest value of the index's static part, over the loops from `first` on. */

@@ -123,8 +123,7 @@ static int64_t shortest_part(const atri_nest *nest) {
 
 static void block_loops(atri_nest *nest, int64_t budget) {
     int64_t lanes = max64(nest->lanes, 1), most = 0, taken;
-    bool reduces = false;
-    for (int i = 0; i < nest->term_count; i++) reduces |= nest->terms[i].kind == ATRI_TERM_REDUCE;
+    bool reduces = atri_reduction_count(nest) > 0;
     atri_loop *last = lane_loop(nest);
     int64_t longest = max64(ATRI_LONGEST_CHAIN * (last->reduced ? min64(lanes, last->extent) : 1), shortest_part(nest));
     if (atri_is_associative(nest)) {
@@ -303,8 +302,7 @@ int64_t atri_reduction_results(const atri_nest *nest) {
 }
 
 atri_nest *atri_combining_nest(atri_arena *arena, const atri_nest *nest) {
-    int reductions = 0;
-    for (int i = 0; i < nest->term_count; i++) reductions += nest->terms[i].kind == ATRI_TERM_REDUCE;
+    int reductions = atri_reduction_count(nest);
     int64_t results = atri_reduction_results(nest);
     atri_nest *combining = atri_new_nest(arena, 3 * reductions);
     combining->inputs = combining->outputs = reductions;

@@ -8,8 +8,6 @@
 #include "ir/walk.h"
 #include "support/integer.h"
 
-#include <string.h>
-
 typedef struct atri_tensor {
     const atri_shape *shape;
     atri_storage *buffer, *wanted;

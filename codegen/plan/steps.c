@@ -40,8 +40,7 @@ static void touch(atri_planner *p, atri_storage *buffer, bool writes, bool slice
 static bool is_sliced(const atri_launch *launch, int number, const atri_storage *buffer) {
     if (!launch->nest) return launch->kernel.partition && number >= launch->inputs;
     if (launch->nest->loops[0].reduced && number >= launch->inputs &&
-        launch->nest->terms[launch->nest->term_count - launch->nest->outputs + number - launch->inputs].kind ==
-            ATRI_TERM_REDUCE)
+        atri_output_term(launch->nest, number)->kind == ATRI_TERM_REDUCE)
         return false;
     return atri_keeps_to_slices(launch->nest, number, buffer->shape->elements);
 }

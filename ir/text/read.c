@@ -91,7 +91,7 @@ void atri_read_with_origins(atri_scanner *s, void (*read)(void *reader), void *r
     if (s->statement) atri_try(search_statement, &f, NULL);
     *s = failed;
     atri_blame(&error, f.found);
-    atri_fail(error.status, "%s", error.message);
+    atri_rethrow(&error);
 }
 
 /* Interning would merge the same op on the parameters of two functions, and lose one of its origins. So a parameter is

@@ -19,7 +19,7 @@ void atri_no_rule(atr_value node, const char *why) {
     atri_report(&error, ATR_UNSUPPORTED, "cannot differentiate %s%s%s: %s", atri_ops[node->op].name,
                 node->name ? " " : "", node->name ? node->name : "", why);
     atri_blame(&error, node->origin);
-    atri_fail(error.status, "%s", error.message);
+    atri_rethrow(&error);
 }
 
 static atri_slots input_slots(const atri_tape *tape, atr_value node) {

@@ -27,7 +27,7 @@ typedef atri_amx_schedule schedule;
 
 static atr_value build_for_w(const atri_problem *p, atri_kernel kernel, atr_value x) {
     const schedule *s = kernel.schedule;
-    atr_dims dims = ATR_DIMS(atri_amx_parts(s), atri_amx_filter_size(&s->c));
+    atr_dims dims = ATR_DIMS(atri_amx_parts(s), atri_filter_size(&s->c));
     if (!atri_amx_needs_guard(s))
         return atri_sum_parts(atri_contraction_node(p, kernel, ATR_VALUES(x, p->other), atri_amx_part_type(s), dims));
     int64_t most_tasks =

@@ -35,9 +35,6 @@ static inline bool atri_amx_needs_guard(const atri_amx_schedule *s) {
     return atri_pieces(s->c.given_type) > 1 || (s->c.for_filter && s->raster.halo);
 }
 
-static inline int64_t atri_amx_filter_size(const atri_contraction *c) {
-    return atri_taps(c) * c->in * c->groups * c->out;
-}
 static inline atr_type atri_amx_part_type(const atri_amx_schedule *s) {
     return atri_amx_parts(s) > 1 ? ATR_F32 : s->c.result_type;
 }

@@ -209,7 +209,7 @@ static void finish_tile(const writer *w, const atri_amx_block *block, atri_ptr s
     }
     ATRI_IF (e, is_last) {
         atri_reg tap = atri_take_digit(e, &tile, atri_taps(c)), in = atri_times(e, tile, TILE);
-        atri_ptr part = atri_at(e, atri_buffer(e, 2, atri_amx_part_type(w->s)), w->part, atri_amx_filter_size(c));
+        atri_ptr part = atri_at(e, atri_buffer(e, 2, atri_amx_part_type(w->s)), w->part, atri_filter_size(c));
         part = atri_at(e, part, atri_step_by(e, atri_add(e, w->in.first, in), tap, c->in), c->groups * c->out);
         ATRI_FOR (e, i, atri_index(e, 0), atri_lesser(e, atri_sub(e, w->in.size, in), atri_index(e, TILE)), 1) {
             atri_amx_row row = atri_amx_sums(e, block, spilled, i);

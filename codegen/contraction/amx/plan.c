@@ -91,9 +91,8 @@ double atri_amx_schedule_cycles(const atri_problem *p, const void *data) {
     cycles *= 1 + spill_penalty * fmax(live / l2 - usable_share, 0);
 
     /* Each block reads its features of x and y. Those are prefetched, and the filter is not. */
-    double x = fmin((double)(s->raster.planes * s->raster.positions * c->in),
-                    (double)(c->batch * atri_inputs(c) * c->pixel) / (double)c->groups);
-    double y = (double)atri_pixels(c) * (double)c->out, filter = (double)atri_amx_filter_size(c);
+    double x = fmin((double)(s->raster.planes * s->raster.positions * c->in), atri_x_elements(c) / (double)c->groups);
+    double y = (double)atri_pixels(c) * (double)c->out, filter = (double)atri_filter_size(c);
     double pixels = x * (double)ceil_div(c->out, s->task_out) + y * (double)ceil_div(c->in, s->task_in);
     cycles = hypot(cycles, atri_traffic(p, pixels * (double)c->groups, c->given_type));
     double after = 0;
@@ -184,8 +183,7 @@ double atri_plan_amx(const atri_problem *p, void *result) {
             s.raster = atri_raster_of(c, unfolded);
             try_blocks(&q, s);
         }
-        if (atri_inputs(c) != atri_inputs(&p->c))
-            q.least += atri_traffic(p, 2 * (double)(c->batch * atri_inputs(c) * c->pixel), c->given_type);
+        if (atri_inputs(c) != atri_inputs(&p->c)) q.least += atri_traffic(p, 2 * atri_x_elements(c), c->given_type);
         if (q.least < least) *(schedule *)result = q.best;
         least = fmin(least, q.least);
     }

@@ -95,8 +95,7 @@ static double cycles_of(const atri_problem *p, const void *data) {
                     (double)atri_direct_column_tasks(s);
     double table = 2 * rate->tile + rate->table_axis * c->rank + rate->table_entry * (c->rank ? taps : 0);
     /* Each filling of the tables fetches its group of x again. With groups, it hops through an x that outgrows L2. */
-    double x = (double)c->batch * (double)atri_inputs(c) * (double)c->pixel,
-           fetched = (tables - 1) * x / (double)c->groups;
+    double x = atri_x_elements(c), fetched = (tables - 1) * x / (double)c->groups;
     bool hops = c->groups > 1 && x * (double)atr_type_size(c->sum_type) > 2 * (double)p->target->l2_bytes;
     double arithmetic = tiles * ((double)c->groups * tile + ins * tables * table);
     double cycles = atri_with_traffic(p, arithmetic) +

@@ -172,8 +172,7 @@ static int64_t block_within(int64_t extent, int64_t most, int64_t multiple) {
 
 /* The elements of L2 that one row of a block takes. Rows whose stride has a large power of two use few of its sets. */
 static int64_t row_footprint(const schedule *s) {
-    enum { PAGE = 4096 };
-    int64_t page = PAGE / element_bytes(s);
+    int64_t page = ATRI_PAGE_BYTES / element_bytes(s);
     return max64(s->block_depth + s->block_columns, max64(gcd64(s->rows.a, page), gcd64(s->rows.c, page)));
 }
 

@@ -53,9 +53,11 @@ static bool writes_ranges(const schedule *s) {
 
 /* The rows of `length` elements that L1 holds at one column. Those a page apart all fall into one of its sets. */
 static int64_t rows_in_l1(const atri_problem *p, int64_t length) {
-    enum { PAGE = 4096 };
-    return p->target->l1_bytes / gcd64(length * atri_type_bytes(p->c.given_type), PAGE);
+    return p->target->l1_bytes / gcd64(length * atri_type_bytes(p->c.given_type), ATRI_PAGE_BYTES);
 }
+
+/* May a tile's rows push each other out? */
+static bool may_crowd(const atri_problem *p, int64_t length) { return rows_in_l1(p, length) < 2 * ATRI_PLANES_TAPS; }
 
 /* The zeros before and after each row of x that put all loads inside it, and spread the rows over L1. */
 static void find_margins(const atri_problem *p, const schedule *s, int64_t *low, int64_t *high) {
@@ -63,7 +65,7 @@ static void find_margins(const atri_problem *p, const schedule *s, int64_t *low,
     int64_t advance = atri_planes_advance(s);
     *low = max64(-origin, 0);
     *high = max64(origin + (atri_planes_column_tiles(s) - 1) * advance + atri_planes_reach(s) - s->along.inputs, 0);
-    if (rows_in_l1(p, *low + s->along.inputs + *high) < 2 * ATRI_PLANES_TAPS) *high += s->c.lanes;
+    if (may_crowd(p, *low + s->along.inputs + *high)) *high += s->c.lanes;
 }
 
 /* ---- The tile ---- */
@@ -210,7 +212,7 @@ static double plan_with(const atri_problem *p, schedule *s, bool is_padded) {
     int64_t low, high;
     find_margins(p, s, &low, &high);
     double x = (double)(c->batch * c->pixel * s->slab.inputs * s->down.inputs) * (double)(low + s->along.inputs + high);
-    double filter = p->fixed_filter ? 0 : (double)(atri_taps(c) * c->in * c->groups * c->out);
+    double filter = p->fixed_filter ? 0 : (double)atri_filter_size(c);
     return choose_tasks(p, s, atri_with_traffic(p, cycles) * p->target->rates->planes) +
            filter * p->target->rates->narrow_packing + (s->is_padded ? atri_traffic(p, 2 * x, c->given_type) : 0);
 }
@@ -222,7 +224,7 @@ static double plan(const atri_problem *p, void *result) {
     /* AVX2 masks loads of 32 bits and more, and SSE and NEON none. */
     bool must_pad = !p->target->has_masks && (p->target->vector_bytes < 32 || c->given_type != c->sum_type);
     double cycles = plan_with(p, result, must_pad);
-    if (must_pad || c->rank == 1 || rows_in_l1(p, c->axes[c->rank - 1].inputs) >= 2 * ATRI_PLANES_TAPS) return cycles;
+    if (must_pad || c->rank == 1 || !may_crowd(p, c->axes[c->rank - 1].inputs)) return cycles;
     schedule padded;
     double with_padding = plan_with(p, &padded, true);
     if (with_padding < cycles) *(schedule *)result = padded;

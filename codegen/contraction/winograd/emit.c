@@ -16,8 +16,8 @@
  *
  * A task keeps its transformed blocks in scratch, so they never reach memory. The exception is a filter that is small
  * or fixed, which is transformed once beforehand. toom.c makes the matrices, transform.c applies them, and plan.c
- * chooses the tiles and blocks. multiply.c has the products, and finish.c the inverse transforms. The last point holds
- * the magnitudes for guard.h.
+ * chooses the tiles and blocks. multiply.c has the products, and finish.c the inverse transforms. bands.c transposes
+ * channels-first images. The last point holds the magnitudes for guard.h.
  *
  * On many cores, tasks may share out a block's points. Their products then go to memory, and a second kernel makes the
  * inverse transforms. */

@@ -25,7 +25,7 @@ atri_grid atri_tap_grid(const writer *w, atri_ptr base, atri_reg in, atri_reg ou
 static void enter_phase(atri_emitter *e, atri_grid *grid, int i, const atri_axis *given, bool of_x, atri_reg *phases) {
     int64_t step = of_x ? given->stride : given->lhs_dilation;
     if (step == 1) return;
-    atri_reg phase = atri_take_digit(e, phases, atri_phases(given));
+    atri_reg phase = atri_take_digit(e, phases, atri_merged_phases(given));
     /* The taps of a dilated layer run against its outputs, and so do the phases of its merged filter. */
     phase = of_x ? atri_plus(e, phase, -given->low) : atri_sub(e, atri_index(e, step - 1), phase);
     grid->axes[i].origin = atri_step_by(e, phase, grid->axes[i].origin, step);

@@ -10,7 +10,7 @@
 
 #include "ir/build/build.h"
 
-int64_t atri_phases(const atri_axis *given) {
+int64_t atri_merged_phases(const atri_axis *given) {
     return given->lhs_dilation > 1 ? given->lhs_dilation : min64(given->stride, given->taps);
 }
 
@@ -23,7 +23,7 @@ bool atri_merge_phases(const atri_contraction *given, atri_contraction *c) {
     *c = *given;
     for (int i = 0; i < c->rank; i++) {
         atri_axis *a = &c->axes[i];
-        int64_t phases = atri_phases(a), taps = ceil_div(a->taps + leading_zeros(a), phases);
+        int64_t phases = atri_merged_phases(a), taps = ceil_div(a->taps + leading_zeros(a), phases);
         if ((a->stride > 1) + (a->lhs_dilation > 1) + (a->dilation > 1) > 1 || phases > ATRI_MAX_POINTS) return false;
         if (a->stride > 1) {
             c->in *= phases;
@@ -46,12 +46,13 @@ typedef struct step {
 static step step_for(const atri_winograd_schedule *s, int axis) {
     const atri_contraction *given = &s->given;
     bool joins_in = s->c.in > given->in;
-    step at = {1, s->c.axes[axis].taps, atri_phases(&given->axes[axis]), joins_in ? 1 : given->in * given->groups,
+    step at = {1, s->c.axes[axis].taps, atri_merged_phases(&given->axes[axis]),
+               joins_in ? 1 : given->in * given->groups,
                joins_in ? given->in * given->groups * given->out : given->out};
     for (int i = 0; i < axis; i++) at.before *= given->axes[i].taps;
     for (int i = axis + 1; i < given->rank; i++) {
         at.after *= s->c.axes[i].taps;
-        at.features *= atri_phases(&given->axes[i]);
+        at.features *= atri_merged_phases(&given->axes[i]);
     }
     return at;
 }

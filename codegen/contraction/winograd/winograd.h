@@ -93,28 +93,34 @@ static inline bool atri_winograd_pads_rows(const atri_winograd_schedule *s) {
     return s->uses_amx || (s->task_tiles % s->tile.rows && s->task_tiles < s->tiles);
 }
 
+/* ---- layout.c ---- */
+
 atri_winograd_layout atri_winograd_layout_of(const atri_winograd_schedule *s);
 /* Of one point's product, in a block of so many tiles. */
 atri_amx_sizes atri_winograd_sizes(const atri_winograd_schedule *s, int64_t tiles);
 int64_t atri_winograd_tasks(const atri_winograd_schedule *s);
 /* Does each task write one contiguous range of y? Then an epilogue can follow it. */
 bool atri_winograd_writes_ranges(const atri_winograd_schedule *s);
-double atri_plan_winograd(const atri_problem *p, void *result);
-/* These three are those of its atri_divider. */
-double atri_winograd_cycles(const atri_problem *p, const void *data);
-void atri_search_winograd_cuts(const atri_problem *p, atri_cut_search *search);
-bool atri_complete_winograd(const atri_problem *p, void *candidate);
 /* The blocks of products that the tasks hand to a second kernel, and the elements of each. */
 int64_t atri_winograd_handed_blocks(const atri_winograd_schedule *s);
 int64_t atri_winograd_handed_size(const atri_winograd_schedule *s);
 int64_t atri_winograd_filter_size(const atri_winograd_schedule *s); /* the elements of a shared one */
-
 /* Does each block of features lie within one phase, or have whole phases? */
 bool atri_winograd_fits_phases(const atri_winograd_schedule *s);
 
+/* ---- plan.c, cost.c and divide.c ---- */
+
+double atri_plan_winograd(const atri_problem *p, void *result);
+/* Sets s->efforts, for these filterings of its axes. */
+void atri_winograd_efforts(const atri_problem *p, atri_winograd_schedule *s, const atri_filtering *const *axes);
+/* These three are those of its atri_divider. */
+double atri_winograd_cycles(const atri_problem *p, const void *data);
+void atri_search_winograd_cuts(const atri_problem *p, atri_cut_search *search);
+bool atri_complete_winograd(const atri_problem *p, void *candidate);
+
 /* ---- phases.c ---- */
 
-int64_t atri_phases(const atri_axis *given);
+int64_t atri_merged_phases(const atri_axis *given);
 /* False if there is nothing to merge, or too much, or if phases would join both sides. */
 bool atri_merge_phases(const atri_contraction *given, atri_contraction *merged);
 /* From the given filter to that of s->c, and back. */

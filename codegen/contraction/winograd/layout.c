@@ -1,0 +1,89 @@
+/* What follows from a schedule: its tasks, and the sizes and places of its blocks. */
+#include "codegen/contraction/winograd/winograd.h"
+
+typedef atri_winograd_schedule schedule;
+
+atri_amx_sizes atri_winograd_sizes(const schedule *s, int64_t tiles) {
+    bool for_filter = s->c.for_filter;
+    return (atri_amx_sizes){for_filter ? s->block_in : tiles, round_up(s->block_out, s->c.lanes),
+                            for_filter ? tiles : s->block_in, for_filter};
+}
+
+/* The last phase of a block is written in whole vectors too. */
+static int64_t row_size(int64_t block, int64_t phase, int lanes) {
+    return round_up(block > phase ? block - phase + round_up(phase, lanes) : block, lanes);
+}
+
+static bool fits_phase(int64_t block, int64_t phase, int64_t all) {
+    return phase == all || phase % block == 0 || block % phase == 0;
+}
+
+bool atri_winograd_fits_phases(const schedule *s) {
+    if (s->c.is_planar && s->c.out > s->given.out && s->block_out < s->c.out) return false; /* a band has them all */
+    return fits_phase(s->block_in, s->given.in, s->c.in) && fits_phase(s->block_out, s->given.out, s->c.out);
+}
+
+static int64_t bands_bytes(const schedule *s, bool of_x) {
+    if (!s->c.is_planar) return 0;
+    return atri_winograd_task_blocks(s, of_x) * atri_band_elements(s, of_x) * atri_type_bytes(s->c.sum_type);
+}
+
+atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
+    atr_type type = s->c.sum_type;
+    int64_t size = (int64_t)atr_type_size(type), widest = round_up(max64(s->block_in, s->block_out), 64);
+    atri_winograd_layout at = {.points = 1,
+                               .x_row = row_size(s->block_in, s->given.in, s->c.lanes),
+                               .y_row = round_up(s->block_out, s->c.lanes)};
+    int64_t grid = widest;
+    for (int i = 0; i < s->c.rank; i++) {
+        at.points *= s->points[i];
+        grid = grid * ATRI_MAX_POINTS + s->c.lanes;
+    }
+    at.task_points = (s->task_slabs ? at.points / s->points[0] * s->task_slabs : at.points) + 1;
+    at.points++;
+    if (s->c.for_filter) { /* a product walks down their columns */
+        at.x_row = atri_padded_row(at.x_row, type);
+        at.y_row = atri_padded_row(at.y_row, type);
+    }
+    at.x_point = atri_padded_row(s->block_tiles * at.x_row, type);
+    at.y_point = atri_padded_row(s->block_tiles * at.y_row, type);
+    at.w_point = atri_padded_row(
+        s->block_in * (s->c.for_filter ? at.y_row : round_up(s->block_out, atri_tile_width(s->tile))), type);
+    at.spare = at.zeros + widest * size;
+    at.sizes = at.spare + widest * 8;
+    at.temporary = at.sizes + widest * size;
+    at.x = at.temporary + round_up((s->c.rank - 1) * grid * size, 64);
+    bool hands_y = s->task_slabs && !s->c.for_filter, hands_w = s->task_slabs && s->c.for_filter;
+    at.y = at.x + at.task_points * at.x_point * size * (s->task_out > s->block_out ? atri_winograd_in_blocks(s) : 1);
+    at.w = at.y + (hands_y ? 0 : at.task_points * at.y_point * size);
+    at.x_bands = at.w + (s->shares_filter || hands_w ? 0 : at.task_points * at.w_point * size);
+    at.y_bands = at.x_bands + bands_bytes(s, true);
+    at.packed = at.y_bands + bands_bytes(s, false);
+    at.size = at.packed + (s->uses_amx ? atri_amx_product_bytes(atri_winograd_sizes(s, s->block_tiles)) : 0);
+    return at;
+}
+
+int64_t atri_winograd_tasks(const schedule *s) {
+    int64_t blocks = s->c.groups * ceil_div(s->c.out, s->task_out) * (s->c.for_filter ? atri_winograd_in_blocks(s) : 1);
+    return blocks * atri_winograd_parts(s) * atri_winograd_shares(s);
+}
+
+int64_t atri_winograd_handed_blocks(const schedule *s) {
+    return atri_winograd_parts(s) * s->c.groups * (s->c.for_filter ? atri_winograd_in_blocks(s) : 1) *
+           atri_winograd_out_blocks(s);
+}
+
+int64_t atri_winograd_handed_size(const schedule *s) {
+    atri_winograd_layout at = atri_winograd_layout_of(s);
+    return at.points * (s->c.for_filter ? at.w_point : at.y_point);
+}
+
+int64_t atri_winograd_filter_size(const schedule *s) {
+    atri_winograd_layout at = atri_winograd_layout_of(s);
+    return s->c.groups * atri_winograd_in_blocks(s) * atri_winograd_out_blocks(s) * at.points * at.w_point;
+}
+
+bool atri_winograd_writes_ranges(const schedule *s) {
+    return !s->c.for_filter && !s->c.is_planar && s->c.groups == 1 && s->task_out == s->c.out &&
+           s->c.axes[0].dilation == 1 && s->task_tiles % s->line_tiles == 0 && !s->task_slabs && !s->hands_filter;
+}
