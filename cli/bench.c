@@ -109,11 +109,25 @@ static void report(const cli_call *call, int runs, bool json) {
     printf("]");
 }
 
+static double *zero_seconds(const atr_program *program) {
+    size_t bytes = (size_t)atr_kernel_count(program) * sizeof(double);
+    return memset(cli_allocate(bytes), 0, bytes);
+}
+
+/* Touches every page, and starts the threads. Returns the flops of the kernels that ran. */
+static double warm_up(cli_call call) {
+    double flops = 0;
+    call.seconds = zero_seconds(call.program);
+    cli_run(&call);
+    for (int i = 0; i < atr_kernel_count(call.program); i++)
+        if (call.seconds[i] > 0) flops += kernel_of(call.program, i).flops;
+    return flops;
+}
+
 /* In runs of its own, so that reading the clock for each kernel does not count against the whole. */
 static void profile(const cli_request *request, cli_call call) {
     static atr_profile *recorded; /* so that it is no leak on the way out */
-    size_t bytes = (size_t)atr_kernel_count(call.program) * sizeof(double);
-    call.seconds = memset(cli_allocate(bytes), 0, bytes);
+    call.seconds = zero_seconds(call.program);
     call.profile = recorded = atr_profile_new();
     if (!recorded) CLI_FAIL("out of memory: cannot make a profile");
     int runs = time_runs(&call, request->min_time).runs;
@@ -124,11 +138,9 @@ static void profile(const cli_request *request, cli_call call) {
 
 void cli_bench(const cli_request *request, const atr_program *program, double compile_seconds) {
     cli_call call = cli_prepare(request, program, true);
-    cli_run(&call); /* touches every page, and starts the threads */
+    double flops = warm_up(call);
     timing time = time_runs(&call, request->min_time);
     size_t workspace = atr_workspace_size(program, ATR_RUN(.prepared = call.prepared));
-    double flops = 0;
-    for (int i = 0; i < atr_kernel_count(program); i++) flops += kernel_of(program, i).flops;
     double gflops = ratio(flops, time.median) * 1e-9;
     if (request->json)
         printf("{\"median_ms\": %.6g, \"min_ms\": %.6g, \"runs\": %d, \"gflop_per_s\": %.5g, \"compile_ms\": %.6g, "

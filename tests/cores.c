@@ -108,6 +108,7 @@ static const struct {
     {"winograd", {2, {90, 94}, 3, 64, {7, 7}, {SAME, .strides = {2, 2}}}},
     {"winograd", {8, {14, 14}, 128, 32, {3, 3}, {SAME}}},
     {"winograd", {3, {30, 27}, 72, 100, {3, 3}, {SAME, .channels_first = true}}},
+    {"winograd", {3, {1527}, 52, 112, {3}, {SAME, .dilations = {3}, .groups = 2, .channels_first = true}}},
     {"winograd", {1, {500}, 96, 96, {5}, {SAME, .dilations = {2}}}},
     {"fft", {1, {3000}, 300, 300, {101}, {SAME, .groups = 300}}},
     {"fft", {4, {9000}, 1, 250, {201}}},

@@ -40,6 +40,15 @@ START_TEST(a_run_reads_no_fixed_argument_and_repeats_no_work_on_one) {
 }
 END_TEST
 
+START_TEST(a_product_of_fixed_arguments_takes_no_epilogue_that_varies) {
+    atr_graph *graph = parse("e { x = f32[64,64] parameter(0) a = f32[64,64] parameter(1) b = f32[64,64] parameter(2)\n"
+                             "d = f32[64,64] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n"
+                             "y = f32[64,64] add(d, x) }");
+    const char *steps = run_of(graph, ATR_OPTIONS(.fixed = (const int[]){1, 2}, .fixed_count = 2));
+    ck_assert_msg(!strstr(steps, "dot"), "%s", steps);
+}
+END_TEST
+
 START_TEST(each_handle_keeps_its_own_values) {
     atr_graph *graph = layer();
     const atr_program *program =
@@ -179,6 +188,7 @@ END_TEST
 
 static void add(TCase *tests) {
     tcase_add_loop_test(tests, a_run_reads_no_fixed_argument_and_repeats_no_work_on_one, 0, ATRI_LENGTH(strategies));
+    tcase_add_test(tests, a_product_of_fixed_arguments_takes_no_epilogue_that_varies);
     tcase_add_loop_test(tests, each_handle_keeps_its_own_values, 0, ATRI_LENGTH(strategies) + 1);
     tcase_add_test(tests, a_call_needs_only_the_buffers_that_it_uses);
     tcase_add_test(tests, wrong_options_are_refused);

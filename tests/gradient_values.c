@@ -9,6 +9,11 @@
 #define SPLAT(name, value) name "0 = f32[] constant(" value ")\n" name " = f32[4] broadcast(" name "0), dimensions={}\n"
 #define REDUCE(op, init)                                                                                               \
     BODY(op) ENTRY("i = f32[] constant(" init ")\nROOT y = f32[] reduce(x, i), dimensions={0}, to_apply=f")
+/* Over x three times, which is long enough to be a scan. */
+#define RUNNING(op, init)                                                                                              \
+    BODY(op)                                                                                                           \
+    ENTRY("i = f32[] constant(" init ")\nlong = f32[12] concatenate(x, x, x), dimensions={0}\n"                        \
+          "ROOT y = f32[12] reduce-window(long, i), window={size=12 pad=11_0}, to_apply=f")
 /* Doubles x while a counter, which starts at `start` and is `next` after a turn, is below 9. */
 #define LOOP(start, next, result)                                                                                      \
     "more { s = (s32[], f32[4]) parameter(0) i = s32[] get-tuple-element(s), index=0\n"                                \
@@ -54,6 +59,8 @@ static const struct {
          ENTRY("i = f32[] constant(-inf)\nROOT y = f32[2] reduce-window(x, i), window={size=2 stride=2}, to_apply=f"),
      {1, 1, 2, 3},
      {1, 0, 0, 1}},
+    {RUNNING("maximum", "-inf"), {1, 1, 2, 2}, {2, 0, 10, 0}},
+    {RUNNING("minimum", "inf"), {1, 1, 0, 0}, {2, 0, 10, 0}},
     {LOOP("constant(1)", "add(i, i)", OVER("x") "ROOT y = f32[4] negate(z)"), {1, 2, 3, 4}, {-16, -16, -16, -16}},
     /* This loop's length is unknown, but nothing chosen flows through it. */
     {LOOP("convert(f)", "add(i, i)", OVER("one") "ROOT y = f32[4] multiply(z, x)"), {3, 2, 3, 4}, {4, 4, 4, 4}},

@@ -91,7 +91,7 @@ static const layer planar[] = {
     {1, {33, 40}, 9, 17, {3, 3}, {SAME, .dilations = {3, 2}, PLANAR}, ATR_F16},
     {2, {45, 59}, 3, 64, {7, 7}, {SAME, .strides = {2, 2}, PLANAR}},
     {2, {700}, 18, 33, {3}, {SAME, .dilations = {5}, PLANAR}, ATR_F64},
-    {2, {9, 14, 35}, 10, 12, {3, 3, 3}, {SAME, .dilations = {2, 1, 1}, PLANAR}},
+    {2, {8, 12, 24}, 32, 24, {3, 3, 3}, {SAME, .dilations = {2, 1, 1}, PLANAR}},
 };
 
 START_TEST(winograd_transposes_channels_first_images_itself) {

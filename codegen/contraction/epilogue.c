@@ -161,6 +161,7 @@ static bool may_read(const finder *f, chain *c, atr_value x) {
 
 static bool may_join(const finder *f, chain *c, atr_value op) {
     if (!op || atri_map_get(&f->taken, op)) return false;
+    if (op->varies && !c->kernel->varies) return false; /* the kernel is prepared once */
     if (op->op == ATRI_RESHAPE) return true;
     if (atri_class_of(op) != ATRI_ELEMENTWISE) return false;
     c->instructions += atri_operation_cost(op->op, atri_type(op));

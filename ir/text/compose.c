@@ -140,6 +140,8 @@ static atr_value apply_function(const atri_composition *function, atr_value a, a
 atr_value atri_compose(const atri_composition *composition, atr_values operands, atri_composed_attrs given) {
     ATRI_REQUIRE(operands.count == composition->arity, "expected %d operand%s, given %d", composition->arity,
                  composition->arity == 1 ? "" : "s", operands.count);
+    ATRI_EACH (operand, operands)
+        ATRI_REQUIRE(atri_type(*operand) != ATR_TUPLE || composition->make == copy, "expected a tensor, given a tuple");
     if (!composition->make) return apply_function(composition, operands.at[0], operands.at[operands.count - 1]);
     int rank = atri_rank(operands.at[0]);
     ATRI_REQUIRE(composition->takes < ATRI_TAKES_AXIS || (given.axis >= 0 && given.axis < rank),

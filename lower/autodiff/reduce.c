@@ -127,11 +127,12 @@ static void scan_any(const atri_grad_step *s, atri_scan scan) {
     spelling p = start_spelling(s->node);
     atri_op op;
     /* As in any window, the first winner takes the whole gradient. */
-    if (atri_body_op(p.body, &op) && (op == ATRI_MAX || op == ATRI_MIN)) {
+    if (atri_body_op(s->node->bodies.at[0], &op) && (op == ATRI_MAX || op == ATRI_MIN)) {
         atr_value a = atri_parameter(s->tape->graph, 0, scan.init->shape),
                   b = atri_parameter(s->tape->graph, 1, scan.init->shape);
         atr_value keeps = atr_compare(a, op == ATRI_MAX ? ATR_GE : ATR_LE, b);
-        p.body = atri_define(a->graph, ATR_VALUES(a, b), atr_select(keeps, a, b), NULL);
+        p.body =
+            atri_define(a->graph, ATR_VALUES(a, b), atr_tuple(a->graph, ATR_VALUES(atr_select(keeps, a, b))), NULL);
     }
     scan.body = atri_scan_body(&scan, p.body);
     atr_value x = atri_parameter(s->tape->graph, 0, atri_operand(s->node, 0)->shape); /* the first of p's */

@@ -23,18 +23,18 @@ static bool is_identity(atr_value x, atri_op op) {
            !memcmp(literal, atri_identity(x->graph, op, atri_type(x))->attrs->literal, atr_type_size(atri_type(x)));
 }
 
-/* A sum that starts from +0 cannot end at -0. */
-static bool is_never_negative_zero(atr_value x) {
+/* A sum that starts from +0 cannot end at -0. A contraction can, but only where its result underflows. */
+static bool is_never_negative_zero(atr_value x, bool exact) {
     atri_op op;
     if (x->op == ATRI_RESHAPE || x->op == ATRI_TRANSPOSE || x->op == ATRI_REVERSE) x = atri_operand(x, 0);
     if (x->op == ATRI_RESHAPE || x->op == ATRI_TRANSPOSE) x = atri_operand(x, 0);
-    if (atri_class_of(x) == ATRI_CONTRACTION) return true;
+    if (atri_class_of(x) == ATRI_CONTRACTION) return !exact;
     bool sums = x->op == ATRI_ADD || (x->op == ATRI_REDUCE && atri_body_op(x->bodies.at[0], &op) && op == ATRI_ADD);
     return sums && atri_is_splat(atri_operand(x, 1), 0) && !is_identity(atri_operand(x, 1), ATRI_ADD);
 }
 
-static atr_value simplify_add(atr_value a, atr_value b) {
-    if (atri_is_splat(b, 0) && is_never_negative_zero(a)) return a;
+static atr_value simplify_add(atr_value a, atr_value b, bool exact) {
+    if (atri_is_splat(b, 0) && is_never_negative_zero(a, exact)) return a;
     if (b->op == ATRI_NEG) return atr_sub(a, atri_operand(b, 0));
     return a->op == ATRI_NEG ? atr_sub(b, atri_operand(a, 0)) : NULL;
 }
@@ -110,7 +110,7 @@ atr_value atri_simplify_algebra(atr_value node, atri_simplifier *simplifier) {
     if (atri_is_commutative(node->op) && variety(a) < variety(b)) return commuted(node);
     if (atri_is_commutative(node->op) && is_identity(b, node->op)) return a;
     switch (node->op) {
-    case ATRI_ADD: return simplify_add(a, b);
+    case ATRI_ADD: return simplify_add(a, b, simplifier->exact);
     case ATRI_SUB: return simplify_subtract(a, b);
     case ATRI_MUL: return simplify_multiply(a, b);
     case ATRI_DIV: return simplify_divide(a, b, simplifier->exact);

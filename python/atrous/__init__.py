@@ -4,6 +4,7 @@ import math
 import os
 from array import array
 from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -52,8 +53,12 @@ def _shape(name: str, dims: bytes) -> Shape:
 def _argument(index: int, value: ArrayLike, shape: Shape) -> NDArray[Any]:
     given = np.asarray(value)
     if not hasattr(value, "dtype"):  # Python's numbers and lists take the parameter's type, if that keeps their values
-        converted = given.astype(shape.dtype)
-        given = converted if shape.dtype.kind in "fV" or np.array_equal(converted, given) else given
+        is_float = shape.dtype.kind in "fV"
+        was_rounded = given.dtype.kind == "f" and not is_float  # NumPy makes floats of [2**63 + 1, 1]
+        exact = np.asarray(value, object) if was_rounded else given
+        with suppress(OverflowError, ValueError):
+            converted = exact.astype(shape.dtype)
+            given = converted if is_float or np.array_equal(converted, exact) else given
     if given.shape != shape.dims or not np.can_cast(given.dtype, shape.dtype, "equiv"):
         raise Error(f"argument {index} must be {shape}, but is {Shape(given.shape, given.dtype)}")
     return np.require(given, shape.dtype, ["C_CONTIGUOUS", "ALIGNED"])

@@ -26,8 +26,18 @@ def _cache_folder(given: Any) -> Path | None:
     if not given or str(given).lower() in OFF:
         return None
     if given is True or str(given).lower() in ("1", "true", "yes", "on"):
-        return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "atrous", "programs").expanduser()
-    return Path(given).expanduser()
+        given = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "atrous", "programs")
+    try:
+        return Path(given).expanduser()
+    except RuntimeError:  # the user has no home, as in many containers
+        return None
+
+
+def _cache_bytes(given: Any) -> float:
+    try:
+        return float(given) * 2**20
+    except ValueError:
+        raise _native.Error(f"cache_mib, or ATROUS_CACHE_MIB, must be a number of MiB, but is {given!r}") from None
 
 
 class Settings:
@@ -40,7 +50,7 @@ class Settings:
         self.strict = _switch(options, "strict")
         self._log_level = logging.WARNING if _switch(options, "log") else logging.DEBUG
         self.cache = _cache_folder(options.get("cache", os.environ.get("ATROUS_CACHE", True)))
-        self.cache_bytes = float(options.get("cache_mib", os.environ.get("ATROUS_CACHE_MIB", 1024))) * 2**20
+        self.cache_bytes = _cache_bytes(options.get("cache_mib", os.environ.get("ATROUS_CACHE_MIB") or 1024))
         self._reported: set[str] = set()
         if self.library:  # a wrong value is the caller's error, and no reason to fall back on the framework
             compile_code("ENTRY check { x = f32[] parameter(0) }", **self.library)

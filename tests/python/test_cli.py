@@ -249,6 +249,11 @@ def test_help_and_both_manuals_have_every_flag():
     assert re.fullmatch(r"atrous \d+\.\d+\.\d+\n", atrous("--version").stdout)
 
 
+def test_bench_counts_no_flops_of_the_preparation():
+    figures = json.loads(atrous("bench", LAYER, "--fixed", "0-2", "--json", "--min-time", 0).stdout)
+    assert figures["gflop_per_s"] == 0
+
+
 def test_bench_prepares_fixed_arguments_apart():
     figures = json.loads(atrous("bench", LAYER, "--fixed", "1-2, 1", "--json", "--min-time", 0).stdout)
     assert figures["prepared_bytes"] > 0

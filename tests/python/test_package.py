@@ -84,6 +84,11 @@ def test_a_number_that_does_not_fit(atrous, value):
         atrous.compile("ENTRY e { ROOT x = s8[] parameter(0) }")(value)
 
 
+def test_a_list_of_large_integers_keeps_its_digits(atrous):
+    values = [2**63 + 1, 1]
+    assert atrous.compile("ENTRY e { ROOT x = u64[2] parameter(0) }")(values)[0].tolist() == values
+
+
 def test_the_librarys_messages_are_raised(atrous, tmp_path):
     with pytest.raises(atrous.Error, match=r"4:\d+.*subtrakt"):
         atrous.compile(SUBTRACT.replace("TYPE", "f32").replace("subtract", "subtrakt"))

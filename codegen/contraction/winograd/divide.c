@@ -59,7 +59,8 @@ static void try_cuts(atri_cut_search *search, int64_t block_out) {
     s->block_out = block_out;
     s->task_out = c->out;
     if (keeps_block_out(s)) atri_try_cuts(search, others, 1, &cuts[1]);
-    if (!s->task_slabs) atri_try_cuts(search, others, 1, &(atri_cut){s->tiles, s->line_tiles, &s->task_tiles});
+    if (!s->task_slabs && !c->is_planar)
+        atri_try_cuts(search, others, 1, &(atri_cut){s->tiles, s->line_tiles, &s->task_tiles});
 }
 
 static void try_shares(atri_cut_search *search, int64_t block_out) {

@@ -212,6 +212,8 @@ static atr_value read_expression(atri_hlo *r, computation *c) {
     atri_spec spec = {in.op, atri_values(in.operands), {in.bodies.count, in.bodies.at}, &in.attrs, shape};
     if (!in.composition) return atri_make_written(s, spec, in.accuracy);
 
+    ATRI_REQUIRE(in.composition->takes != ATRI_TAKES_AXIS || in.attrs.axes.count == 1,
+                 "expected one dimension, given %d", in.attrs.axes.count);
     atri_composed_attrs given = {in.epsilon, in.epsilon ? in.attrs.index : in.attrs.axes.at[0], in.attrs.index, shape};
     atr_value value = atri_compose(in.composition, spec.operands, given);
     if (atri_span_is(in.name, "bitcast")) value = atri_relayout(s, value, in.operand_shape, shape, shape_at);

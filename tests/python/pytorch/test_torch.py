@@ -68,6 +68,28 @@ def test_a_constant_channel_normalizes_to_zero():
     assert not compiled(nn.BatchNorm2d(3))(x).any()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_logarithm_of_a_power_is_whole(dtype):
+    twos, tens = torch.arange(-140, 128, dtype=dtype), torch.arange(-37, 39, dtype=dtype)
+    edges = torch.tensor([0, -1, torch.inf, torch.nan, 0.7, 1.001, 3e38], dtype=dtype)
+    logs = compiled(lambda a, b, c: (a.log2(), b.log10(), c.log2(), c.log10()), strict=True)
+    results = logs((2 ** twos.double()).to(dtype), (10 ** tens.double()).to(dtype), edges)
+    torch.testing.assert_close(results[:2], (twos, tens), rtol=0, atol=0)
+    torch.testing.assert_close(results[2:], (edges.log2(), edges.log10()), equal_nan=True)
+
+
+@pytest.mark.parametrize("scale", [1.05, 2.05])
+def test_a_scale_that_only_some_of_eagers_kernels_obey(scale):
+    def grow(x):
+        return F.interpolate(x, scale_factor=scale)
+
+    for shape in [(1, 2, 10), (1, 2, 10, 10)]:
+        x = torch.randn(shape, requires_grad=True)
+        ours, theirs = compiled(grow, dynamic=False)(x), grow(x)
+        torch.testing.assert_close(ours, theirs)
+        torch.testing.assert_close(torch.autograd.grad(ours, x, theirs), torch.autograd.grad(theirs, x, theirs))
+
+
 @pytest.mark.parametrize("foreach", [False, True])
 def test_an_optimizer_updates_in_place(foreach):
     def run(wrap):
@@ -119,7 +141,10 @@ def test_strict_refuses_what_would_be_left():
         compiled(lambda x: torch.linalg.svdvals(x), strict=True)(torch.eye(3))
 
 
-@pytest.mark.parametrize(("options", "message"), [({"exatc": True}, "'exatc'.*exact"), ({"cpu": "z80"}, "unknown CPU")])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"exatc": True}, "'exatc'.*exact"), ({"cpu": "z80"}, "unknown CPU"), ({"cache_mib": "1G"}, "number of MiB")],
+)
 def test_a_wrong_option_is_an_error(options, message):
     with pytest.raises(Exception, match=message):
         compiled(lambda x: x + 1, **options)(torch.ones(1))

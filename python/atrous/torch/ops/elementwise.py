@@ -88,6 +88,13 @@ def _log_of_twice(x: Tensor) -> Tensor:
     return log(x) + math.log(2)
 
 
+def _log_to_base(x: Tensor, base: int) -> Tensor:
+    """It divides by the nearest power first, so that the logarithm of a power is a whole number."""
+    limit = math.floor(-math.log(torch.finfo(x.dtype).tiny, base))
+    whole = _clamp(apply("round-nearest-even", log(x) / math.log(base)), x.like(-limit), x.like(limit))
+    return whole + log(x / apply("power", base, whole)) / math.log(base)
+
+
 def _half_exp(x: Tensor) -> Tensor:
     """exp(x) / 2, which does not overflow before that does."""
     root = exp(x * 0.5)
@@ -101,8 +108,8 @@ FORMULAS: dict[str, Function] = {
     "sign sgn": lambda x: x if x.dtype == torch.bool else (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
     "reciprocal": lambda x: 1 / x,
     "relu": lambda x: apply("maximum", x, 0),
-    "log2": lambda x: log(x) / math.log(2),
-    "log10": lambda x: log(x) / math.log(10),
+    "log2": lambda x: _log_to_base(x, 2),
+    "log10": lambda x: _log_to_base(x, 10),
     "exp2": lambda x: apply("power", 2, x),
     "atan": lambda x: apply("atan2", x, 1),
     "asin": lambda x: apply("atan2", x, apply("sqrt", (1 - x) * (x + 1))),
@@ -263,6 +270,7 @@ lowers(aten._to_copy, prims.convert_element_type)(lambda c, x, dtype=None: x)
 
 def _for_each(op: Any, c: Call, *args: Any, **kwargs: Any) -> list[Tensor]:
     def pick(argument: Any, i: int) -> Any:
+        only_if(not isinstance(argument, Tensor) or not argument.rank, "its factors are one tensor")
         return argument[i] if isinstance(argument, list | tuple) else argument
 
     return [op(Call(c.hlo, spec), *(pick(a, i) for a in args), **kwargs) for i, spec in enumerate(c.results)]

@@ -95,7 +95,13 @@ def _interpolation(
         real = np.float32
     step, places = real(1 / scale) if scale else real(inputs) / real(outputs), np.arange(outputs, dtype=real)
     if mode.startswith("nearest"):
-        return _copying(np.minimum(np.floor((places + 0.5 * (mode != "nearest")) * step), inputs - 1))
+        nearest = np.minimum(np.floor((places + 0.5 * (mode != "nearest")) * step), inputs - 1)
+        if mode == "nearest" and outputs in (inputs, 2 * inputs):
+            only_if(
+                np.array_equal(nearest, np.arange(outputs) * inputs // outputs),
+                "only some of its kernels obey this scale",
+            )
+        return _copying(nearest)
     if inputs == outputs and mode != "bicubic":
         return _copying(places)
     centres = places * (real(inputs - 1) / real(max(outputs - 1, 1))) if align_corners else (places + 0.5) * step - 0.5
