@@ -1,5 +1,6 @@
 /* Every strategy, on all three passes of every layer here that it applies to, against the evaluator. The harness puts
  * guard pages around the buffers and NaN in the workspace. */
+#include "codegen/target.h"
 #include "tests/support/harness.h"
 #include "tests/support/layers.h"
 
@@ -95,11 +96,25 @@ static const layer planar[] = {
 };
 
 START_TEST(winograd_transposes_channels_first_images_itself) {
-    ASSERT_CONTAINS(print(layer_graph(planar[_i], ALL_PASSES), ATR_SCHEDULE,
-                          ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "winograd")),
-                    "transposed in bands");
-    check_strategies(&planar[_i], compile);
-    check_strategies(&planar[_i], compile_wide);
+    const atr_options *options = ATR_OPTIONS(.strategy = "winograd");
+    atri_target target = _i % 2 ? wide_target() : *atri_find_target(&test_arena, NULL, NULL);
+    atri_rates rates = *target.rates;
+    rates.moving = 100; /* so that no separate transpose is cheaper */
+    target.rates = &rates;
+    /* Alone, a pass has both its images channels-first. Together, the gradients share a transpose of dy. */
+    static const int passes[] = {FORWARD, INPUT_GRADIENT, FILTER_GRADIENT, INPUT_GRADIENT | FILTER_GRADIENT};
+    for (int i = 0; i < ATRI_LENGTH(passes); i++) {
+        atr_graph *graph = layer_graph(planar[_i / 2], passes[i]);
+        assert_matches_evaluator("bands", graph, compile_for(graph, options, &target));
+    }
+}
+END_TEST
+
+START_TEST(a_lone_channels_first_layer_needs_no_transposing_kernel) {
+    layer l = {8, {56, 56}, 64, 64, {3, 3}, {SAME, PLANAR}};
+    const char *schedule = print(layer_graph(l, 1 << _i), ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3"));
+    ASSERT_CONTAINS(schedule, "transposed in bands");
+    ck_assert_msg(!strstr(schedule, "transpose: f32[8,"), "%s", schedule);
 }
 END_TEST
 
@@ -280,7 +295,8 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, strategies_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, wide_vectors_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, winograd_merges_the_phases_of_few_features, 0, ATRI_LENGTH(strided_and_thin));
-    tcase_add_loop_test(tests, winograd_transposes_channels_first_images_itself, 0, ATRI_LENGTH(planar));
+    tcase_add_loop_test(tests, winograd_transposes_channels_first_images_itself, 0, 2 * ATRI_LENGTH(planar));
+    tcase_add_loop_test(tests, a_lone_channels_first_layer_needs_no_transposing_kernel, 0, 3);
     tcase_add_test(tests, planes_spreads_rows_that_would_share_a_set);
     tcase_add_loop_test(tests, a_layer_gets_the_strategy_that_suits_it, 0, ATRI_LENGTH(choices));
     tcase_add_loop_test(tests, the_thread_count_changes_no_bit, 0, ATRI_LENGTH(choices));

@@ -67,19 +67,19 @@ double atri_flops(const atri_contraction *c) {
 
 static atr_dims strides(const atri_contraction *c, bool of_x) {
     atr_dims strides = {.count = c->rank + 1};
-    int64_t features = of_x ? c->pixel : c->groups * c->out, stride = c->is_planar ? 1 : features;
+    int64_t features = of_x ? c->pixel : c->groups * c->out, stride = atri_is_planar(c, of_x) ? 1 : features;
     for (int i = c->rank - 1; i >= 0; i--) {
         strides.at[i] = stride;
         stride *= of_x ? c->axes[i].inputs : c->axes[i].outputs;
     }
-    strides.at[c->rank] = c->is_planar ? stride * features : stride;
+    strides.at[c->rank] = atri_is_planar(c, of_x) ? stride * features : stride;
     return strides;
 }
 
 atr_dims atri_x_strides(const atri_contraction *c) { return strides(c, true); }
 atr_dims atri_y_strides(const atri_contraction *c) { return strides(c, false); }
-int64_t atri_x_feature_stride(const atri_contraction *c) { return c->is_planar ? atri_inputs(c) : 1; }
-int64_t atri_y_feature_stride(const atri_contraction *c) { return c->is_planar ? atri_pixels(c) / c->batch : 1; }
+int64_t atri_x_feature_stride(const atri_contraction *c) { return c->planar_x ? atri_inputs(c) : 1; }
+int64_t atri_y_feature_stride(const atri_contraction *c) { return c->planar_y ? atri_pixels(c) / c->batch : 1; }
 
 atr_dims atri_w_strides(const atri_contraction *c) {
     atr_dims strides = {.count = c->rank + 1};

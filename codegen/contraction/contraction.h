@@ -24,12 +24,13 @@ typedef struct atri_contraction {
     atr_type sum_type; /* f32, f64, s32 or s64 */
     int lanes;         /* of the sum's type, in one of the target's vectors */
     int64_t batch, groups, in, out;
-    int64_t pixel;     /* elements between neighbours in x: groups * in, unless taps were merged into `in` */
-    int64_t is_planar; /* x and y are channels-first instead: [batch, groups, features, pixels...] */
-    int64_t panel;     /* if not 0, it divides `out`, and w is [groups * out / panel, in, taps..., panel] */
+    int64_t pixel;          /* elements between neighbours in x: groups * in, unless taps were merged into `in` */
+    int planar_x, planar_y; /* it is channels-first instead: [batch, groups, features, pixels...] */
+    int64_t panel;          /* if not 0, it divides `out`, and w is [groups * out / panel, in, taps..., panel] */
     atri_axis axes[ATRI_MAX_SPATIAL];
 } atri_contraction;
 
+static inline bool atri_is_planar(const atri_contraction *c, bool of_x) { return of_x ? c->planar_x : c->planar_y; }
 int64_t atri_inputs(const atri_contraction *c); /* of one image */
 int64_t atri_taps(const atri_contraction *c);
 int64_t atri_pixels(const atri_contraction *c); /* outputs, in the whole batch */

@@ -173,7 +173,7 @@ static atri_reg suspects_at(const writer *w, atri_reg channel, int count) {
 /* Channels that lie apart each cost a cache miss, so their scan stops at the first that is not zero. */
 static void find_nonzeros(writer *w, atri_reg channel, int count) {
     atri_emitter *e = w->e;
-    ATRI_IF (e, w->c->is_planar ? atri_not(e, atri_any(e, atri_get(e, w->found))) : atri_bits(e, ATR_PRED, 0, 1)) {
+    ATRI_IF (e, w->c->planar_x ? atri_not(e, atri_any(e, atri_get(e, w->found))) : atri_bits(e, ATR_PRED, 0, 1)) {
         atri_reg values = load_channels(w, w->scanned, atri_x_feature_stride(w->c), channel, count);
         atri_set(e, w->found, atri_or(e, atri_get(e, w->found), compare_to(e, values, ATR_NE, 0)));
     }

@@ -13,6 +13,7 @@ static bool is_pointwise(const atri_axis *a) {
 /* Merges spatial axes into the batch or the features wherever that is only a reshape. So a 1x1 kernel, or one that
  * covers the whole image, ends with rank 0: a plain matrix product. */
 static void simplify(atri_contraction *c) {
+    bool channels_last = !c->planar_x && !c->planar_y;
     for (int i = c->rank - 1; i >= 0; i--) {
         atri_axis *a = &c->axes[i];
         if (a->taps == 1) a->dilation = 1;
@@ -20,14 +21,14 @@ static void simplify(atri_contraction *c) {
         if (a->inputs == 1) a->lhs_dilation = 1;
         bool tiles = a->dilation == 1 && a->lhs_dilation == 1 && !a->low && a->inputs % a->taps == 0 &&
                      a->inputs / a->taps == a->outputs && (a->stride == a->taps || a->outputs == 1);
-        if (!c->is_planar && tiles && i == c->rank - 1 && c->groups == 1) {
+        if (channels_last && tiles && i == c->rank - 1 && c->groups == 1) {
             c->in *= a->taps;
             *a = (atri_axis){a->outputs, 1, a->outputs, 1, 1, 0, 1};
         }
         if (!is_pointwise(a) || a->outputs > 1) continue;
         memmove(a, a + 1, (size_t)(--c->rank - i) * sizeof *a);
     }
-    while (!c->is_planar && c->rank && is_pointwise(&c->axes[0])) {
+    while (channels_last && c->rank && is_pointwise(&c->axes[0])) {
         c->batch *= c->axes[0].outputs;
         memmove(c->axes, c->axes + 1, (size_t)--c->rank * sizeof(atri_axis));
     }
@@ -92,6 +93,17 @@ static bool find_plain_loops(const atri_mapping *m, atri_plain_loops *loops) {
     return true;
 }
 
+/* Finds the order of x's or y's axes, and returns whether that is channels-first. */
+static bool order_image(const atri_roles *image, bool for_filter, atri_layouts layout, atr_dims *order) {
+    atr_dims batch = for_filter ? image->second : image->first, features = for_filter ? image->first : image->second;
+    atr_dims last = atri_axes_in_order(batch, image->spatial, image->groups, features);
+    atr_dims first = atri_axes_in_order(batch, image->groups, features, image->spatial);
+    bool is_stored_first = atri_keeps_order(&image->dims, &first) && !atri_keeps_order(&image->dims, &last);
+    bool is_planar = layout == ATRI_CHANNELS_FIRST || (layout == ATRI_EITHER_WAY && is_stored_first);
+    *order = is_planar ? first : last;
+    return is_planar;
+}
+
 static atri_mapping map_onto(const atri_form *p, bool for_filter, atri_layouts layout, atr_type result,
                              const atri_target *target) {
     atri_mapping m = {.form = p, .problem.target = target, .layout = layout};
@@ -99,7 +111,6 @@ static atri_mapping map_onto(const atri_form *p, bool for_filter, atri_layouts l
     const atri_roles *lhs = &p->lhs, *rhs = &p->rhs, *out = &p->out;
     c->rank = out->spatial.count;
     c->for_filter = for_filter;
-    c->is_planar = layout == ATRI_CHANNELS_FIRST;
     c->groups = atri_size_of(lhs, &lhs->groups);
     c->batch = atri_size_of(lhs, for_filter ? &lhs->second : &lhs->first);
     c->in = atri_size_of(lhs, for_filter ? &lhs->first : &lhs->second);
@@ -110,23 +121,14 @@ static atri_mapping map_onto(const atri_form *p, bool for_filter, atri_layouts l
         if (for_filter && a.lhs_dilation > 1 && a.inputs > 1) m.cost = INFINITY;
         c->axes[i] = for_filter ? (atri_axis){a.inputs, a.outputs, a.taps, a.dilation, a.stride, a.low, 1} : a;
     }
+    c->planar_x = order_image(lhs, for_filter, layout, &m.lhs_order);
+    c->planar_y = order_image(for_filter ? rhs : out, for_filter, layout, for_filter ? &m.rhs_order : &m.out_order);
     simplify(c);
-    if (for_filter) {
-        m.lhs_order = atri_axes_in_order(lhs->second, lhs->spatial, lhs->groups, lhs->first);
-        m.rhs_order = atri_axes_in_order(rhs->second, rhs->spatial, rhs->groups, rhs->first);
+    if (for_filter)
         m.out_order = atri_axes_in_order(out->spatial, out->first, out->groups, out->second);
-    } else {
-        m.lhs_order = atri_axes_in_order(lhs->first, lhs->spatial, lhs->groups, lhs->second);
+    else
         m.rhs_order = atri_axes_in_order(rhs->spatial, rhs->second, rhs->groups, rhs->first);
-        m.out_order = atri_axes_in_order(out->first, out->spatial, out->groups, out->second);
-    }
-    if (layout == ATRI_CHANNELS_FIRST && for_filter) {
-        m.lhs_order = atri_axes_in_order(lhs->second, lhs->groups, lhs->first, lhs->spatial);
-        m.rhs_order = atri_axes_in_order(rhs->second, rhs->groups, rhs->first, rhs->spatial);
-    } else if (layout == ATRI_CHANNELS_FIRST) {
-        m.lhs_order = atri_axes_in_order(lhs->first, lhs->groups, lhs->second, lhs->spatial);
-        m.out_order = atri_axes_in_order(out->first, out->groups, out->second, out->spatial);
-    } else if (layout == ATRI_AS_STORED) {
+    if (layout == ATRI_AS_STORED) {
         m.lhs_order = atri_dims_range(0, lhs->dims.count);
         m.rhs_order = atri_dims_range(0, rhs->dims.count);
         m.out_order = atri_dims_range(0, out->dims.count);
@@ -135,9 +137,6 @@ static atri_mapping map_onto(const atri_form *p, bool for_filter, atri_layouts l
     const atri_roles *filter = for_filter ? out : rhs;
     atr_dims long_axes = atri_long_axes(&filter->dims);
     m.problem.taps_last = long_axes.count && atri_dims_has(&filter->spatial, long_axes.at[long_axes.count - 1]);
-    m.problem.is_in_place =
-        atri_keeps_order(&lhs->dims, &m.lhs_order) &&
-        (for_filter ? atri_keeps_order(&rhs->dims, &m.rhs_order) : atri_keeps_order(&out->dims, &m.out_order));
     m.problem.is_plain = find_plain_loops(&m, &m.problem.loops);
     m.rhs_cost = p->operands[1]->varies ? moving_cost(&m, rhs, &m.rhs_order) : 0;
     m.cost += m.rhs_cost + (p->operands[0]->varies ? moving_cost(&m, lhs, &m.lhs_order) : 0);
@@ -169,7 +168,7 @@ static void offer_prologue(atri_mapping *m, atri_fused_operand fused) {
 }
 
 atri_mapping *atri_find_mappings(atr_value node, const atri_target *target, bool exact, atri_fused_operand fused) {
-    static const atri_layouts layouts[] = {ATRI_CHANNELS_LAST, ATRI_CHANNELS_FIRST, ATRI_AS_STORED};
+    static const atri_layouts layouts[] = {ATRI_CHANNELS_LAST, ATRI_CHANNELS_FIRST, ATRI_EITHER_WAY, ATRI_AS_STORED};
     atri_form *forms = ATRI_NEW(&node->graph->arena, atri_form, 2);
     forms[0] = atri_form_of(node);
     forms[1] = atri_swapped(&forms[0]);
@@ -183,6 +182,8 @@ atri_mapping *atri_find_mappings(atr_value node, const atri_target *target, bool
     }
     for (atri_mapping *m = mappings; m < mappings + ATRI_MAPPINGS; m++)
         if (m->form->swapped && !may_swap(m, m - 2, fewest)) m->cost = INFINITY;
+    for (atri_mapping *m = mappings; m < mappings + ATRI_MAPPINGS; m++) /* these repeat the channels-last ones */
+        if (m->layout == ATRI_EITHER_WAY && !m->problem.c.planar_x && !m->problem.c.planar_y) m->cost = INFINITY;
     return mappings;
 }
 

@@ -1,14 +1,14 @@
 /* The ways in which a convolution or a dot maps onto a contraction.
  *
- * Either operand may be x, and the other may be w or y. Each of those four comes channels-last and channels-first, and
- * one more leaves every tensor as it is stored. */
+ * Either operand may be x, and the other may be w or y. Each of those four comes channels-last, channels-first
+ * and mixed, and one more leaves every tensor as it is stored. */
 #ifndef ATRI_MAPPING_H
 #define ATRI_MAPPING_H
 
 #include "codegen/contraction/form.h"
 #include "codegen/contraction/strategy.h"
 
-enum { ATRI_MAPPINGS = 9 };
+enum { ATRI_MAPPINGS = 13 };
 
 /* A mapping, with the order into which each tensor's axes must be transposed. */
 typedef struct atri_mapping {

@@ -20,6 +20,7 @@ typedef enum atri_layouts {
     ATRI_CHANNELS_LAST = 1,  /* as contraction.h has them */
     ATRI_CHANNELS_FIRST = 2, /* x[batch, groups, in, inputs...] and y[batch, groups, out, outputs...] */
     ATRI_AS_STORED = 4,      /* which only the plain loops describe */
+    ATRI_EITHER_WAY = 8,     /* x or y is channels-first if it is stored so, and else channels-last */
 } atri_layouts;
 
 /* What a strategy is asked to compute. */
@@ -29,7 +30,6 @@ typedef struct atri_problem {
     atr_value x, other; /* the operands, which only `build` gets; `other` is w, or y if c.for_filter */
     bool fixed_filter;  /* it is prepared once, so packing or transforming it is free */
     bool taps_last;     /* w is stored with its taps innermost, as in PyTorch, so it must be transposed in any case */
-    bool is_in_place;   /* neither x nor y needs a transpose */
     bool exact;
     /* If no window meets padding or holes, the definition is just these loops around result += x * other. */
     bool is_plain;

@@ -26,9 +26,10 @@ static atri_band_size size_of(const schedule *s, const atri_filtering *const *ax
     const atri_filtering *f = axes[cut];
     int64_t advance = (of_x ? f->advance : f->y.columns) * merged_places(s, cut, of_x);
     int64_t rows = ((lines - 1) * advance + tile_places(s, f, cut, of_x)) * f->spacing;
-    rows = min64(rows, of_x ? s->given.axes[cut].inputs : s->given.axes[cut].outputs);
-    return (atri_band_size){cut ? tile_places(s, axes[0], 0, of_x) : 1,
-                            rows * (of_x ? atri_x_strides(&s->given) : atri_y_strides(&s->given)).at[cut]};
+    const atri_axis *given = &s->given.axes[cut];
+    rows = min64(rows, of_x ? given->inputs : given->outputs);
+    int64_t row = cut + 1 == s->c.rank ? 1 : of_x ? given[1].inputs : given[1].outputs;
+    return (atri_band_size){cut ? tile_places(s, axes[0], 0, of_x) : 1, rows * row};
 }
 
 atri_bands atri_plan_bands(const schedule *s, const atri_filtering *const *axes) {
@@ -95,7 +96,7 @@ atri_grid atri_tile_grid(const writer *w, const block *b, bool of_x, atri_reg ti
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     atri_grid grid = atri_image_grid(w, of_x, image_buffer(e, s, of_x), tile, feature);
-    if (!s->c.is_planar) return grid;
+    if (!atri_is_planar(&s->c, of_x)) return grid;
     band it = band_of(w, b, of_x, tile);
     int cut = cut_axis(&s->c);
     for (int i = cut; i < s->c.rank; i++) grid.axes[i].stride *= pixel_size(s, of_x);
@@ -161,7 +162,7 @@ static void transpose_run(atri_emitter *e, run r, int lanes, int64_t channels) {
 void atri_move_band(const writer *w, const block *b, bool of_x, atri_reg tile) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    if (!s->c.is_planar) return;
+    if (!atri_is_planar(&s->c, of_x)) return;
     int cut = cut_axis(&s->c);
     bool is_read = of_x || s->c.for_filter;
     band it = band_of(w, b, of_x, tile);

@@ -80,7 +80,7 @@ static double fixed_filter_cycles(const atri_problem *p, const schedule *s, doub
 
 /* Transposing the bands of one block of features, over all tiles. */
 static double band_cycles(const atri_problem *p, const schedule *s, bool of_x) {
-    if (!s->c.is_planar) return 0;
+    if (!atri_is_planar(&s->c, of_x)) return 0;
     double bands = fmax((double)s->tiles / (double)s->bands.tiles, (double)atri_winograd_parts(s));
     return bands * (double)atri_band_elements(s, of_x) / s->c.lanes * p->target->rates->band;
 }

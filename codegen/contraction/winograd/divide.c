@@ -59,14 +59,14 @@ static void try_cuts(atri_cut_search *search, int64_t block_out) {
     s->block_out = block_out;
     s->task_out = c->out;
     if (keeps_block_out(s)) atri_try_cuts(search, others, 1, &cuts[1]);
-    if (!s->task_slabs && !c->is_planar)
+    if (!s->task_slabs && !c->planar_y)
         atri_try_cuts(search, others, 1, &(atri_cut){s->tiles, s->line_tiles, &s->task_tiles});
 }
 
 static void try_shares(atri_cut_search *search, int64_t block_out) {
     schedule *s = search->candidate;
     try_cuts(search, block_out);
-    bool is_whole = s->uses_amx || (s->c.is_planar && !s->c.for_filter);
+    bool is_whole = s->uses_amx || atri_winograd_writes_bands(s);
     for (s->task_slabs = is_whole ? 0 : s->points[0] - 1; s->task_slabs; s->task_slabs--)
         if (s->task_slabs == balanced(s->points[0], s->task_slabs, 1)) try_cuts(search, block_out);
 }

@@ -19,12 +19,12 @@ static bool fits_phase(int64_t block, int64_t phase, int64_t all) {
 }
 
 bool atri_winograd_fits_phases(const schedule *s) {
-    if (s->c.is_planar && s->c.out > s->given.out && s->block_out < s->c.out) return false; /* a band has them all */
+    if (s->c.planar_y && s->c.out > s->given.out && s->block_out < s->c.out) return false; /* a band has them all */
     return fits_phase(s->block_in, s->given.in, s->c.in) && fits_phase(s->block_out, s->given.out, s->c.out);
 }
 
 static int64_t bands_bytes(const schedule *s, bool of_x) {
-    if (!s->c.is_planar) return 0;
+    if (!atri_is_planar(&s->c, of_x)) return 0;
     return atri_winograd_task_blocks(s, of_x) * atri_band_elements(s, of_x) * atri_type_bytes(s->c.sum_type);
 }
 
@@ -84,6 +84,6 @@ int64_t atri_winograd_filter_size(const schedule *s) {
 }
 
 bool atri_winograd_writes_ranges(const schedule *s) {
-    return !s->c.for_filter && !s->c.is_planar && s->c.groups == 1 && s->task_out == s->c.out &&
+    return !s->c.for_filter && !s->c.planar_y && s->c.groups == 1 && s->task_out == s->c.out &&
            s->c.axes[0].dilation == 1 && s->task_tiles % s->line_tiles == 0 && !s->task_slabs && !s->hands_filter;
 }

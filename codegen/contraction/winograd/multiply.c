@@ -62,7 +62,7 @@ static bool lies_in_rows(const schedule *s, int axis) { return axis < s->c.rank 
 static y_share share_of_y(const atri_emitter *e, const writer *w) {
     const schedule *s = w->s;
     bool is_large = atri_y_elements(&s->c) * (double)atr_type_size(s->c.result_type) > (double)e->target->l2_bytes;
-    if (!is_large || s->c.out > s->given.out || s->task_slabs || s->c.is_planar) return (y_share){0};
+    if (!is_large || s->c.out > s->given.out || s->task_slabs || s->c.planar_y) return (y_share){0};
     int64_t rows = 1, pixels = 1;
     for (int i = 0; i < s->c.rank; i++) *(lies_in_rows(s, i) ? &rows : &pixels) *= s->outputs[i];
     int64_t tiles = ceil_div(s->block_tiles, max64(w->at.points / rows, 1));

@@ -33,12 +33,12 @@ static void try_tiles_for_w(search *q, schedule s) {
 
 static void try_tiles_for_y(search *q, schedule s) {
     int64_t rows = s.uses_amx ? ATRI_AMX_BLOCK : s.tile.rows, fewest = s.uses_amx ? rows : 12;
-    int64_t multiple = atri_winograd_task_multiple(&s), line = s.c.is_planar ? multiple : s.line_tiles;
+    int64_t multiple = atri_winograd_task_multiple(&s), line = s.c.planar_y ? multiple : s.line_tiles;
     for (int64_t parts = 1; parts <= ceil_div(s.tiles, rows) && parts <= 64 + s.tiles / 256; parts *= 2) {
         int64_t share = ceil_div(s.tiles, parts), lines = max64(share / line, 1);
         int64_t sizes[] = {round_up(share, rows / gcd64(rows, multiple) * multiple), lines * line,
                            max64(lines - 1, 1) * line};
-        for (int i = 0; i < (s.task_out == s.c.out || s.c.is_planar ? 3 : 1); i++) {
+        for (int i = 0; i < (s.task_out == s.c.out || s.c.planar_y ? 3 : 1); i++) {
             s.task_tiles = sizes[i];
             for (int64_t most = fewest; most <= 192 && most < 2 * s.task_tiles + fewest; most *= 2) {
                 s.block_tiles = round_up(ceil_div(s.task_tiles, ceil_div(s.task_tiles, most)), rows);
@@ -141,7 +141,7 @@ static void try_filterings(search *q, const atri_contraction *c, const atri_filt
     const double with_transforms = 1.1, on_amx = 0.6; /* the least that a plan costs, over its products in vectors */
     at_best *= q->p->target->rates->winograd;
     if (!order || at_best * (splits ? on_amx : with_transforms) > q->least) return;
-    if (c->is_planar) s.bands = atri_plan_bands(&s, axes);
+    if (c->planar_x || c->planar_y) s.bands = atri_plan_bands(&s, axes);
     atri_winograd_efforts(q->p, &s, axes);
     bool only_amx = splits && q->p->target->amx == ATRI_AMX_MODEL; /* which is there to test those kernels */
     if (at_best * with_transforms <= q->least && !only_amx) try_blocks(q, s);
@@ -167,7 +167,6 @@ static void try_contraction(search *q, const atri_contraction *c) {
 double atri_plan_winograd(const atri_problem *p, void *result) {
     const atri_contraction *c = &p->c;
     if (!c->rank || c->rank > ATRI_MAX_TRANSFORM_RANK || !atri_is(c->sum_type, ATRI_FLOAT)) return INFINITY;
-    if (c->is_planar && !p->is_in_place) return INFINITY;
     search q = {.p = p, .least = INFINITY};
     atri_contraction merged;
     try_contraction(&q, c);

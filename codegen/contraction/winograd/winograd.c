@@ -83,7 +83,7 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
                 s->task_tiles, s->task_out, s->block_tiles, s->block_in, s->block_out, s->tile.rows, s->tile.vectors,
                 s->shares_filter ? "; one transformed filter" : "");
     if (atri_winograd_merges(s)) atri_printf(&why, "; phases merged into the features");
-    if (s->c.is_planar) atri_printf(&why, "; transposed in bands of %" PRId64 " tiles", s->bands.tiles);
+    if (s->c.planar_x || s->c.planar_y) atri_printf(&why, "; transposed in bands of %" PRId64 " tiles", s->bands.tiles);
     if (s->uses_amx) atri_printf(&why, "; products on AMX");
     if (s->task_slabs) atri_printf(&why, "; the points in %" PRId64 " shares", atri_winograd_shares(s));
     if (s->task_slabs) add_inverses(p, kernel);
@@ -127,14 +127,14 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
         return atri_winograd_guards_later(&s) ? guard_later(p, &s, parts) : atri_out_of_panels(c, parts);
     }
     int64_t channels = c->groups * p->c.out;
-    if (!c->is_planar) kernel.channels = channels;
+    if (!c->planar_y) kernel.channels = channels;
     atr_value w = atri_into_panels(c, p->other), operands[] = {p->x, w, NULL};
     if (s.shares_filter) operands[2] = transform_filter(p, s, atri_winograd_merges(&s) ? atri_merge_filter(&s, w) : w);
     return atri_contraction_node(p, kernel, (atr_values){2 + (int)s.shares_filter, operands}, c->result_type,
-                                 c->is_planar ? ATR_DIMS(atri_pixels(&p->c) * channels)
-                                              : ATR_DIMS(atri_pixels(&p->c), channels));
+                                 c->planar_y ? ATR_DIMS(atri_pixels(&p->c) * channels)
+                                             : ATR_DIMS(atri_pixels(&p->c), channels));
 }
 
 const atri_strategy atri_winograd = {
     "winograd", .exact = false,     sizeof(schedule),     atri_plan_winograd,
-    build,      atri_emit_winograd, .reads_filter = true, .layouts = ATRI_CHANNELS_LAST | ATRI_CHANNELS_FIRST};
+    build,      atri_emit_winograd, .reads_filter = true, .layouts = ATRI_CHANNELS_LAST | ATRI_EITHER_WAY};

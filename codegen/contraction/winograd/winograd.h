@@ -70,9 +70,13 @@ static inline int64_t atri_winograd_task_blocks(const atri_winograd_schedule *s,
     return ceil_div(s->task_out, s->block_out);
 }
 
+static inline bool atri_winograd_writes_bands(const atri_winograd_schedule *s) {
+    return s->c.planar_y && !s->c.for_filter;
+}
+
 /* A task's tiles are a multiple of this. A band of y is written in whole rows. */
 static inline int64_t atri_winograd_task_multiple(const atri_winograd_schedule *s) {
-    return s->c.is_planar && !s->c.for_filter ? s->bands.line_tiles : 1;
+    return atri_winograd_writes_bands(s) ? s->bands.line_tiles : 1;
 }
 
 static inline bool atri_winograd_merges(const atri_winograd_schedule *s) {
