@@ -38,6 +38,8 @@ static const layer layers[] = {
     {2, {6, 9}, 20, 20, {3, 3}, {SAME, .groups = 5}},
     {1, {8, 7}, 32, 48, {3, 3}, {SAME, .groups = 2}},
     {2, {9, 70}, 6, 12, {3, 5}, {SAME, .strides = {2, 2}, .groups = 3, .channels_first = true}},
+    {2, {14, 14}, 5, 5, {3, 3}, {SAME, .groups = 5, .channels_first = true}}, /* each vector of a row meets an edge */
+    {1, {11, 23}, 3, 3, {3, 3}, {SAME, .strides = {2, 2}, .groups = 3, .channels_first = true}, ATR_F64},
     {1, {5, 4, 37}, 2, 3, {2, 3, 4}, {SAME, .strides = {2, 1, 2}, .channels_first = true}, ATR_BF16},
     {2, {300}, 1, 11, {41}},
     {1, {200}, 9, 9, {30}, {SAME, .groups = 9}, ATR_F64},

@@ -28,12 +28,17 @@ static atri_stream stream_of(atri_ptr start, atri_region region, int64_t rows, i
     return s;
 }
 
-static void fetch_slot(atri_emitter *e, const atri_stream *s, atri_reg slot) {
+static atri_burst burst_of(atri_emitter *e, const atri_stream *s, atri_reg slot) {
     atri_reg column = s->stride ? atri_take_digit(e, &slot, s->row_slots) : slot;
-    atri_ptr at = atri_at(e, atri_at(e, s->start, slot, s->rows * s->stride), column, s->lines * ATRI_LINE_BYTES);
-    for (int64_t r = 0; r < s->rows; r++)
-        for (int64_t i = 0; i < s->lines; i++)
-            atri_prefetch_to_l2(e, atri_offset(e, at, r * s->stride + i * ATRI_LINE_BYTES));
+    return (atri_burst){
+        s, atri_at(e, atri_at(e, s->start, slot, s->rows * s->stride), column, s->lines * ATRI_LINE_BYTES)};
+}
+
+void atri_fetch_burst(atri_emitter *e, atri_burst *b, int64_t done, int64_t all) {
+    const atri_stream *s = b->stream;
+    for (; b->fetched * all < s->rows * s->lines * done; b->fetched++)
+        atri_prefetch_to_l2(
+            e, atri_offset(e, b->start, b->fetched / s->lines * s->stride + b->fetched % s->lines * ATRI_LINE_BYTES));
 }
 
 atri_stream atri_begin_stream(atri_emitter *e, atri_ptr start, atri_region region, int64_t slots) {
@@ -44,10 +49,15 @@ atri_stream atri_begin_stream(atri_emitter *e, atri_ptr start, atri_region regio
     return s;
 }
 
-void atri_advance_stream(atri_emitter *e, const atri_stream *s) {
+atri_burst atri_next_burst(atri_emitter *e, const atri_stream *s) {
     atri_reg slot = atri_get(e, s->slot);
     atri_set(e, s->slot, atri_plus(e, slot, 1));
-    fetch_slot(e, s, atri_lesser(e, slot, atri_index(e, s->slots - 1)));
+    return burst_of(e, s, atri_lesser(e, slot, atri_index(e, s->slots - 1)));
+}
+
+void atri_advance_stream(atri_emitter *e, const atri_stream *s) {
+    atri_burst burst = atri_next_burst(e, s);
+    atri_fetch_burst(e, &burst, 1, 1);
 }
 
 void atri_enqueue_share(atri_emitter *e, atri_queue *q, atri_ptr start, atri_region region, atri_reg share,
@@ -77,7 +87,8 @@ void atri_advance_queue(atri_emitter *e, const atri_queue *q) {
         atri_reg slot = atri_get(e, q->streams[i].slot);
         atri_jump_if(e, atri_compare(e, slot, ATR_GE, q->ends[i]), next);
         atri_set(e, q->streams[i].slot, atri_plus(e, slot, 1));
-        fetch_slot(e, &q->streams[i], slot);
+        atri_burst burst = burst_of(e, &q->streams[i], slot);
+        atri_fetch_burst(e, &burst, 1, 1);
         atri_jump(e, done);
         atri_place_label(e, next);
     }

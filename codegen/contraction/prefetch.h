@@ -28,6 +28,17 @@ atri_stream atri_begin_stream(atri_emitter *e, atri_ptr start, atri_region regio
 /* Fetches the next slot's share into L2. Past the end it repeats the last. */
 void atri_advance_stream(atri_emitter *e, const atri_stream *stream);
 
+/* The lines of one slot, for code that spreads them among its own instructions. */
+typedef struct atri_burst {
+    const atri_stream *stream;
+    atri_ptr start;
+    int64_t fetched;
+} atri_burst;
+
+atri_burst atri_next_burst(atri_emitter *e, const atri_stream *stream);
+/* Fetches what is due once `done` of `all` steps are. */
+void atri_fetch_burst(atri_emitter *e, atri_burst *burst, int64_t done, int64_t all);
+
 /* Streams that take turns, each until it ends. So a slot pays for one of them, and for none once they are all done. */
 typedef struct atri_queue {
     int64_t burst; /* about how many lines a slot fetches */

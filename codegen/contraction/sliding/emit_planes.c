@@ -95,25 +95,35 @@ static void prefetch_ahead(writer *w, atri_reg first_group, atri_reg number, int
     w->streams[1] = atri_begin_stream(e, next.y, y, slots);
 }
 
-static void advance_streams(const writer *w) {
-    for (int i = 0; i < ATRI_LENGTH(w->streams); i++) atri_advance_stream(w->e, &w->streams[i]);
-}
-
 /* The lanes, of those from column `first` on, that lie in [0, limit). */
 static atri_reg lanes_within(atri_emitter *e, atri_reg first, int lanes, atri_reg limit) {
     atri_reg columns = atri_add(e, atri_cast(e, first, ATR_S64, ATR_S32), atri_ramp(e, ATR_S32, lanes, 1));
     return atri_compare_unsigned(e, columns, ATR_LT, atri_cast(e, limit, ATR_S64, ATR_S32));
 }
 
+/* With a stride, AVX2 takes one shuffle to pick columns within each half of a vector, and a second to order them. So
+ * x's columns stay out of order, with the middle quarters exchanged, and y's are exchanged to match. */
+static int column_of_lane(const writer *w, int lane) {
+    const schedule *s = w->s;
+    int quarter = s->c.lanes / 4;
+    if (s->along.stride == 1 || w->e->target->vector_bytes != 32 || s->c.given_type != s->c.sum_type) return lane;
+    return lane / quarter == 1 ? lane + quarter : lane / quarter == 2 ? lane - quarter : lane;
+}
+
+static atri_reg in_lane_order(const writer *w, atri_reg columns, int64_t stride) {
+    int picks[ATRI_MAX_LANES];
+    for (int i = 0; i < w->s->c.lanes; i++) picks[i] = column_of_lane(w, i) * (int)stride;
+    return w->s->along.stride > 1 ? atri_shuffle(w->e, columns, NULL, w->s->c.lanes, picks) : columns;
+}
+
 /* A vector of every `stride`-th element. The mask, which may be NULL, has a lane for each element that they span. */
 static atri_reg load_columns(const writer *w, atri_ptr from, int64_t stride, atri_reg mask) {
     atri_emitter *e = w->e;
-    int lanes = w->s->c.lanes, picks[ATRI_MAX_LANES];
+    int lanes = w->s->c.lanes;
     bool is_readable = !mask || w->s->is_padded;
     atri_reg value = is_readable ? atri_pin(atri_load(e, from, lanes * (int)stride)) : atri_load_masked(e, from, mask);
     if (mask && is_readable) value = atri_select(e, mask, value, atri_zero(e, from.type, 0));
-    for (int i = 0; i < lanes; i++) picks[i] = i * (int)stride;
-    if (stride > 1) value = atri_shuffle(e, value, NULL, lanes, picks);
+    value = in_lane_order(w, value, stride);
     return from.type == w->s->c.sum_type ? value : atri_emit_convert(e, value, from.type, w->s->c.sum_type);
 }
 
@@ -177,7 +187,7 @@ static void sum_tile_for_y(const writer *w, const tile *t, bool masked) {
     const schedule *s = w->s;
     int64_t slab_taps = s->along.taps * s->down.taps * s->outs;
     ATRI_RANGE (e, in, s->c.in) {
-        advance_streams(w);
+        for (int i = 0; i < ATRI_LENGTH(w->streams); i++) atri_advance_stream(e, &w->streams[i]);
         ATRI_RANGE (e, tap, s->slab.taps) {
             atri_reg is_real = NULL;
             atri_ptr x = atri_at(e, slab_at(e, s, &w->at, tap, &is_real), in, x_plane(s));
@@ -195,7 +205,7 @@ static void store_tile(const writer *w, atri_var *sums, atri_ptr y, int64_t colu
     for (int64_t i = 0; i < s->outs * w->rows; i++) {
         int64_t out = i / w->rows, row = i % w->rows;
         for (int64_t v = 0; v * lanes < columns; v++) {
-            atri_reg value = atri_get(e, *sum_at(w, sums, row, out, v));
+            atri_reg value = in_lane_order(w, atri_get(e, *sum_at(w, sums, row, out, v)), 1);
             if (s->along.lhs_dilation > 1) {
                 for (int k = 0; k < lanes; k++) picks[k] = k % 2 * lanes + ((int)v % 2 * lanes + k) / 2;
                 value = atri_shuffle(e, atri_get(e, *sum_at(w, sums, row, out, v & ~1)),
@@ -212,10 +222,8 @@ static void with_masks(const writer *w, atri_reg number, void (*body)(const writ
                        const tile *t) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    int64_t advance = atri_planes_advance(s);
-    int64_t origin = atri_first_input(&s->along, 0), first = max64(ceil_div(-origin, advance), 0);
-    int64_t end = floor_div(s->along.inputs - origin - atri_planes_reach(s), advance) + 1;
-    if (s->c.for_filter) end = min64(end, s->along.outputs / s->c.lanes);
+    int64_t first, end;
+    atri_planes_interior(s, &first, &end);
     if (first == 0 && end >= atri_planes_column_tiles(s)) {
         body(w, t, false);
         return;
@@ -264,7 +272,9 @@ static void sum_vector_for_w(const writer *w, const tile *t, bool masked) {
                 lanes_within(e, columns[k], s->c.lanes * (int)a->stride, atri_lesser(e, end, atri_index(e, a->inputs)));
     }
     atri_meetings list = meetings_of(w, t->first_tap);
+    atri_burst bursts[] = {atri_next_burst(e, &w->streams[0]), atri_next_burst(e, &w->streams[1])};
     ATRI_EACH (first, list) {
+        for (int i = 0; i < ATRI_LENGTH(bursts); i++) atri_fetch_burst(e, &bursts[i], first - list.at + 1, list.count);
         for (int k = 0; k < s->together && atri_starts_input(list, first); k++) {
             atri_ptr row = atri_offset(e, t->x, first->input * a->inputs);
             atri_reg value = load_columns(w, atri_at(e, row, columns[k], 1), a->stride, masks[k]);
@@ -274,12 +284,28 @@ static void sum_vector_for_w(const writer *w, const tile *t, bool masked) {
                     atri_ptr from =
                         atri_offset(e, atri_at(e, t->y, t->column, 1), out * y_plane(s) + m->output * a->outputs);
                     if (!*y && masked && s->is_padded)
-                        *y = atri_load_as(e, from, s->c.sum_type, s->c.lanes, (int)(a->outputs % s->c.lanes));
+                        *y = in_lane_order(
+                            w, atri_load_as(e, from, s->c.sum_type, s->c.lanes, (int)(a->outputs % s->c.lanes)), 1);
                     if (!*y) *y = load_columns(w, from, 1, y_mask);
                     atri_var sum = t->sums[(k * s->chunk + m->tap - t->first_tap) * s->outs + out];
                     atri_set(e, sum, atri_fma(e, value, *y, atri_get(e, sum)));
                 }
             }
+        }
+    }
+}
+
+static void peel_columns(const writer *w, tile t) {
+    atri_emitter *e = w->e;
+    int64_t first, end;
+    atri_planes_interior(w->s, &first, &end);
+    t.tap = atri_index(e, 0);
+    for (int64_t i = 0, next; i < atri_planes_column_tiles(w->s); i = next) {
+        bool is_inside = i >= first && i < end;
+        next = is_inside ? end : i + 1;
+        ATRI_FOR (e, number, atri_index(e, i), atri_index(e, next), 1) {
+            t.column = atri_times(e, is_inside ? number : atri_index(e, i), w->s->c.lanes);
+            sum_vector_for_w(w, &t, !is_inside);
         }
     }
 }
@@ -295,10 +321,13 @@ static void sum_columns_for_w(const writer *w, tile t) {
         kept[i] = atri_offset(e, t.w, ((i / size * s->down.taps + t.first_tap) * s->outs + i % size) * s->c.lanes);
         if (i % size < real) sums[i] = atri_variable(e, atri_load(e, kept[i], s->c.lanes));
     }
-    ATRI_RANGE (e, i, atri_planes_column_tiles(s)) {
-        t.column = atri_times(e, i, s->c.lanes);
-        advance_streams(w);
-        with_masks(w, i, sum_vector_for_w, &t);
+    if (s->peels) {
+        peel_columns(w, t);
+    } else {
+        ATRI_RANGE (e, i, atri_planes_column_tiles(s)) {
+            t.column = atri_times(e, i, s->c.lanes);
+            with_masks(w, i, sum_vector_for_w, &t);
+        }
     }
     for (int64_t i = 0; i < s->together * size; i++)
         if (i % size < real) atri_store(e, kept[i], atri_get(e, sums[i]));

@@ -30,6 +30,13 @@ int64_t atri_planes_reach(const schedule *s) {
                     a->lhs_dilation);
 }
 
+void atri_planes_interior(const schedule *s, int64_t *first, int64_t *end) {
+    int64_t advance = atri_planes_advance(s), origin = atri_first_input(&s->along, 0);
+    *first = max64(ceil_div(-origin, advance), 0);
+    *end = floor_div(s->along.inputs - origin - atri_planes_reach(s), advance) + 1;
+    if (s->c.for_filter) *end = min64(*end, s->along.outputs / s->c.lanes);
+}
+
 int64_t atri_planes_group_sums(const schedule *s) {
     return s->c.out * s->c.in * s->slab.taps * taps_along(s) * s->down.taps;
 }
@@ -97,11 +104,19 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
            rate->loop + rate->crowded_load * crowded_share(p, s) * (inputs + (s->c.for_filter ? others : 0));
 }
 
+/* How many times the kernel has the code of a tile. */
+static int64_t copies_of_tile(const schedule *s) {
+    int64_t first, end, tiles = atri_planes_column_tiles(s);
+    if (!s->peels) return tiles > 3 ? 2 : 1;
+    atri_planes_interior(s, &first, &end);
+    return tiles - max64(end - first - 1, 0);
+}
+
 static double strip_cycles(const atri_problem *p, const schedule *s) {
     enum { MOST_CODE = 2500 };
     const atri_rates *rate = p->target->rates;
     double code, trip = trip_cycles(p, s, &code), columns = (double)atri_planes_column_tiles(s);
-    code *= (double)atri_run_count(&s->down, s->rows) * (columns > 3 ? 2 : 1) * (double)s->along.lhs_dilation;
+    code *= (double)(atri_run_count(&s->down, s->rows) * copies_of_tile(s) * s->along.lhs_dilation);
     if (code > MOST_CODE && s->rows * s->outs > s->down.lhs_dilation) return INFINITY;
     double planes = (double)(s->c.in * s->slab.taps) / (double)s->slab.lhs_dilation;
     double trips = planes * (double)taps_along(s) / (double)s->together;
@@ -117,9 +132,19 @@ static int64_t registers_of(const atri_problem *p, const schedule *s) {
     int64_t masks =
         p->target->has_masks || s->is_padded ? 0 : s->along.stride * s->vectors * s->together / s->along.lhs_dilation;
     if (masks && s->c.for_filter) masks += 2; /* that of y, and the lanes' numbers */
+    if (s->peels) masks = 1;
     int64_t spare = masks + s->along.stride - 1 + (s->c.given_type != s->c.sum_type) + !p->target->has_fma;
     if (!s->c.for_filter) return spare + s->outs * (s->rows * s->vectors + s->chunk);
     return spare + s->outs * (s->together * s->chunk + min64(ceil_div(s->chunk, s->down.stride), s->rows));
+}
+
+/* A short last strip has fewer sums to hide the latency with. */
+static double plane_cycles(const atri_problem *p, schedule s) {
+    int64_t whole = s.down.outputs / s.rows;
+    double cycles = strip_cycles(p, &s);
+    if (isinf(cycles) || !whole) return cycles;
+    s.rows = round_up(s.down.outputs % s.rows, atri_period(&s.down));
+    return (double)whole * cycles + (s.rows ? fmin(strip_cycles(p, &s), cycles) : 0);
 }
 
 static double choose_rows(const atri_problem *p, schedule s, schedule *best, double least) {
@@ -127,12 +152,11 @@ static double choose_rows(const atri_problem *p, schedule s, schedule *best, dou
     int64_t period = atri_period(&s.down);
     for (s.rows = period; s.rows < min64(s.down.outputs, TALLEST) + period; s.rows += period) {
         if (registers_of(p, &s) >= p->target->registers) break;
-        double strips =
-            (double)s.down.outputs / (double)s.rows + (s.down.outputs % s.rows ? p->target->rates->partial_tile : 0);
+        double strips = (double)s.down.outputs / (double)s.rows;
         double code, bound = strips * trip_cycles(p, &s, &code) *
                              (double)(s.c.in * taps_along(&s) * atri_planes_column_tiles(&s)) * (double)s.c.out /
                              (double)(s.outs * s.together);
-        double cycles = bound < least ? strips * strip_cycles(p, &s) : INFINITY;
+        double cycles = bound < least ? plane_cycles(p, s) : INFINITY;
         if (cycles < least) *best = s;
         least = fmin(least, cycles);
     }
@@ -141,7 +165,7 @@ static double choose_rows(const atri_problem *p, schedule s, schedule *best, dou
 
 /* Returns the cycles for one slab of one image and group. */
 static double choose_tile(const atri_problem *p, schedule *best) {
-    enum { MOST_OUTS = 8, WIDEST = 8, MOST_MASKS = 6 };
+    enum { MOST_OUTS = 8, WIDEST = 8, MOST_MASKS = 6, MOST_COPIES = 4 };
     schedule s = *best;
     int64_t phases = s.along.lhs_dilation, vectors = round_up(ceil_div(s.along.outputs, s.c.lanes), phases);
     double least = INFINITY;
@@ -150,6 +174,8 @@ static double choose_tile(const atri_problem *p, schedule *best) {
             s.chunk = ceil_div(s.down.taps, chunks);
             for (int64_t n = phases; n <= min64(s.c.for_filter ? s.along.taps : vectors, WIDEST); n += phases) {
                 *(s.c.for_filter ? &s.together : &s.vectors) = n;
+                s.peels = s.c.for_filter && n == s.along.taps && !p->target->has_masks && !s.is_padded;
+                s.peels &= copies_of_tile(&s) <= MOST_COPIES;
                 if (s.c.rank == 1 || n * s.along.stride <= MOST_MASKS) least = choose_rows(p, s, best, least);
             }
         }

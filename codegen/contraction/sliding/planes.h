@@ -14,6 +14,9 @@ typedef struct atri_planes_schedule {
     /* A tile has so many rows, out features and vectors of columns, with `chunk` of the taps down in registers. For w,
      * it has one vector, and `together` of the taps along. */
     int64_t rows, outs, vectors, chunk, together;
+    /* For w, with all taps along together: each tile at a row's ends has code of its own, whose masks are constants and
+     * so need no registers. */
+    int64_t peels;
     /* A *strip* is one tile's rows, of all columns and features, in one image and group. A task has `task_strips` of
      * those that lie in its `task_groups`. */
     int64_t task_groups, task_strips;
@@ -29,6 +32,8 @@ int64_t atri_planes_column_tiles(const atri_planes_schedule *s);
 int64_t atri_planes_advance(const atri_planes_schedule *s);
 /* The inputs of a row that a tile's columns may load, counted from the first of its first column. */
 int64_t atri_planes_reach(const atri_planes_schedule *s);
+/* The tiles of columns from `first` to `end`, if there are any, need no masks. */
+void atri_planes_interior(const atri_planes_schedule *s, int64_t *first, int64_t *end);
 /* For w: a group's elements, with the taps along rounded up to whole tiles, and those of a task, to whole vectors. */
 int64_t atri_planes_group_sums(const atri_planes_schedule *s);
 int64_t atri_planes_task_sums(const atri_planes_schedule *s);
