@@ -252,3 +252,15 @@ void atri_winograd_efforts(const atri_problem *p, schedule *s, const atri_filter
     s->efforts.x_again = effort_again(rate, c->rank, x, true);
     s->efforts.other_again = effort_again(rate, c->rank, c->for_filter ? y : w, c->for_filter);
 }
+
+double atri_winograd_least_cycles(const atri_problem *p, const schedule *s) {
+    const double on_amx = 0.5; /* the least that products cost there, over their cost in vectors */
+    const atri_contraction *c = &s->c;
+    const atri_rates *rate = p->target->rates;
+    double points = 1, ins = (double)c->in / c->lanes, outs = (double)ceil_div(c->out, c->lanes);
+    for (int i = 0; i < c->rank; i++) points *= (double)s->points[i];
+    double products = points * (double)c->in * outs / ATRI_FMAS_PER_CYCLE * (s->uses_amx ? on_amx : 1);
+    double traffic = points * (ins + outs) * atri_traffic(p, c->lanes, c->sum_type) * rate->point_traffic;
+    double tile = products + traffic + ins * s->efforts.x.vector + outs * s->efforts.y.vector;
+    return (double)(s->tiles * c->groups) * tile * rate->winograd * (c->for_filter ? rate->winograd_for_w : 1);
+}

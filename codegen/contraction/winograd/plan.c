@@ -95,7 +95,7 @@ static void try_blocks(search *q, schedule s) {
     }
 }
 
-enum { CANDIDATES = 3 };
+enum { CANDIDATES = ATRI_MAX_ORDER - 4 }; /* orders up to 4 share one, and so do 5 and 6 */
 
 typedef struct axis_choices {
     int count;
@@ -104,17 +104,13 @@ typedef struct axis_choices {
 
 static int64_t products(const atri_filtering *f) { return f->tiles * f->x.rows; }
 
-/* For small, middling and large tiles, the one with the fewest products. */
-static void find_choices(const atri_axis *axis, int rank, axis_choices *choices) {
-    /* Rounding errors multiply across axes. This keeps them near 1e-5 of the largest result in f32. */
-    int most_order = rank < 3 ? 8 : 6;
+/* For each size of tile, the one with the fewest products, if those are fewer than a smaller one's. */
+static void find_choices(const atri_axis *axis, axis_choices *choices) {
     bool found[CANDIDATES] = {0};
     atri_filtering f, best[CANDIDATES];
     for (int outputs = 1; outputs <= ATRI_MAX_POINTS; outputs++) {
-        if (!atri_filtering_for(axis, outputs, &f) || f.order > most_order ||
-            (!f.order && outputs > axis->lhs_dilation))
-            continue;
-        int size = f.order <= 4 ? 0 : f.order <= 6 ? 1 : 2;
+        if (!atri_filtering_for(axis, outputs, &f) || (!f.order && outputs > axis->lhs_dilation)) continue;
+        int size = f.order <= 4 ? 0 : (int)max64(f.order - 5, 1);
         if (!found[size] || products(&f) < products(&best[size])) best[size] = f;
         found[size] = true;
     }
@@ -125,35 +121,33 @@ static void find_choices(const atri_axis *axis, int rank, axis_choices *choices)
 
 static void try_filterings(search *q, const atri_contraction *c, const atri_filtering *const *axes) {
     schedule s = {.c = *c, .given = q->p->c, .tiles = c->batch, .line_tiles = 1, .growth = 1};
-    double points = 1;
+    const double most_noise = 50; /* which keeps errors near 1e-5 of the largest result in f32 */
+    double noise = 1;
     int order = 0;
     for (int i = 0; i < c->rank; i++) {
         s.outputs[i] = axes[i]->y.columns;
-        points *= (double)(s.points[i] = axes[i]->x.rows);
+        s.points[i] = axes[i]->x.rows;
         s.tiles *= axes[i]->tiles;
         s.line_tiles *= i ? axes[i]->tiles : 1;
         s.growth *= atri_error_growth(axes[i]);
+        noise *= atri_noise(axes[i]);
         order |= axes[i]->order;
     }
-    double at_best = points * (double)s.tiles * (double)(c->groups * c->in) * (double)ceil_div(c->out, c->lanes) / 2;
-    bool splits = q->p->target->amx && c->given_type == ATR_F32 && c->sum_type == ATR_F32 &&
-                  c->lanes == ATRI_AMX_TILE && min64(c->in, c->out) >= ATRI_AMX_BLOCK;
-    const double with_transforms = 1.1, on_amx = 0.6; /* the least that a plan costs, over its products in vectors */
-    at_best *= q->p->target->rates->winograd;
-    if (!order || at_best * (splits ? on_amx : with_transforms) > q->least) return;
+    if (!order || noise > most_noise) return;
     if (c->planar_x || c->planar_y) s.bands = atri_plan_bands(&s, axes);
     atri_winograd_efforts(q->p, &s, axes);
+    bool splits = q->p->target->amx && c->given_type == ATR_F32 && c->sum_type == ATR_F32 &&
+                  c->lanes == ATRI_AMX_TILE && min64(c->in, c->out) >= ATRI_AMX_BLOCK;
     bool only_amx = splits && q->p->target->amx == ATRI_AMX_MODEL; /* which is there to test those kernels */
-    if (at_best * with_transforms <= q->least && !only_amx) try_blocks(q, s);
-    s.uses_amx = true;
-    if (splits) try_blocks(q, s);
+    for (s.uses_amx = only_amx; s.uses_amx <= splits; s.uses_amx++)
+        if (atri_winograd_least_cycles(q->p, &s) < q->least) try_blocks(q, s);
 }
 
 static void try_contraction(search *q, const atri_contraction *c) {
     axis_choices choices[ATRI_MAX_TRANSFORM_RANK] = {0};
     int combinations = 1;
     for (int i = 0; i < c->rank && combinations; i++) {
-        find_choices(&c->axes[i], c->rank, &choices[i]);
+        find_choices(&c->axes[i], &choices[i]);
         combinations *= choices[i].count;
     }
     for (int n = combinations - 1; n >= 0; n--) {

@@ -8,19 +8,29 @@
 
 #include <math.h>
 
-enum { MAX_ORDER = 8 };
-
-/* The finite points, for each count of points. Pairs are adjacent, so that transforms can share their even and odd
- * halves. With 0.625 and 1.5, six points are as accurate as a direct sum, and four times better than with 1 and 2. */
-static const double points[MAX_ORDER + 1][MAX_ORDER - 1] = {
-    [2] = {0},
-    [3] = {1, -1},
-    [4] = {1, -1, 0},
-    [5] = {0.75, -0.75, 0, 1.75},
-    [6] = {0.625, -0.625, 1.5, -1.5, 0},
-    [7] = {0.5, -0.5, 1, -1, 2, -2},
-    [8] = {0.5, -0.5, 1, -1, 2, -2, 0},
+/* For each count of points, the finite ones. Pairs are adjacent, so that transforms can share their even and odd
+ * halves.
+ *
+ * The *noise* is how many times the error of a plain sum the worst output gets, on white inputs and three taps. It is
+ * the root of the sum, over points, of the squared product of that output's weight and the norms of the rows for x and
+ * w. The points are the short fractions that make it least. For six, it would be twice as large with 1 and 2. */
+static const struct {
+    double noise, at[ATRI_MAX_ORDER - 1];
+} points[ATRI_MAX_ORDER + 1] = {
+    [2] = {1, {0}},
+    [3] = {1.4, {1, -1}},
+    [4] = {1.4, {1, -1, 0}},
+    [5] = {2.3, {0.75, -0.75, 0, 1.75}},
+    [6] = {2.9, {0.625, -0.625, 1.5, -1.5, 0}},
+    [7] = {4.1, {0.3125, -0.3125, 0.875, -0.875, 1.625, -1.625}},
+    [8] = {6.8, {0.5, -0.5, 1, -1, 2, -2, 0}},
+    [9] = {10.9, {0.25, -0.25, 0.6875, -0.6875, 1.125, -1.125, 2.0625, -2.0625}},
+    [10] = {18, {0.4375, -0.4375, 0.8125, -0.8125, 1.25, -1.25, 2.1875, -2.1875, 0}},
+    [11] = {29.5, {0.1875, -0.1875, 0.625, -0.625, 0.9375, -0.9375, 1.25, -1.25, 2.4375, -2.4375}},
+    [12] = {49.8, {0.375, -0.375, 0.75, -0.75, 1, -1, 1.375, -1.375, 2.5, -2.5, 0}},
 };
+
+double atri_noise(const atri_filtering *f) { return f->order ? points[f->order].noise : 1; }
 
 /* Every `step`-th, from `first` on. */
 typedef struct series {
@@ -31,9 +41,9 @@ static double *entry(atri_matrix *m, int row, series s, int64_t i) { return &m->
 
 static void add_point(atri_filtering *f, int k, series inputs, series taps, series outputs) {
     int row = f->x.rows++, order = (int)inputs.count, degree = 0;
-    const double *at = points[order];
-    double polynomial[MAX_ORDER + 1] = {1},
-                                  value = 1; /* the product of (x - a) over the other points, and it at ours */
+    const double *at = points[order].at;
+    double polynomial[ATRI_MAX_ORDER + 1] = {1},
+                                       value = 1; /* the product of (x - a) over the other points, and it at ours */
     for (int other = 0; other < order - 1; other++) {
         if (other == k) continue;
         for (int i = ++degree; i >= 0; i--) polynomial[i] = (i ? polynomial[i - 1] : 0) - at[other] * polynomial[i];
@@ -57,7 +67,8 @@ static bool add_correlation(atri_filtering *f, series inputs, series taps, serie
     inputs.count = taps.count + outputs.count - 1;
     int64_t columns = inputs.first + (inputs.count - 1) * inputs.step + 1;
     bool plain = taps.count == 1 || outputs.count == 1;
-    if (f->x.rows + inputs.count > ATRI_MAX_POINTS || columns > ATRI_MAX_POINTS || (!plain && inputs.count > MAX_ORDER))
+    if (f->x.rows + inputs.count > ATRI_MAX_POINTS || columns > ATRI_MAX_POINTS ||
+        (!plain && inputs.count > ATRI_MAX_ORDER))
         return false;
     f->x.columns = (int)max64(f->x.columns, columns);
     if (!plain) f->order = (int)max64(f->order, inputs.count);

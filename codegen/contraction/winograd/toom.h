@@ -4,7 +4,7 @@
 
 #include "codegen/contraction/guard.h"
 
-enum { ATRI_MAX_POINTS = 16, ATRI_MAX_TRANSFORM_RANK = 3 };
+enum { ATRI_MAX_POINTS = 16, ATRI_MAX_ORDER = 12, ATRI_MAX_TRANSFORM_RANK = 3 };
 
 typedef struct atri_matrix {
     int rows, columns;
@@ -24,6 +24,8 @@ typedef struct atri_filtering {
 
 /* The algorithm whose tiles have `outputs` outputs. False if there is none. */
 bool atri_filtering_for(const atri_axis *axis, int outputs, atri_filtering *filtering);
+/* Its usual error, as a multiple of a plain sum's. Those of several axes multiply. */
+double atri_noise(const atri_filtering *f);
 atri_matrix atri_transposed(const atri_matrix *matrix);
 /* How much the transforms can magnify a rounding error, against the largest input times the sum of the other operand's
  * magnitudes. */

@@ -117,6 +117,8 @@ bool atri_winograd_fits_phases(const atri_winograd_schedule *s);
 double atri_plan_winograd(const atri_problem *p, void *result);
 /* Sets s->efforts, for these filterings of its axes. */
 void atri_winograd_efforts(const atri_problem *p, atri_winograd_schedule *s, const atri_filtering *const *axes);
+/* A bound on the cycles of any blocks and tasks, once the efforts are set. */
+double atri_winograd_least_cycles(const atri_problem *p, const atri_winograd_schedule *s);
 /* These three are those of its atri_divider. */
 double atri_winograd_cycles(const atri_problem *p, const void *data);
 void atri_search_winograd_cuts(const atri_problem *p, atri_cut_search *search);
