@@ -39,12 +39,28 @@ static double cost_of_storing(const atri_problem *p) {
            atri_traffic(p, elements, p->c.given_type);
 }
 
-static candidate plan_candidate(atri_arena *arena, const atri_strategy *strategy, atri_mapping *m) {
-    if (!(m->layout & (strategy->layouts ? strategy->layouts : ATRI_CHANNELS_LAST)) || isinf(m->cost))
-        return (candidate){.cost = INFINITY};
+/* Networks repeat their layers, so each problem is planned once. A plan depends on none of its operands' nodes. */
+static const atri_kernel *plan_once(atri_arena *arena, atri_map *plans, const atri_strategy *strategy,
+                                    const atri_problem *problem) {
+    struct {
+        const atri_strategy *strategy;
+        atri_problem problem;
+    } key = {strategy, *problem};
+    key.problem.fused = (atri_fused_operand){problem->fused.prologue};
+    const atri_kernel *known = atri_table_get(plans, &key, sizeof key);
+    if (known) return known;
     void *schedule = atri_alloc(arena, 1, strategy->schedule_size);
     atri_kernel kernel = {strategy->name, .emit = strategy->emit, .schedule = schedule,
-                          .schedule_size = strategy->schedule_size, .cycles = strategy->plan(&m->problem, schedule)};
+                          .schedule_size = strategy->schedule_size, .cycles = strategy->plan(&key.problem, schedule)};
+    known = atri_copy(arena, &kernel, sizeof kernel);
+    atri_table_put(arena, plans, atri_copy(arena, &key, sizeof key), sizeof key, known);
+    return known;
+}
+
+static candidate plan_candidate(atri_arena *arena, atri_map *plans, const atri_strategy *strategy, atri_mapping *m) {
+    if (!(m->layout & (strategy->layouts ? strategy->layouts : ATRI_CHANNELS_LAST)) || isinf(m->cost))
+        return (candidate){.cost = INFINITY};
+    atri_kernel kernel = *plan_once(arena, plans, strategy, &m->problem);
     bool is_packed = !m->problem.c.for_filter && !strategy->reads_filter;
     candidate c = {m, strategy, kernel,
                    m->cost - (is_packed ? (1 - m->problem.target->rates->packed_moving) * m->rhs_cost : 0) +
@@ -60,11 +76,12 @@ static const char *kind_of(atr_value node, const atri_contraction *c) {
 }
 
 /* The strategy's best plan, over the mappings of the node and those of its compact form, which may be NULL. */
-static candidate plan_strategy(atri_arena *arena, const atri_strategy *strategy, atri_mapping *const mappings[2]) {
+static candidate plan_strategy(atri_arena *arena, atri_map *plans, const atri_strategy *strategy,
+                               atri_mapping *const mappings[2]) {
     candidate cheapest = {.cost = INFINITY};
     for (int form = 0; form < 2 && mappings[form]; form++) {
         for (int i = 0; i < ATRI_MAPPINGS; i++) {
-            candidate next = plan_candidate(arena, strategy, &mappings[form][i]);
+            candidate next = plan_candidate(arena, plans, strategy, &mappings[form][i]);
             next.is_compact = form;
             if (next.cost < cheapest.cost) cheapest = next;
         }
@@ -93,7 +110,7 @@ static atr_value build(candidate *best, atr_value node) {
 }
 
 atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options,
-                                    atri_fused_operand fused) {
+                                    atri_fused_operand fused, atri_map *plans) {
     atr_value reduced = node->op == ATRI_DOT && !options->strategy ? atri_reduce_thin_dot(node, target) : NULL;
     if (reduced) return reduced;
     int64_t precision = node->op == ATRI_DOT ? node->attrs->dot.precision : node->attrs->convolution.precision;
@@ -107,7 +124,7 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
     atri_printf(&rivals, "estimated cycles:");
     for (int s = 0; s < ATRI_LENGTH(strategies); s++) {
         if (exact && !strategies[s]->exact) continue;
-        candidate cheapest = plan_strategy(rivals.arena, strategies[s], mappings);
+        candidate cheapest = plan_strategy(rivals.arena, plans, strategies[s], mappings);
         if (!cheapest.mapping) continue;
         bool asked = options->strategy && !strcmp(options->strategy, strategies[s]->name);
         atri_printf(&rivals, " %s %.3g%s", strategies[s]->name, cheapest.cost, asked ? " (forced)" : "");

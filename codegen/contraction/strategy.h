@@ -61,9 +61,9 @@ typedef struct atri_strategy {
 extern const atri_strategy atri_matmul, atri_direct, atri_im2col, atri_sliding, atri_planes, atri_winograd, atri_fft,
     atri_amx;
 
-/* What replaces a convolution or a dot. */
+/* What replaces a convolution or a dot. `plans` starts empty, and keeps those made for one graph. */
 atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options,
-                                    atri_fused_operand fused);
+                                    atri_fused_operand fused, atri_map *plans);
 
 /* ---- What the strategies' cost models and builders share ---- */
 
