@@ -83,10 +83,15 @@ static void try_block(search *q, schedule s) {
     if (!c->for_filter && s.block_out < c->out) try_tiles_for_y(q, s);
 }
 
-static void try_blocks(search *q, schedule s) {
+/* The error of a result is its tile's noise, times that of a running sum, which grows with the root of its terms. These
+ * keep it below about 1e-5 of the largest result in f32. */
+enum { MOST_NOISE = 50, USUAL_SUM = 64 };
+
+static void try_blocks(search *q, schedule s, double noise) {
     block_sizes ins = find_block_sizes(s.c.in, s.c.lanes, s.uses_amx),
                 outs = find_block_sizes(s.c.out, s.c.lanes, s.uses_amx);
     ATRI_EACH (in, ins) {
+        if (!s.c.for_filter && !s.uses_amx && noise * sqrt((double)*in / USUAL_SUM) > MOST_NOISE) continue;
         ATRI_EACH (out, outs) {
             s.block_in = *in;
             s.block_out = *out;
@@ -121,7 +126,6 @@ static void find_choices(const atri_axis *axis, axis_choices *choices) {
 
 static void try_filterings(search *q, const atri_contraction *c, const atri_filtering *const *axes) {
     schedule s = {.c = *c, .given = q->p->c, .tiles = c->batch, .line_tiles = 1, .growth = 1};
-    const double most_noise = 50; /* which keeps errors near 1e-5 of the largest result in f32 */
     double noise = 1;
     int order = 0;
     for (int i = 0; i < c->rank; i++) {
@@ -133,14 +137,14 @@ static void try_filterings(search *q, const atri_contraction *c, const atri_filt
         noise *= atri_noise(axes[i]);
         order |= axes[i]->order;
     }
-    if (!order || noise > most_noise) return;
+    if (!order || noise > MOST_NOISE) return;
     if (c->planar_x || c->planar_y) s.bands = atri_plan_bands(&s, axes);
     atri_winograd_efforts(q->p, &s, axes);
     bool splits = q->p->target->amx && c->given_type == ATR_F32 && c->sum_type == ATR_F32 &&
                   c->lanes == ATRI_AMX_TILE && min64(c->in, c->out) >= ATRI_AMX_BLOCK;
     bool only_amx = splits && q->p->target->amx == ATRI_AMX_MODEL; /* which is there to test those kernels */
     for (s.uses_amx = only_amx; s.uses_amx <= splits; s.uses_amx++)
-        if (atri_winograd_least_cycles(q->p, &s) < q->least) try_blocks(q, s);
+        if (atri_winograd_least_cycles(q->p, &s) < q->least) try_blocks(q, s, noise);
 }
 
 static void try_contraction(search *q, const atri_contraction *c) {

@@ -8,29 +8,21 @@
 
 #include <math.h>
 
-/* For each count of points, the finite ones. Pairs are adjacent, so that transforms can share their even and odd
- * halves.
- *
- * The *noise* is how many times the error of a plain sum the worst output gets, on white inputs and three taps. It is
- * the root of the sum, over points, of the squared product of that output's weight and the norms of the rows for x and
- * w. The points are the short fractions that make it least. For six, it would be twice as large with 1 and 2. */
-static const struct {
-    double noise, at[ATRI_MAX_ORDER - 1];
-} points[ATRI_MAX_ORDER + 1] = {
-    [2] = {1, {0}},
-    [3] = {1.4, {1, -1}},
-    [4] = {1.4, {1, -1, 0}},
-    [5] = {2.3, {0.75, -0.75, 0, 1.75}},
-    [6] = {2.9, {0.625, -0.625, 1.5, -1.5, 0}},
-    [7] = {4.1, {0.3125, -0.3125, 0.875, -0.875, 1.625, -1.625}},
-    [8] = {6.8, {0.5, -0.5, 1, -1, 2, -2, 0}},
-    [9] = {10.9, {0.25, -0.25, 0.6875, -0.6875, 1.125, -1.125, 2.0625, -2.0625}},
-    [10] = {18, {0.4375, -0.4375, 0.8125, -0.8125, 1.25, -1.25, 2.1875, -2.1875, 0}},
-    [11] = {29.5, {0.1875, -0.1875, 0.625, -0.625, 0.9375, -0.9375, 1.25, -1.25, 2.4375, -2.4375}},
-    [12] = {49.8, {0.375, -0.375, 0.75, -0.75, 1, -1, 1.375, -1.375, 2.5, -2.5, 0}},
+/* The finite points, for each count of points. Pairs are adjacent, so that transforms can share their even and odd
+ * halves. They are short fractions near those that make atri_noise least: for six, 1 and 2 would double it. */
+static const double points[ATRI_MAX_ORDER + 1][ATRI_MAX_ORDER - 1] = {
+    [2] = {0},
+    [3] = {1, -1},
+    [4] = {1, -1, 0},
+    [5] = {0.75, -0.75, 0, 1.75},
+    [6] = {0.625, -0.625, 1.5, -1.5, 0},
+    [7] = {0.3125, -0.3125, 0.875, -0.875, 1.625, -1.625},
+    [8] = {0.5, -0.5, 1, -1, 2, -2, 0},
+    [9] = {0.25, -0.25, 0.6875, -0.6875, 1.125, -1.125, 2.0625, -2.0625},
+    [10] = {0.4375, -0.4375, 0.8125, -0.8125, 1.25, -1.25, 2.1875, -2.1875, 0},
+    [11] = {0.1875, -0.1875, 0.625, -0.625, 0.9375, -0.9375, 1.25, -1.25, 2.4375, -2.4375},
+    [12] = {0.375, -0.375, 0.75, -0.75, 1, -1, 1.375, -1.375, 2.5, -2.5, 0},
 };
-
-double atri_noise(const atri_filtering *f) { return f->order ? points[f->order].noise : 1; }
 
 /* Every `step`-th, from `first` on. */
 typedef struct series {
@@ -41,7 +33,7 @@ static double *entry(atri_matrix *m, int row, series s, int64_t i) { return &m->
 
 static void add_point(atri_filtering *f, int k, series inputs, series taps, series outputs) {
     int row = f->x.rows++, order = (int)inputs.count, degree = 0;
-    const double *at = points[order].at;
+    const double *at = points[order];
     double polynomial[ATRI_MAX_ORDER + 1] = {1},
                                        value = 1; /* the product of (x - a) over the other points, and it at ours */
     for (int other = 0; other < order - 1; other++) {
@@ -106,6 +98,7 @@ bool atri_filtering_for(const atri_axis *axis, int outputs, atri_filtering *f) {
     f->w.rows = f->y.rows = f->x.rows;
     f->w.columns = (int)taps;
     f->y.columns = outputs;
+    f->terms = (int)ceil_div(taps, lhs_dilation);
     return true;
 }
 
@@ -131,4 +124,22 @@ double atri_error_growth(const atri_filtering *f) {
         growth = hypot(growth, x * atri_largest_in_row(&f->w, point) * atri_largest_in_row(&f->y, point));
     }
     return growth;
+}
+
+static double squared_norm(const atri_matrix *matrix, int row) {
+    double sum = 0;
+    for (int k = 0; k < matrix->columns; k++) sum += matrix->at[row][k] * matrix->at[row][k];
+    return sum;
+}
+
+/* A point's product errs in proportion to the norms of its operands' rows, and a result weighs those errors. */
+double atri_noise(const atri_filtering *f) {
+    double worst = 0;
+    for (int output = 0; output < f->y.columns; output++) {
+        double variance = 0;
+        for (int p = 0; p < f->x.rows; p++)
+            variance += squared_norm(&f->x, p) * squared_norm(&f->w, p) * f->y.at[p][output] * f->y.at[p][output];
+        worst = fmax(worst, variance);
+    }
+    return sqrt(worst / f->terms);
 }

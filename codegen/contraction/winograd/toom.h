@@ -19,12 +19,13 @@ typedef struct atri_filtering {
     int64_t spacing;     /* between a tile's elements: a dilation of d interleaves d tiles */
     int64_t first_input; /* of the first tile */
     int64_t advance;     /* a tile's first input is advance * spacing past the one before's */
+    int terms;           /* the most taps that an output meets */
     int order;           /* the most points that one correlation has, which decides the rounding error */
 } atri_filtering;
 
 /* The algorithm whose tiles have `outputs` outputs. False if there is none. */
 bool atri_filtering_for(const atri_axis *axis, int outputs, atri_filtering *filtering);
-/* Its usual error, as a multiple of a plain sum's. Those of several axes multiply. */
+/* The error of its worst output on random inputs, as a multiple of a plain sum's. Those of several axes multiply. */
 double atri_noise(const atri_filtering *f);
 atri_matrix atri_transposed(const atri_matrix *matrix);
 /* How much the transforms can magnify a rounding error, against the largest input times the sum of the other operand's
