@@ -228,6 +228,9 @@ double atri_winograd_cycles(const atri_problem *p, const void *data) {
     cycles += (atri_with_traffic(p, 0) + atri_with_traffic(p, cycles) - cycles) / 2; /* transforms hide little of it */
     cycles += p->divides ? cycles_of_dividing(p, s) : cycles_of_rereading(p, s);
     cycles *= rate->winograd * (c->for_filter ? rate->winograd_for_w : 1);
+    int64_t parts = atri_winograd_parts(s);
+    if (!p->divides && parts > 1)
+        cycles *= 1 + rate->short_task * ((double)(parts * s->task_tiles) / (double)s->tiles - 1);
 
     if (atri_winograd_merges(s) && !p->fixed_filter) /* the filter is transposed once for each axis */
         e.after += atri_traffic(p, rate->moving * (double)(c->rank * atri_filter_size(c)), c->given_type);
