@@ -4,6 +4,7 @@ compiler_sources += files(
   'kernel.c',
   'schedule.c',
   'target.c',
+  'contraction/band_fusion.c',
   'contraction/choose.c',
   'contraction/compact.c',
   'contraction/contraction.c',

@@ -9,6 +9,7 @@
 /* The model does what the tile instructions do, bit for bit, so that tests run their kernels on any machine. */
 typedef enum atri_amx_kind { ATRI_NO_AMX, ATRI_AMX_HARDWARE, ATRI_AMX_MODEL } atri_amx_kind;
 
+enum { ATRI_LAST_CACHE_IN_L2S = 16 }; /* what two cores can count on keeping there */
 enum { ATRI_FMA_LATENCY = 4, ATRI_FMAS_PER_CYCLE = 2 };
 
 typedef struct atri_rates {

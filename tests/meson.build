@@ -23,6 +23,7 @@ suites = [
   'matmul',
   'prologues',
   'epilogues',
+  'bands',
   'amx',
   'accuracy',
   'promises',

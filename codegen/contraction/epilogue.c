@@ -218,6 +218,7 @@ static const atri_kernel *wrap(atri_arena *arena, const atri_kernel *inner, cons
     kernel->emit = emit_wrapped;
     kernel->schedule = w;
     kernel->channels = 0;
+    kernel->fine = wrap(arena, inner->fine, head);
     kernel->divided = wrap(arena, inner->divided, head);
     kernel->next = wrap(arena, inner->next, w);
     return kernel;

@@ -12,6 +12,7 @@
  * and the trip from memory is hidden. A reduce after the kernel adds up the parts. */
 #include "codegen/contraction/matmul/matmul.h"
 
+#include "codegen/contraction/band_fusion.h"
 #include "codegen/contraction/divide.h"
 #include "codegen/contraction/matmul/pack.h"
 #include "ir/build/build.h"
@@ -260,6 +261,22 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
                     s->task_columns, atri_matmul_parts(s), packings[s->a_packing], packings[s->b_packing]);
 }
 
+/* Each band reads all of B, so that must stay in L2 beside it. */
+static void offer_bands(const atri_problem *p, schedule s, atri_kernel *kernel) {
+    enum { B_SHARE = 4, TILES = 8 };
+    int64_t depth = s.depth.extent, columns = s.columns.extent;
+    bool rows_are_pixels =
+        !s.swapped && s.depth.a == 1 && s.rows.a == depth && s.rows.extent * depth == p->x->shape->elements;
+    bool is_small = depth * columns * atri_type_bytes(s.tile.type) <= p->target->l2_bytes / B_SHARE;
+    if (!rows_are_pixels || !is_small || s.b_packing == ATRI_PACKED || s.result_size != s.rows.extent * columns) return;
+    s.task_rows = s.block_rows = TILES * s.tile.rows;
+    s.task_columns = s.block_columns = round_up(columns, atri_tile_width(s.tile));
+    s.prefetches_b = false;
+    atri_contraction c = {
+        .given_type = p->c.given_type, .batch = s.rows.extent, .groups = 1, .out = columns, .pixel = depth};
+    atri_offer_bands(p, &c, kernel, &s, describe);
+}
+
 static atr_value build(const atri_problem *p, atri_kernel kernel) {
     schedule s = *(const schedule *)kernel.schedule;
     atr_value other = s.b_packing == ATRI_PREPACKED ? prepack(&s, p->other) : p->other;
@@ -268,6 +285,7 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     kernel.stores_once = true;
     atri_divide(p, &kernel,
                 &(atri_divider){atri_matmul_cycles, atri_search_matmul_cuts, describe, atri_complete_matmul});
+    offer_bands(p, s, &kernel);
     atr_dims dims = ATR_DIMS(atri_matmul_parts(&s), s.result_size);
     return atri_sum_parts(atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, other),
                                                 (atr_type)s.result_type, dims));

@@ -12,6 +12,7 @@
  */
 #include "codegen/contraction/sliding/sliding.h"
 
+#include "codegen/contraction/band_fusion.h"
 #include "codegen/contraction/divide.h"
 #include "codegen/long_sums.h"
 #include "ir/build/build.h"
@@ -376,6 +377,10 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     if (c->for_filter)
         return unpack(&s, atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, p->other),
                                                 c->sum_type, ATR_DIMS(parts(&s), s.w_size)));
+    schedule fine = s;
+    fine.task_rows = s.repeat.axis.outputs;
+    fine.task_tiles = tiles(&s);
+    if (!s.prologue.body) atri_offer_bands(p, c, &kernel, &fine, describe);
     kernel.channels = s.y_step == 1 ? c->groups * c->out : 0;
     return atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, w), c->result_type,
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));

@@ -178,7 +178,6 @@ static void estimate_for_w(estimate *e) {
 }
 
 static void estimate_for_y(estimate *e) {
-    enum { LAST_CACHE_IN_L2S = 16 };
     const schedule *s = e->s;
     const atri_contraction *c = &s->c;
     const atri_rates *rate = e->p->target->rates;
@@ -193,7 +192,7 @@ static void estimate_for_y(estimate *e) {
     /* Each block streams all of it: nearly free from the last cache, and slow from memory. */
     double filter = (double)c->groups * e->ins * e->outs * points_of(e) * (double)e->at.w_point;
     double l2s = filter * (double)atr_type_size(c->sum_type) / (double)e->p->target->l2_bytes;
-    double slow = l2s < 0.5 ? 0 : l2s < LAST_CACHE_IN_L2S ? rate->cached_filter : rate->distant_filter;
+    double slow = l2s < 0.5 ? 0 : l2s < ATRI_LAST_CACHE_IN_L2S ? rate->cached_filter : rate->distant_filter;
     if (!e->p->fixed_filter) e->after = once + atri_traffic(e->p, filter, c->sum_type) * (rate->shared_filter + slow);
     e->w = atri_traffic(e->p, filter * e->blocks, c->sum_type) * slow;
 }
