@@ -33,6 +33,10 @@ static const layer layers[] = {
     {1, {20, 25}, 2, 64, {5, 7}, {SAME, .strides = {2, 3}}},
     {2, {14, 15}, 40, 36, {3, 3}, {SAME, .groups = 2, .channels_first = true}}, /* transposed in bands */
     {6, {20, 20}, 17, 12, {3, 3}, {SAME, .channels_first = true}, ATR_BF16},
+    {2, {14, 14}, 48, 128, {3, 3}, {SAME, .groups = 8}}, /* groups side by side */
+    {2, {14, 14}, 64, 64, {3, 3}, {SAME, .groups = 8}, .taps_last = true},
+    {2, {14, 14}, 24, 24, {3, 3}, {SAME}}, /* 9 points by 7 */
+    {2, {500}, 32, 32, {5}, {SAME}},       /* 12 points */
 };
 
 static int64_t elements_of(tensors all, int tensor) {

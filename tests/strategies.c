@@ -120,6 +120,19 @@ START_TEST(a_lone_channels_first_layer_needs_no_transposing_kernel) {
 }
 END_TEST
 
+static const layer narrow_groups[] = {
+    {4, {14, 14}, 128, 128, {3, 3}, {SAME, .groups = 16}},
+    {3, {17, 15}, 36, 96, {3, 3}, {SAME, .groups = 12}, .taps_last = true},
+};
+
+START_TEST(winograd_transforms_narrow_groups_side_by_side) {
+    ASSERT_CONTAINS(print(layer_graph(narrow_groups[_i], ALL_PASSES), ATR_SCHEDULE,
+                          ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "winograd")),
+                    "side by side");
+    check_strategies(&narrow_groups[_i], compile);
+}
+END_TEST
+
 START_TEST(planes_spreads_rows_that_would_share_a_set) {
     layer l = {1, {20, 1024}, 1, 1, {11, 11}, {SAME}};
     const atr_options *options = ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "planes");
@@ -299,6 +312,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, winograd_merges_the_phases_of_few_features, 0, ATRI_LENGTH(strided_and_thin));
     tcase_add_loop_test(tests, winograd_transposes_channels_first_images_itself, 0, 2 * ATRI_LENGTH(planar));
     tcase_add_loop_test(tests, a_lone_channels_first_layer_needs_no_transposing_kernel, 0, 3);
+    tcase_add_loop_test(tests, winograd_transforms_narrow_groups_side_by_side, 0, ATRI_LENGTH(narrow_groups));
     tcase_add_test(tests, planes_spreads_rows_that_would_share_a_set);
     tcase_add_loop_test(tests, a_layer_gets_the_strategy_that_suits_it, 0, ATRI_LENGTH(choices));
     tcase_add_loop_test(tests, the_thread_count_changes_no_bit, 0, ATRI_LENGTH(choices));

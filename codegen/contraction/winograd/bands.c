@@ -45,7 +45,8 @@ atri_bands atri_plan_bands(const schedule *s, const atri_filtering *const *axes)
 
 /* The elements of a pixel in scratch. */
 static int64_t pixel_size(const schedule *s, bool of_x) {
-    return round_up(of_x ? min64(s->block_in, s->given.in) : min64(s->block_out, s->given.out), s->c.lanes);
+    return round_up(s->task_groups * (of_x ? min64(s->block_in, s->given.in) : min64(s->block_out, s->given.out)),
+                    s->c.lanes);
 }
 
 /* From one place on the first of three axes to the next. A tile's own are a dilation apart. */
@@ -187,7 +188,7 @@ void atri_move_band(const writer *w, const block *b, bool of_x, atri_reg tile) {
                 slab.pixels = atri_at(e, r.pixels, i, w->axes[0].spacing * slab_stride(s, of_x));
                 slab.length = atri_select(e, atri_within(e, place, it.image.axes[0].limit), r.length, atri_index(e, 0));
             }
-            transpose_run(e, slab, s->c.lanes, min64(b->channels, of_x ? s->given.in : s->given.out));
+            transpose_run(e, slab, s->c.lanes, s->task_groups * min64(b->channels, of_x ? s->given.in : s->given.out));
         }
     }
 }

@@ -51,12 +51,20 @@ static double elements_read(const schedule *s) {
     return shares * (x * (double)ceil_div(c->out, s->task_out) + other);
 }
 
-/* The roofline has the first reading. But a group takes only a part of each pixel, and so waits for that one too. */
+/* The elements that are fetched in vain, where a task's groups have only a short run of each pixel of x or of y. */
+static double elements_wasted(const atri_problem *p, const schedule *s, bool of_x) {
+    const atri_contraction *c = &s->c;
+    if (c->groups == s->task_groups || atri_is_planar(c, of_x)) return 0;
+    double run = (double)(s->task_groups * (of_x ? c->in : c->out) * atri_type_bytes(c->given_type));
+    return (of_x ? atri_x_elements(c) : atri_y_elements(c)) * fmax(p->target->rates->run_ends / run - 1, 0);
+}
+
+/* The roofline has the first reading. */
 static double cycles_of_rereading(const atri_problem *p, const schedule *s) {
     const atri_contraction *c = &s->c;
     double first = atri_x_elements(c) + (c->for_filter ? atri_y_elements(c) : 0);
-    return atri_traffic(p, elements_read(s) - (c->groups == 1 ? first : 0), c->given_type) *
-           p->target->rates->transform_read;
+    double elements = elements_read(s) - first + elements_wasted(p, s, true) + elements_wasted(p, s, false);
+    return atri_traffic(p, elements, c->given_type) * p->target->rates->transform_read;
 }
 
 /* What only a division for the cores adds: no cache has what its tasks read again, and they hand on their products. */
@@ -146,11 +154,12 @@ static effort effort_in(const estimate *e, effort once, effort again, bool is_op
 /* For transforming all of x, or of y, once. */
 static double image_cycles(const estimate *e, bool of_x) {
     const schedule *s = e->s;
-    double tile = of_x ? effort_by_phases(effort_in(e, s->efforts.x, s->efforts.x_again, true), s->block_in,
-                                          s->given.in, s->c.lanes)
-                       : effort_by_phases(effort_in(e, s->efforts.y, s->efforts.other_again, s->c.for_filter),
-                                          s->block_out, s->given.out, s->c.lanes);
-    return (double)s->c.groups * (of_x ? e->ins : e->outs) * ((double)s->tiles * tile + band_cycles(e->p, s, of_x));
+    effort once = of_x ? s->efforts.x : s->efforts.y, again = of_x ? s->efforts.x_again : s->efforts.other_again;
+    int64_t block = of_x ? s->block_in : s->block_out, phase = of_x ? s->given.in : s->given.out;
+    double tile = effort_by_phases(effort_in(e, once, again, of_x || s->c.for_filter), s->task_groups * block,
+                                   s->task_groups * phase, s->c.lanes);
+    return (double)s->c.groups / (double)s->task_groups * (of_x ? e->ins : e->outs) *
+           ((double)s->tiles * tile + band_cycles(e->p, s, of_x));
 }
 
 static double guard_cycles(const estimate *e) {
@@ -172,7 +181,8 @@ static void estimate_for_w(estimate *e) {
     e->w = parts * (double)(c->groups * c->in) * e->outs *
            effort_for(effort_in(e, s->efforts.w, s->efforts.other_again, false), s->block_out, c->lanes);
     double multiplying = atri_product_cycles(e->p, s->tile, s->block_in, s->block_out, (double)s->tiles / e->blocks);
-    double adding = (double)e->at.w_point / c->lanes * rate->filter_sums * (1 + 2 * e->spilled);
+    double adding =
+        (double)e->at.w_point / (double)(s->task_groups * c->lanes) * rate->filter_sums * (1 + 2 * e->spilled);
     e->product = e->blocks * (multiplying + rate->point + adding);
     if (atri_winograd_guards_later(s)) e->after = atri_traffic(e->p, parts * (double)atri_filter_size(c), c->sum_type);
 }
@@ -199,7 +209,8 @@ static void estimate_for_y(estimate *e) {
 
 static double cycles_of_products(const estimate *e) {
     const schedule *s = e->s;
-    double loaded = (double)(e->at.x_point + (s->c.for_filter ? e->at.y_point : e->at.w_point)) / s->c.lanes;
+    double images = (double)(e->at.x_point + s->c.for_filter * e->at.y_point) / (double)s->task_groups;
+    double loaded = (images + (double)(!s->c.for_filter * e->at.w_point)) / s->c.lanes;
     double point = e->product + e->blocks * loaded * e->p->target->rates->product_load;
     if (s->uses_amx) point = amx_cycles(s) + point / points_of(e);
     return point * points_of(e) * (double)s->c.groups * e->ins * e->outs;

@@ -27,6 +27,7 @@ bool atri_complete_winograd(const atri_problem *p, void *candidate) {
     s->block_in = min64(s->block_in, c->in);
     s->task_out = min64(s->task_out, c->out);
     if (s->task_out < c->out || c->for_filter) s->block_out = s->task_out;
+    if (s->task_groups > 1 && (s->block_in < c->in || s->block_out < c->out || s->task_slabs)) return false;
     if (c->panel % s->block_out || !atri_winograd_fits_phases(s)) return false;
     /* A product has one shorter tile on each side, so only the last block may end in one. */
     if (c->out % s->block_out && s->block_out % atri_tile_width(s->tile)) return false;
@@ -44,7 +45,8 @@ static bool keeps_block_out(const schedule *s) {
 static void try_cuts(atri_cut_search *search, int64_t block_out) {
     schedule *s = search->candidate;
     const atri_contraction *c = &s->c;
-    int64_t others = c->groups * atri_winograd_shares(s) * (c->for_filter ? atri_winograd_parts(s) : 1);
+    int64_t others =
+        c->groups / s->task_groups * atri_winograd_shares(s) * (c->for_filter ? atri_winograd_parts(s) : 1);
     atri_cut cuts[] = {{c->out, atri_tile_width(s->tile), &s->task_out},
                        {s->tiles, atri_winograd_task_multiple(s), &s->task_tiles}};
     if (c->for_filter) cuts[1] = (atri_cut){c->in, s->uses_amx ? s->block_in : c->lanes, &s->block_in};
@@ -80,6 +82,10 @@ void atri_search_winograd_cuts(const atri_problem *p, atri_cut_search *search) {
     ATRI_EACH (tile, tiles) {
         *s = planned;
         s->tile = *tile;
+        if (s->task_groups > 1) try_cuts(search, planned.block_out);
+        *s = planned;
+        s->tile = *tile;
+        s->task_groups = 1;
         try_shares(search, planned.block_out);
         if (c->for_filter || planned.shares_filter) continue;
         s->shares_filter = s->hands_filter = true;

@@ -101,7 +101,7 @@ static void transform_x(const writer *w, const block *b) {
         ATRI_FOR (e, k, atri_index(e, 0), atri_index(e, b->channels), channels) {
             atri_grid from = atri_tile_grid(w, b, true, tile, atri_add(e, b->in, k));
             atri_grid to = atri_point_grid(w, atri_at(e, b->x, atri_step_by(e, k, i, w->at.x_row), 1), w->at.x_point);
-            atri_emit_transform(e, &w->x, &from, &to, channels);
+            atri_emit_transform(e, &w->x, &from, &to, w->s->task_groups * channels);
         }
     }
 }
@@ -121,7 +121,7 @@ static void transform_y(const writer *w, const block *b) {
         atri_move_band(w, b, false, tile);
         atri_grid from = atri_tile_grid(w, b, false, tile, b->out);
         atri_grid to = atri_point_grid(w, atri_at(e, b->y, i, w->at.y_row), w->at.y_point);
-        atri_emit_transform(e, &w->y, &from, &to, b->channels);
+        atri_emit_transform(e, &w->y, &from, &to, w->s->task_groups * b->channels);
     }
 }
 
@@ -154,6 +154,35 @@ static atri_ptr transformed_filter(const writer *w, int buffer, const block *b) 
                    w->at.points * w->at.w_point);
 }
 
+/* Emits `action` for each of the task's groups, on its columns of the transformed blocks. */
+static void for_groups(const writer *w, block b, void (*action)(const writer *, block)) {
+    atri_emitter *e = w->e;
+    writer one = *w;
+    ATRI_RANGE (e, group, w->s->task_groups) {
+        one.group = atri_add(e, w->group, group);
+        b.x = atri_at(e, b.x, group, w->s->c.in);
+        b.y = atri_at(e, b.y, group, w->s->c.out);
+        if (w->s->c.for_filter) b.w = atri_at(e, b.w, group, w->s->c.out);
+        b.first = atri_index(e, 0);
+        b.end = ins_of(w, &b);
+        action(&one, b);
+    }
+}
+
+static void multiply_for_y(const writer *w, block b) {
+    if (w->s->shares_filter)
+        b.w = transformed_filter(w, 2, &b);
+    else
+        for_channels(w, b, false, transform_w);
+    atri_winograd_multiply(w, &b, atri_compare(w->e, b.in, ATR_NE, atri_index(w->e, 0)));
+}
+
+static void multiply_for_w(const writer *w, block b) {
+    atri_winograd_multiply(w, &b, atri_compare(w->e, b.tile, ATR_NE, atri_times(w->e, b.part, w->s->task_tiles)));
+}
+
+static void finish_w(const writer *w, block b) { for_channels(w, b, false, atri_winograd_finish_w); }
+
 static void block_for_y(const writer *w, block b, atri_reg first_out) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
@@ -169,13 +198,7 @@ static void block_for_y(const writer *w, block b, atri_reg first_out) {
                 for_channels(w, b, true, transform_x);
                 if (atri_winograd_pads_rows(s)) clear_spare_rows(w, &b);
             }
-            b.first = atri_index(e, 0);
-            b.end = ins_of(w, &b);
-            if (s->shares_filter)
-                b.w = transformed_filter(w, 2, &b);
-            else
-                for_channels(w, b, false, transform_w);
-            atri_winograd_multiply(w, &b, atri_compare(e, i, ATR_NE, atri_index(e, 0)));
+            for_groups(w, b, multiply_for_y);
         }
         b.first = atri_index(e, 0);
         b.end = b.tiles;
@@ -189,7 +212,7 @@ static block find_block(writer *w, atri_reg number, int64_t outs) {
     const schedule *s = w->s;
     block b = {.out = atri_times(e, atri_take_digit(e, &number, ceil_div(s->c.out, outs)), outs)};
     b.in = atri_times(e, atri_take_digit(e, &number, s->c.for_filter ? atri_winograd_in_blocks(s) : 1), s->block_in);
-    w->group = atri_take_digit(e, &number, s->c.groups);
+    w->group = atri_times(e, atri_take_digit(e, &number, s->c.groups / s->task_groups), s->task_groups);
     b.part = number;
     return b;
 }
@@ -199,7 +222,7 @@ void atri_emit_winograd(atri_emitter *e, const void *data) {
     const atri_contraction *c = &s->c;
     writer *w = ATRI_NEW(e->arena, writer, 1);
     start(w, e, s);
-    atri_clear(e, w->zeros, max64(s->block_in, s->block_out));
+    atri_clear(e, w->zeros, s->task_groups * max64(s->block_in, s->block_out));
     atri_reg number = e->task;
     take_share(w, atri_take_digit(e, &number, atri_winograd_shares(s)));
     block b = find_block(w, number, s->task_out);
@@ -214,15 +237,13 @@ void atri_emit_winograd(atri_emitter *e, const void *data) {
         if (c->for_filter) {
             for_channels(w, b, true, transform_x);
             for_channels(w, b, false, transform_y);
-            atri_winograd_multiply(w, &b, atri_compare(e, tile, ATR_NE, first));
+            for_groups(w, b, multiply_for_w);
         } else {
             block_for_y(w, b, b.out);
         }
     }
     if (s->uses_amx) atri_amx_end(e);
-    b.first = atri_index(e, 0);
-    b.end = ins_of(w, &b);
-    if (c->for_filter && !s->task_slabs) for_channels(w, b, false, atri_winograd_finish_w);
+    if (c->for_filter && !s->task_slabs) for_groups(w, b, finish_w);
 }
 
 void atri_emit_winograd_inverses(atri_emitter *e, const void *data) {

@@ -81,6 +81,20 @@ static void apply_epilogue(const writer *w, const atri_grid *tile, int64_t chann
     }
 }
 
+static void correct_groups(const writer *w, atri_guarded pixel) {
+    atri_emitter *e = w->e;
+    const atri_contraction *c = &w->s->given;
+    pixel.channels /= w->s->task_groups;
+    ATRI_RANGE (e, group, w->s->task_groups) {
+        pixel.values = atri_at(e, pixel.values, group, c->out);
+        pixel.floors = atri_at(e, pixel.floors, group, c->out);
+        pixel.x = atri_at(e, pixel.x, group, c->in * atri_x_feature_stride(c));
+        pixel.other = atri_at(e, pixel.other, group, c->panel ? c->out * c->in * atri_taps(c) : c->out);
+        ATRI_IF (e, w->s->task_groups > 1 ? atri_has_suspects(e, c, &pixel) : atri_bits(e, ATR_PRED, 0, 1))
+            atri_correct(e, c, &pixel, NULL);
+    }
+}
+
 static void guard_tile(const writer *w, const atri_grid *tile, atri_guarded pixel) {
     atri_emitter *e = w->e;
     int64_t pixels = 1;
@@ -95,7 +109,7 @@ static void guard_tile(const writer *w, const atri_grid *tile, atri_guarded pixe
             pixel.places[axis] = atri_step_by(e, tile->axes[axis].origin, place, tile->axes[axis].spacing);
             pixel.values = atri_at(e, pixel.values, pixel.places[axis], tile->axes[axis].stride);
         }
-        atri_correct(e, &w->s->given, &pixel, NULL);
+        correct_groups(w, pixel);
     }
 }
 
@@ -127,7 +141,7 @@ void atri_winograd_finish_y(const writer *w, const block *b) {
         atri_reg tile = atri_add(e, b->tile, i);
         ATRI_FOR (e, k, atri_index(e, 0), atri_index(e, b->channels), channels)
             finish_tile(w, b, tile, atri_at(e, b->y, atri_step_by(e, k, i, w->at.y_row), 1), atri_add(e, b->out, k),
-                        channels);
+                        w->s->task_groups * channels);
         atri_move_band(w, b, false, tile);
     }
 }

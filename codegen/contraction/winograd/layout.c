@@ -30,10 +30,12 @@ static int64_t bands_bytes(const schedule *s, bool of_x) {
 
 atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     atr_type type = s->c.sum_type;
-    int64_t size = (int64_t)atr_type_size(type), widest = round_up(max64(s->block_in, s->block_out), 64);
+    int64_t size = (int64_t)atr_type_size(type),
+            widest = round_up(s->task_groups * max64(s->block_in, s->block_out), 64);
     atri_winograd_layout at = {.points = 1,
-                               .x_row = row_size(s->block_in, s->given.in, s->c.lanes),
-                               .y_row = round_up(s->block_out, s->c.lanes)};
+                               .x_row =
+                                   row_size(s->task_groups * s->block_in, s->task_groups * s->given.in, s->c.lanes),
+                               .y_row = round_up(s->task_groups * s->block_out, s->c.lanes)};
     int64_t grid = widest;
     for (int i = 0; i < s->c.rank; i++) {
         at.points *= s->points[i];
@@ -64,7 +66,8 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
 }
 
 int64_t atri_winograd_tasks(const schedule *s) {
-    int64_t blocks = s->c.groups * ceil_div(s->c.out, s->task_out) * (s->c.for_filter ? atri_winograd_in_blocks(s) : 1);
+    int64_t blocks = s->c.groups / s->task_groups * ceil_div(s->c.out, s->task_out) *
+                     (s->c.for_filter ? atri_winograd_in_blocks(s) : 1);
     return blocks * atri_winograd_parts(s) * atri_winograd_shares(s);
 }
 

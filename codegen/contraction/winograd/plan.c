@@ -83,6 +83,16 @@ static void try_block(search *q, schedule s) {
     if (!c->for_filter && s.block_out < c->out) try_tiles_for_y(q, s);
 }
 
+static void try_groups(search *q, schedule s) {
+    enum { WIDEST = 128 };
+    const atri_contraction *c = &s.c;
+    bool is_whole = s.block_in == c->in && s.block_out == c->out && c->out % c->lanes == 0;
+    bool may_join = is_whole && !s.uses_amx && !atri_winograd_merges(&s);
+    int64_t most = may_join ? max64(WIDEST / max64(c->in, c->out), 1) : 1;
+    for (; s.task_groups <= most; s.task_groups++)
+        if (c->groups % s.task_groups == 0) try_block(q, s);
+}
+
 /* The error of a result is its tile's noise, times that of a running sum, which grows with the root of its terms. These
  * keep it below about 1e-5 of the largest result in f32. */
 enum { MOST_NOISE = 50, USUAL_SUM = 64 };
@@ -95,7 +105,7 @@ static void try_blocks(search *q, schedule s, double noise) {
         ATRI_EACH (out, outs) {
             s.block_in = *in;
             s.block_out = *out;
-            if (atri_winograd_fits_phases(&s)) try_block(q, s);
+            if (atri_winograd_fits_phases(&s)) try_groups(q, s);
         }
     }
 }
@@ -125,7 +135,7 @@ static void find_choices(const atri_axis *axis, axis_choices *choices) {
 }
 
 static void try_filterings(search *q, const atri_contraction *c, const atri_filtering *const *axes) {
-    schedule s = {.c = *c, .given = q->p->c, .tiles = c->batch, .line_tiles = 1, .growth = 1};
+    schedule s = {.c = *c, .given = q->p->c, .tiles = c->batch, .line_tiles = 1, .task_groups = 1, .growth = 1};
     double noise = 1;
     int order = 0;
     for (int i = 0; i < c->rank; i++) {

@@ -84,6 +84,7 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
                 s->shares_filter ? "; one transformed filter" : "");
     if (atri_winograd_merges(s)) atri_printf(&why, "; phases merged into the features");
     if (s->c.planar_x || s->c.planar_y) atri_printf(&why, "; transposed in bands of %" PRId64 " tiles", s->bands.tiles);
+    if (s->task_groups > 1) atri_printf(&why, "; %" PRId64 " groups side by side", s->task_groups);
     if (s->uses_amx) atri_printf(&why, "; products on AMX");
     if (s->task_slabs) atri_printf(&why, "; the points in %" PRId64 " shares", atri_winograd_shares(s));
     if (s->task_slabs) add_inverses(p, kernel);

@@ -32,6 +32,9 @@ typedef struct atri_winograd_schedule {
     int64_t tiles, line_tiles;                /* in all, and in one row of tiles of an image */
     int64_t block_tiles, block_in, block_out; /* the last of each may be shorter */
     int64_t task_tiles, task_out;
+    /* Narrow groups are transformed side by side, so that a pass reads whole runs of a pixel, and multiplied in turn.
+     * If this is more than 1, it divides the groups, and each of them is one block. */
+    int64_t task_groups;
     int64_t shares_filter; /* a kernel before this one transforms the filter, for all tasks */
     int64_t hands_filter;  /* that kernel is not in the graph, but comes with a division for the cores */
     int64_t uses_amx;      /* for every point but the guard's, which would overflow */
