@@ -23,7 +23,7 @@ suites = [
   'matmul',
   'prologues',
   'epilogues',
-  'bands',
+  'band_fusion',
   'amx',
   'accuracy',
   'promises',

@@ -274,7 +274,7 @@ static void offer_bands(const atri_problem *p, schedule s, atri_kernel *kernel) 
     s.prefetches_b = false;
     atri_contraction c = {
         .given_type = p->c.given_type, .batch = s.rows.extent, .groups = 1, .out = columns, .pixel = depth};
-    atri_offer_bands(p, &c, kernel, &s, describe);
+    atri_offer_bands(p, &c, kernel, &s, atri_matmul_ranges(&s), describe);
 }
 
 static atr_value build(const atri_problem *p, atri_kernel kernel) {

@@ -380,7 +380,7 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     schedule fine = s;
     fine.task_rows = s.repeat.axis.outputs;
     fine.task_tiles = tiles(&s);
-    if (!s.prologue.body) atri_offer_bands(p, c, &kernel, &fine, describe);
+    if (!s.prologue.body) atri_offer_bands(p, c, &kernel, &fine, task_count(&fine), describe);
     kernel.channels = s.y_step == 1 ? c->groups * c->out : 0;
     return atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, w), c->result_type,
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));

@@ -49,14 +49,15 @@ static int64_t pixel_size(const schedule *s, bool of_x) {
                     s->c.lanes);
 }
 
-/* From one place on the first of three axes to the next. A tile's own are a dilation apart. */
-static int64_t slab_stride(const schedule *s, bool of_x) {
+/* In three dimensions, the scratch's stride on the first axis. A tile's places, which each have a run, are a dilation
+ * apart. */
+static int64_t run_stride(const schedule *s, bool of_x) {
     int64_t run = (of_x ? s->bands.x : s->bands.y).pixels * pixel_size(s, of_x);
     return atri_padded_row(ceil_div(run, s->c.axes[0].dilation), s->c.sum_type);
 }
 
 int64_t atri_band_elements(const schedule *s, bool of_x) {
-    return (of_x ? s->bands.x : s->bands.y).runs * slab_stride(s, of_x) * s->c.axes[0].dilation;
+    return (of_x ? s->bands.x : s->bands.y).runs * run_stride(s, of_x) * s->c.axes[0].dilation;
 }
 
 /* ---- Finding a band ---- */
@@ -68,7 +69,7 @@ typedef struct band {
     atri_ptr scratch;
 } band;
 
-/* Merged phases of y run against their features. */
+/* y's merged phases are in reverse order, so its last feature has the first row. */
 static atri_grid lowest_phase(const writer *w, bool of_x, atri_reg tile) {
     return atri_image_grid(w, of_x, w->zeros, tile, atri_index(w->e, of_x ? 0 : w->s->c.out - 1));
 }
@@ -103,7 +104,7 @@ atri_grid atri_tile_grid(const writer *w, const block *b, bool of_x, atri_reg ti
     for (int i = cut; i < s->c.rank; i++) grid.axes[i].stride *= pixel_size(s, of_x);
     grid.base = atri_at(e, it.scratch, it.first_row, -grid.axes[cut].stride);
     if (cut) {
-        grid.axes[0].stride = slab_stride(s, of_x);
+        grid.axes[0].stride = run_stride(s, of_x);
         grid.base = atri_at(e, grid.base, it.image.axes[0].origin, -grid.axes[0].stride);
     }
     grid.outside.type = s->c.sum_type;
@@ -181,14 +182,14 @@ void atri_move_band(const writer *w, const block *b, bool of_x, atri_reg tile) {
                  atri_times(e, atri_greater(e, atri_sub(e, end, it.first_row), atri_index(e, 0)), row),
                  is_read};
         ATRI_RANGE (e, i, (of_x ? s->bands.x : s->bands.y).runs) {
-            run slab = r;
+            run one = r;
             if (cut) {
                 atri_reg place = atri_step_by(e, it.image.axes[0].origin, i, w->axes[0].spacing);
-                slab.planes = atri_at(e, r.planes, place, it.image.axes[0].stride);
-                slab.pixels = atri_at(e, r.pixels, i, w->axes[0].spacing * slab_stride(s, of_x));
-                slab.length = atri_select(e, atri_within(e, place, it.image.axes[0].limit), r.length, atri_index(e, 0));
+                one.planes = atri_at(e, r.planes, place, it.image.axes[0].stride);
+                one.pixels = atri_at(e, r.pixels, i, w->axes[0].spacing * run_stride(s, of_x));
+                one.length = atri_select(e, atri_within(e, place, it.image.axes[0].limit), r.length, atri_index(e, 0));
             }
-            transpose_run(e, slab, s->c.lanes, s->task_groups * min64(b->channels, of_x ? s->given.in : s->given.out));
+            transpose_run(e, one, s->c.lanes, s->task_groups * min64(b->channels, of_x ? s->given.in : s->given.out));
         }
     }
 }

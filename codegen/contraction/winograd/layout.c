@@ -19,7 +19,8 @@ static bool fits_phase(int64_t block, int64_t phase, int64_t all) {
 }
 
 bool atri_winograd_fits_phases(const schedule *s) {
-    if (s->c.planar_y && s->c.out > s->given.out && s->block_out < s->c.out) return false; /* a band has them all */
+    /* A band of y is written in whole rows, so one block must have every phase. */
+    if (s->c.planar_y && s->c.out > s->given.out && s->block_out < s->c.out) return false;
     return fits_phase(s->block_in, s->given.in, s->c.in) && fits_phase(s->block_out, s->given.out, s->c.out);
 }
 

@@ -110,7 +110,8 @@ static void try_blocks(search *q, schedule s, double noise) {
     }
 }
 
-enum { CANDIDATES = ATRI_MAX_ORDER - 4 }; /* orders up to 4 share one, and so do 5 and 6 */
+/* One for each order, but that orders up to 4 compete for one place, and so do 5 and 6. */
+enum { CANDIDATES = ATRI_MAX_ORDER - 4 };
 
 typedef struct axis_choices {
     int count;
@@ -121,17 +122,17 @@ static int64_t products(const atri_filtering *f) { return f->tiles * f->x.rows; 
 
 /* For each size of tile, the one with the fewest products, if those are fewer than a smaller one's. */
 static void find_choices(const atri_axis *axis, axis_choices *choices) {
-    bool found[CANDIDATES] = {0};
-    atri_filtering f, best[CANDIDATES];
+    int64_t fewest = INT64_MAX, last_size = -1;
     for (int outputs = 1; outputs <= ATRI_MAX_POINTS; outputs++) {
+        atri_filtering f;
         if (!atri_filtering_for(axis, outputs, &f) || (!f.order && outputs > axis->lhs_dilation)) continue;
-        int size = f.order <= 4 ? 0 : (int)max64(f.order - 5, 1);
-        if (!found[size] || products(&f) < products(&best[size])) best[size] = f;
-        found[size] = true;
+        if (products(&f) >= fewest) continue;
+        int64_t size = f.order <= 4 ? 0 : max64(f.order - 5, 1); /* which only grows with the outputs */
+        choices->count += size > last_size;
+        choices->at[choices->count - 1] = f;
+        fewest = products(&f);
+        last_size = size;
     }
-    for (int size = 0; size < CANDIDATES; size++)
-        if (found[size] && (!choices->count || products(&best[size]) < products(&choices->at[choices->count - 1])))
-            choices->at[choices->count++] = best[size];
 }
 
 static void try_filterings(search *q, const atri_contraction *c, const atri_filtering *const *axes) {

@@ -18,7 +18,7 @@ typedef struct atri_band_size {
 
 /* How channels-first images are cut into bands. See bands.c. */
 typedef struct atri_bands {
-    int64_t line_tiles;  /* the fewest that make whole rows of y */
+    int64_t row_tiles;   /* the fewest that make whole rows of y */
     int64_t tiles;       /* of a band; the last of a sheet may have fewer */
     int64_t sheet_tiles; /* those that share an image, and in three dimensions a place on the first axis */
     atri_band_size x, y;
@@ -33,7 +33,7 @@ typedef struct atri_winograd_schedule {
     int64_t block_tiles, block_in, block_out; /* the last of each may be shorter */
     int64_t task_tiles, task_out;
     /* Narrow groups are transformed side by side, so that a pass reads whole runs of a pixel, and multiplied in turn.
-     * If this is more than 1, it divides the groups, and each of them is one block. */
+     * If this is more than 1, it divides the groups, and one block has all of a group's features. */
     int64_t task_groups;
     int64_t shares_filter; /* a kernel before this one transforms the filter, for all tasks */
     int64_t hands_filter;  /* that kernel is not in the graph, but comes with a division for the cores */
@@ -79,7 +79,7 @@ static inline bool atri_winograd_writes_bands(const atri_winograd_schedule *s) {
 
 /* A task's tiles are a multiple of this. A band of y is written in whole rows. */
 static inline int64_t atri_winograd_task_multiple(const atri_winograd_schedule *s) {
-    return atri_winograd_writes_bands(s) ? s->bands.line_tiles : 1;
+    return atri_winograd_writes_bands(s) ? s->bands.row_tiles : 1;
 }
 
 static inline bool atri_winograd_merges(const atri_winograd_schedule *s) {

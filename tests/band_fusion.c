@@ -98,9 +98,39 @@ START_TEST(a_tensor_that_something_else_reads_is_stored) {
 }
 END_TEST
 
+#define IMAGE "f32[64,64,256,64]"
+#define STATE "(s32[], " IMAGE ", f32[1,1,64,64], " IMAGE ")"
+
+START_TEST(a_layer_that_a_loop_does_not_change_is_hoisted_and_not_fused) {
+    atr_graph *graph =
+        parse("more { s = " STATE " parameter(0)\n"
+              "i = s32[] get-tuple-element(s), index=0 n = s32[] constant(9) r = pred[] compare(i, n), direction=LT }\n"
+              "turn { s = " STATE " parameter(0)\n"
+              "i = s32[] get-tuple-element(s), index=0 x = " IMAGE " get-tuple-element(s), index=1\n"
+              "w = f32[1,1,64,64] get-tuple-element(s), index=2 one = s32[] constant(1) j = s32[] add(i, one)\n"
+              "k = f32[3,3,1,64] iota(), iota_dimension=3 a = " IMAGE " conv(x, k), padding=SAME, groups=64\n"
+              "y = " IMAGE " conv(a, w), padding=SAME v = f32[1,1,64,64] negate(w)\n"
+              "r = " STATE " tuple(j, x, v, y) }\n"
+              "ENTRY e { s = " STATE " parameter(0)\n"
+              "l = " STATE " while(s), condition=more, body=turn }");
+    const char *schedule = print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = BASELINE_CPU));
+    ASSERT_CONTAINS(schedule, "sliding: ");
+    ck_assert_msg(strstr(schedule, "sliding: ") < strstr(schedule, "jump unless"), "%s", schedule);
+}
+END_TEST
+
+START_TEST(very_many_rows_get_no_table) {
+    atr_graph *graph = parse("e { x = f32[10000000,200,2,8] parameter(0) w = f32[3,3,1,8] parameter(1)\n"
+                             "y = f32[10000000,200,2,8] conv(x, w), padding=SAME, groups=8 }");
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.strategy = "sliding")), "sliding: ");
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, bands_change_no_bit, 0, ATRI_LENGTH(blocks));
     tcase_add_test(tests, a_tensor_that_something_else_reads_is_stored);
+    tcase_add_test(tests, a_layer_that_a_loop_does_not_change_is_hoisted_and_not_fused);
+    tcase_add_test(tests, very_many_rows_get_no_table);
 }
 
-int main(void) { return run_suite("bands", add_tests); }
+int main(void) { return run_suite("band_fusion", add_tests); }
