@@ -60,6 +60,7 @@ static const atr_program *compile_with(const atr_graph *graph, double room, int 
     rates.barrier = 0;
     target.rates = &rates;
     target.amx = ATRI_NO_AMX;
+    target.bf16_dot_rate = 0; /* only strategies that have no bands use it */
     target.l2_bytes = 17 << 10;
     target.bytes_per_cycle = 0.5;
     return compile_for(
