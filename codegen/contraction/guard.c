@@ -1,6 +1,7 @@
 /* Checking suspects against the definition.
  *
  *     if any result is not above its floor
+ *         for y, stop if the first run of terms clears them all
  *         for y, if the window of x is blank: results = 0
  *         for w, if a result is mere noise: it is 0
  *         for run of the definition's terms, until no suspect is left
@@ -213,6 +214,12 @@ static int64_t runs_along(const writer *w, int axis) {
     return ceil_div(w->terms.axes[axis].most, axis == run_axis(w) ? run_length(w) : 1);
 }
 
+static int64_t run_count(const writer *w) {
+    int64_t runs = 1;
+    for (int i = 0; i <= w->c->rank; i++) runs *= runs_along(w, i);
+    return runs;
+}
+
 static atri_reg load_operand(const writer *w, atri_ptr from, int64_t stride, atri_reg channel, int count) {
     if (stride) return load_channels(w, from, stride, channel, count);
     return atri_splat_lanes(w->e, atri_load_as(w->e, from, w->c->sum_type, 0, 1), w->c->lanes);
@@ -244,19 +251,21 @@ static atri_reg sum_of_run(const writer *w, atri_reg run, atri_reg channel, int 
     return atri_get(e, sum);
 }
 
+/* 0 for a value that is not finite, which no term clears. */
+static atri_reg sign_of(atri_emitter *e, atri_reg values) {
+    atri_reg sign = atri_intrinsic(e, "llvm.copysign", 2, (atri_reg[]){atri_like(values, 1), values});
+    return atri_select(e, compare_to(e, atri_abs(e, values), ATR_LT, INFINITY), sign, atri_like(values, 0));
+}
+
 /* Returns the values, with the definition's sum in place of each suspect that it does not clear. The runs are visited
  * in a scattered order, so that a blank region or a stretch of one sign does not hold the search up. */
 static atri_reg clear_or_recompute(const writer *w, atri_reg values, atri_reg suspects, atri_reg channel, int count) {
     atri_emitter *e = w->e;
     const double golden_ratio = 0.618;
-    int64_t runs = 1;
-    for (int i = 0; i <= w->c->rank; i++) runs *= runs_along(w, i);
-    int64_t stride = (int64_t)((double)runs * golden_ratio);
+    int64_t runs = run_count(w), stride = (int64_t)((double)runs * golden_ratio);
     while (gcd64(stride, runs) > 1) stride++;
 
-    atri_reg zero = atri_like(values, 0), first = atri_index(e, runs / 2);
-    atri_reg sign = atri_intrinsic(e, "llvm.copysign", 2, (atri_reg[]){atri_like(values, 1), values});
-    sign = atri_select(e, compare_to(e, atri_abs(e, values), ATR_LT, INFINITY), sign, zero);
+    atri_reg first = atri_index(e, runs / 2), sign = sign_of(e, values);
     atri_var run = atri_variable(e, first), left = atri_variable(e, suspects);
     atri_var total = atri_variable(e, atri_zero(e, ATR_F64, w->c->lanes));
     atri_scope loop = atri_begin_do(e);
@@ -323,11 +332,43 @@ atri_reg atri_has_suspects(atri_emitter *e, const atri_contraction *c, const atr
     return atri_or(e, atri_get(e, found), any_suspect(&w, atri_index(e, whole), results->channels - whole));
 }
 
+enum { NO_VECTOR = -1, OTHER_VECTORS = -2 };
+
+/* Leaves in w->found the channel of the only vector that has suspects, if there is one and it is whole. */
+static void find_lone_vector(writer *w, atri_reg channel, int count) {
+    atri_emitter *e = w->e;
+    atri_reg before = atri_get(e, w->found), after = atri_index(e, OTHER_VECTORS);
+    if (count == w->c->lanes)
+        after = atri_select(e, atri_compare(e, before, ATR_EQ, atri_index(e, NO_VECTOR)), channel, after);
+    atri_set(e, w->found, atri_select(e, atri_any(e, suspects_at(w, channel, count)), after, before));
+}
+
+/* The usual case is one suspect, which its first few terms clear. This takes no branch that depends on which it is. */
+static atri_reg is_cleared_at_once(writer *w) {
+    atri_emitter *e = w->e;
+    int lanes = w->c->lanes;
+    if (w->c->for_filter || w->results->channels < lanes) return atri_bits(e, ATR_PRED, 0, 0);
+    w->found = atri_variable(e, atri_index(e, NO_VECTOR));
+    for_vectors(w, w->results->channels, find_lone_vector);
+    atri_reg channel = atri_get(e, w->found);
+    atri_var cleared = atri_variable(e, atri_bits(e, ATR_PRED, 0, 0));
+    ATRI_IF (e, atri_compare(e, channel, ATR_GE, atri_index(e, 0))) {
+        atri_var left = atri_variable(e, suspects_at(w, channel, lanes));
+        sum_of_run(w, atri_index(e, 0), channel, lanes, sign_of(e, load(w, w->results->values, channel, lanes)), left);
+        atri_set(e, cleared, atri_not(e, atri_any(e, atri_get(e, left))));
+    }
+    return atri_get(e, cleared);
+}
+
 atri_reg atri_correct(atri_emitter *e, const atri_contraction *c, const atri_guarded *results, atri_reg after_blank) {
     writer w = {e, c, results, terms_of(e, c, results), .blank = atri_bits(e, ATR_PRED, 0, 0)};
-    if (!c->for_filter) w.blank = window_is_blank(&w, after_blank ? after_blank : w.blank);
-    for_vectors(&w, results->channels, correct);
-    return w.blank;
+    atri_var blank = atri_variable(e, w.blank);
+    ATRI_IF (e, atri_not(e, is_cleared_at_once(&w))) {
+        if (!c->for_filter) w.blank = window_is_blank(&w, after_blank ? after_blank : w.blank);
+        for_vectors(&w, results->channels, correct);
+        atri_set(e, blank, w.blank);
+    }
+    return atri_get(e, blank);
 }
 
 static void recompute(writer *w, atri_reg channel, int count) {
