@@ -12,10 +12,18 @@ typedef struct complex {
     atri_reg re, im;
 } complex;
 
+/* Two runs of a tensor's pixels, `apart` from each other. Only pixels in [0, limit) exist. */
+typedef struct signal {
+    atri_ptr base;
+    int64_t features, length, apart, limit;
+    atri_reg first;
+} signal;
+
 typedef struct writer {
     atri_emitter *e;
     const schedule *s;
     atri_ptr twiddles;
+    const signal *coming; /* what a transform prefetches, or NULL */
 } writer;
 
 static atri_ptr place_in(const writer *w, atri_ptr spectrum, atri_reg place) {
@@ -57,6 +65,16 @@ static void butterfly(atri_emitter *e, complex *z, bool inverse) {
     z[inverse ? 1 : 3] = (complex){atri_sub(e, b.re, d.im), atri_add(e, b.im, d.re)};
 }
 
+/* Each of the first four passes takes one pixel in four, so that the trip to memory hides behind all of them. */
+static void prefetch_coming(const writer *w, atri_reg place, int64_t size) {
+    const signal *s = w->coming;
+    int level = __builtin_ctzll((uint64_t)size) / 2 - 1;
+    if (!s || s->features == 1 || level >= 4) return;
+    place = atri_add(w->e, s->first, atri_lesser(w->e, atri_plus(w->e, place, level), atri_index(w->e, s->length - 1)));
+    for (int half = 0; half < 2; half++)
+        atri_prefetch_to_l2(w->e, atri_at(w->e, s->base, atri_plus(w->e, place, half * s->apart), s->features));
+}
+
 /* One radix-4 pass over `size` places from `first` on. */
 static void pass(const writer *w, atri_ptr data, atri_reg first, int64_t size, bool inverse) {
     atri_emitter *e = w->e;
@@ -64,6 +82,7 @@ static void pass(const writer *w, atri_ptr data, atri_reg first, int64_t size, b
     ATRI_RANGE (e, k, quarter) {
         atri_ptr at[4], start = place_in(w, data, atri_add(e, first, k));
         complex z[4], twiddle[4];
+        prefetch_coming(w, atri_step_by(e, first, k, 4), size);
         for (int i = 0; i < 4; i++) {
             at[i] = atri_offset(e, start, (i * quarter + i * quarter / ATRI_FFT_RUN) * 2 * w->s->c.lanes);
             z[i] = load(w, at[i], w->s->c.lanes);
@@ -84,13 +103,6 @@ static void transform(const writer *w, atri_ptr data, atri_reg first, int64_t si
     if (inverse) pass(w, data, first, size, true);
 }
 
-/* Two runs of a tensor's pixels, `apart` from each other. Only pixels in [0, limit) exist. */
-typedef struct signal {
-    atri_ptr base;
-    int64_t features, length, apart, limit;
-    atri_reg first;
-} signal;
-
 static atri_ptr pixel_of(const writer *w, const signal *from, atri_reg place, int half, atri_ptr outside) {
     atri_reg pixel = atri_plus(w->e, atri_add(w->e, from->first, place), half * from->apart);
     atri_reg real = atri_and(w->e, atri_within(w->e, pixel, from->limit), atri_within(w->e, place, from->length));
@@ -110,13 +122,14 @@ static void analyze(const writer *w, const signal *from, atri_norm norm, int cou
             atri_ptr at = pixel_of(w, from, i, half, zeros);
             parts[half] = atri_splat_lanes(
                 e, atri_load_as(e, at, c->sum_type, from->features > 1 ? c->lanes : 0, count), c->lanes);
-            if (from->features > 1) atri_prefetch(e, atri_offset(e, at, 2 * (int64_t)c->lanes));
         }
         store(w, place_in(w, spectrum, i), (complex){parts[0], parts[1]});
         atri_set(e, magnitude, atri_measure(e, c->sum_type, norm, atri_get(e, magnitude), 2, parts));
     }
     store(w, magnitudes_in(w, spectrum), (complex){atri_magnitude_point(e, c->sum_type, atri_get(e, magnitude)), zero});
-    transform(w, spectrum, atri_index(e, 0), w->s->size, false);
+    signal next = *from;
+    next.base = atri_offset(e, from->base, c->lanes);
+    transform(&(writer){e, w->s, w->twiddles, &next}, spectrum, atri_index(e, 0), w->s->size, false);
 }
 
 typedef struct work {
@@ -140,7 +153,7 @@ static void synthesize_y(const writer *w, atri_ptr spectrum, const work *on, int
     const atri_contraction *c = &w->s->c;
     const signal *y = &on->y;
     int summed_lanes = atri_fft_sums_filters(c) ? c->lanes : 1;
-    transform(w, spectrum, atri_index(e, 0), w->s->size, true);
+    transform(&(writer){e, w->s, w->twiddles, y}, spectrum, atri_index(e, 0), w->s->size, true);
     atri_guarded pixel = {.floors = magnitudes_in(w, spectrum),
                           .channels = count,
                           .x = on->x.base,
@@ -157,7 +170,6 @@ static void synthesize_y(const writer *w, atri_ptr spectrum, const work *on, int
             pixel.places[0] = output;
             pixel.values = atri_at(e, y->base, output, y->features);
             atri_store_as(e, pixel.values, c->sum_type, value, count);
-            if (y->features > 1) atri_prefetch(e, atri_offset(e, pixel.values, 2 * (int64_t)c->lanes));
             atri_reg after_blank = atri_get(e, blank);
             atri_set(e, blank, no);
             ATRI_IF (e, atri_has_suspects(e, c, &pixel)) atri_set(e, blank, atri_correct(e, c, &pixel, after_blank));
