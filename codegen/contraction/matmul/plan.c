@@ -79,6 +79,25 @@ static bool runs_along_channels(const schedule *s, const atri_prologue *prologue
 
 static int64_t element_bytes(const schedule *s) { return atri_type_bytes(s->tile.type); }
 
+/* Is a panel that is read where it lies still in L1 for the next tile? Its rows must spread over L1's sets, and be near
+ * enough to be prefetched. */
+static bool stays_in_l1(const schedule *s, int64_t stride) {
+    enum { FEW_SETS = 512, FARTHEST = 2048 }; /* bytes */
+    return stride * element_bytes(s) % FEW_SETS && stride * element_bytes(s) < FARTHEST;
+}
+
+/* Then a tile reads a whole line of A for each step. */
+static bool strides_through_a(const schedule *s) { return s->a_packing == ATRI_IN_PLACE && s->depth.a != 1; }
+
+static double a_step(const schedule *s) {
+    return strides_through_a(s) ? (double)ATRI_LINE_BYTES / (double)element_bytes(s) : s->tile.rows;
+}
+
+/* What one step of the depth keeps in L1: a row of B, and A's for this tile and the next. */
+static double step_bytes(const schedule *s) {
+    return ((double)atri_tile_width(s->tile) + 2 * a_step(s)) * (double)element_bytes(s);
+}
+
 /* How many blocks a loop has, in all tasks. */
 static double blocks_along(const atri_plain_loop *loop, int64_t range, int64_t block) {
     int64_t count = loop->extent / range * ceil_div(range, block) + ceil_div(loop->extent % range, block);
@@ -114,22 +133,23 @@ double atri_matmul_cycles(const atri_problem *p, const void *data) {
 
     double cycles =
         batches * depths * atri_product_cycles(p, s->tile, s->rows.extent, s->columns.extent, depth / depths);
+    if (strides_through_a(s) && !stays_in_l1(s, s->depth.a))
+        cycles = fmax(cycles, a / s->tile.rows * ceil(columns / width) * rate->far_step);
     cycles +=
         batches * depths * row_blocks * column_blocks * rate->block + c / lanes * (depths - parts) * rate->accumulate;
+    /* A line of a panel is copied in whole vectors, though it may not fill them. */
+    double per_copy = s->depth.a == 1 ? lanes : (double)s->a_width / (double)ceil_div(s->a_width, s->tile.lanes);
     if (s->a_packing == ATRI_PACKED)
-        cycles += a / lanes * column_blocks * (rate->copy + atri_prologue_cycles(atri_matmul_prologue(s, false)));
+        cycles += a / per_copy * column_blocks * (rate->copy + atri_prologue_cycles(atri_matmul_prologue(s, false)));
     if (s->b_packing == ATRI_PACKED)
         cycles +=
             b / lanes * (double)row_tasks(s) *
             (s->columns.b == 1 ? rate->copy + atri_prologue_cycles(atri_matmul_prologue(s, true)) : rate->transpose);
 
-    /* A tile reads a whole line for each step of an A that runs along its rows, unless that is packed. */
-    bool strided = s->a_packing == ATRI_IN_PLACE && s->depth.a != 1;
-    double a_step = strided ? (double)ATRI_LINE_BYTES / (double)element_bytes(s) : s->tile.rows;
-    double tiles = ceil(rows / s->tile.rows), step_bytes = (width + 2 * a_step) * (double)element_bytes(s);
-    double evicted = atri_share_evicted((double)s->block_depth * step_bytes, p->target->l1_bytes);
+    double tiles = ceil(rows / s->tile.rows);
+    double evicted = atri_share_evicted((double)s->block_depth * step_bytes(s), p->target->l1_bytes);
     double reloaded = b * (row_blocks + (tiles - row_blocks) * evicted) +
-                      a * a_step / s->tile.rows * ceil(columns / width) + 2 * c * (depths - parts);
+                      a * a_step(s) / s->tile.rows * ceil(columns / width) + 2 * c * (depths - parts);
     cycles += atri_l2_traffic(p, reloaded, s->tile.type);
 
     /* What a task comes back to stays in L2 if it is small enough, and is else fetched again. */
@@ -256,17 +276,11 @@ static void try_depth(search *q, schedule s, int64_t deepest) {
     }
 }
 
-/* Can a panel be read where it lies? Its rows must spread over L1's sets, and be near enough to be prefetched. */
-static bool stays_in_l1(const schedule *s, int64_t stride) {
-    enum { FEW_SETS = 512, FARTHEST = 2048 }; /* bytes */
-    return stride * element_bytes(s) % FEW_SETS && stride * element_bytes(s) < FARTHEST;
-}
-
 static bool allows_packings(const schedule *s) {
     bool converts = s->given_type != s->tile.type;
     bool changes_a = converts || atri_matmul_prologue(s, false);
     if (atri_matmul_prologue(s, true) && s->b_packing != ATRI_PACKED) return false;
-    if (s->a_packing == ATRI_IN_PLACE && (changes_a || (s->depth.a != 1 && !stays_in_l1(s, s->depth.a)))) return false;
+    if (s->a_packing == ATRI_IN_PLACE && changes_a) return false;
     if (s->a_packing == ATRI_PACKED && !changes_a && s->depth.a == 1) return false;
     if (s->b_packing == ATRI_PREPACKED && s->swapped) return false;
     bool is_readable = !converts && s->columns.b == 1 && s->columns.extent % s->tile.lanes == 0;
@@ -278,8 +292,9 @@ static void try_packings(search *q, schedule s) {
     enum { SHALLOWEST = 64, DEEPEST = 256 };
     bool prepacks_free = q->p->fixed_filter && !s.swapped && !atri_matmul_prologue(&s, true);
     if (!allows_packings(&s) || (prepacks_free && s.b_packing != ATRI_PREPACKED)) return;
-    for (int64_t deepest = SHALLOWEST; deepest <= DEEPEST && deepest < 2 * s.depth.extent + SHALLOWEST; deepest *= 2)
-        try_depth(q, s, deepest);
+    int64_t most = strides_through_a(&s) ? (int64_t)((double)q->p->target->l1_bytes / step_bytes(&s)) : DEEPEST;
+    most = clamp64(min64(most, 2 * s.depth.extent + SHALLOWEST - 1), SHALLOWEST, DEEPEST);
+    for (int64_t deepest = SHALLOWEST; deepest <= most; deepest *= 2) try_depth(q, s, deepest);
 }
 
 double atri_plan_matmul(const atri_problem *p, void *result) {
