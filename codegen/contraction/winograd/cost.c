@@ -156,8 +156,11 @@ static double image_cycles(const estimate *e, bool of_x) {
     const schedule *s = e->s;
     effort once = of_x ? s->efforts.x : s->efforts.y, again = of_x ? s->efforts.x_again : s->efforts.other_again;
     int64_t block = of_x ? s->block_in : s->block_out, phase = of_x ? s->given.in : s->given.out;
+    bool gathers = of_x && atri_winograd_gathers(s);
     double tile = effort_by_phases(effort_in(e, once, again, of_x || s->c.for_filter), s->task_groups * block,
-                                   s->task_groups * phase, s->c.lanes);
+                                   s->task_groups * (gathers ? block : phase), s->c.lanes);
+    if (gathers)
+        tile += (double)ceil_div(block, phase) * (once.setup + points_of(e) * e->p->target->rates->transform_store);
     return (double)s->c.groups / (double)s->task_groups * (of_x ? e->ins : e->outs) *
            ((double)s->tiles * tile + band_cycles(e->p, s, of_x));
 }

@@ -91,15 +91,34 @@ static void for_channels(const writer *w, block b, bool of_in, void (*action)(co
     ATRI_IF (w->e, atri_not(w->e, is_whole)) action(w, &b);
 }
 
+/* Copies all of the block's phases of a tile into one grid. */
+static atri_grid gather_phases(const writer *w, const block *b, atri_reg tile) {
+    atri_emitter *e = w->e;
+    int64_t lanes = w->s->c.lanes, channels = w->s->given.in, stride = round_up(b->channels - channels, lanes) + lanes;
+    atri_grid all = {atri_scratch(e, w->at.gathered, w->s->c.sum_type), .padded = true};
+    for (int i = w->s->c.rank - 1; i >= 0; i--) {
+        all.axes[i].stride = stride;
+        stride *= w->x.matrices[i].columns;
+    }
+    ATRI_FOR (e, k, atri_index(e, 0), atri_index(e, b->channels), channels) {
+        atri_grid from = atri_tile_grid(w, b, true, tile, atri_add(e, b->in, k)), to = all;
+        to.base = atri_at(e, all.base, k, 1);
+        atri_copy_tile(e, &w->x, &from, &to, (int)channels);
+    }
+    return all;
+}
+
 /* A block may have several phases. Each writes whole vectors, and the next overwrites what is past its end. */
 static void transform_x(const writer *w, const block *b) {
     atri_emitter *e = w->e;
-    int64_t channels = min64(b->channels, w->s->given.in);
+    bool gathers = atri_winograd_gathers(w->s);
+    int64_t channels = gathers ? b->channels : min64(b->channels, w->s->given.in);
     ATRI_FOR (e, i, atri_index(e, 0), b->tiles, 1) {
         atri_reg tile = atri_add(e, b->tile, i);
         atri_move_band(w, b, true, tile);
         ATRI_FOR (e, k, atri_index(e, 0), atri_index(e, b->channels), channels) {
-            atri_grid from = atri_tile_grid(w, b, true, tile, atri_add(e, b->in, k));
+            atri_grid from =
+                gathers ? gather_phases(w, b, tile) : atri_tile_grid(w, b, true, tile, atri_add(e, b->in, k));
             atri_grid to = atri_point_grid(w, atri_at(e, b->x, atri_step_by(e, k, i, w->at.x_row), 1), w->at.x_point);
             atri_emit_transform(e, &w->x, &from, &to, w->s->task_groups * channels);
         }

@@ -31,13 +31,12 @@ static int64_t bands_bytes(const schedule *s, bool of_x) {
 
 atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     atr_type type = s->c.sum_type;
-    int64_t size = (int64_t)atr_type_size(type),
-            widest = round_up(s->task_groups * max64(s->block_in, s->block_out), 64);
+    int64_t size = (int64_t)atr_type_size(type);
     atri_winograd_layout at = {.points = 1,
                                .x_row =
                                    row_size(s->task_groups * s->block_in, s->task_groups * s->given.in, s->c.lanes),
                                .y_row = round_up(s->task_groups * s->block_out, s->c.lanes)};
-    int64_t grid = widest;
+    int64_t widest = round_up(max64(at.x_row, at.y_row), 64), grid = widest;
     for (int i = 0; i < s->c.rank; i++) {
         at.points *= s->points[i];
         grid = grid * ATRI_MAX_POINTS + s->c.lanes;
@@ -55,7 +54,8 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     at.spare = at.zeros + widest * size;
     at.sizes = at.spare + widest * 8;
     at.temporary = at.sizes + widest * size;
-    at.x = at.temporary + round_up((s->c.rank - 1) * grid * size, 64);
+    at.gathered = at.temporary + round_up((s->c.rank - 1) * grid * size, 64);
+    at.x = at.gathered + round_up(atri_winograd_gathers(s) * grid * size, 64);
     bool hands_y = s->task_slabs && !s->c.for_filter, hands_w = s->task_slabs && s->c.for_filter;
     at.y = at.x + at.task_points * at.x_point * size * (s->task_out > s->block_out ? atri_winograd_in_blocks(s) : 1);
     at.w = at.y + (hands_y ? 0 : at.task_points * at.y_point * size);

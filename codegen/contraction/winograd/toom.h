@@ -56,6 +56,8 @@ typedef struct atri_transform {
     atri_reg share;
 } atri_transform;
 
+/* Copies a tile that `t` could transform. It has no more channels than one vector. */
+void atri_copy_tile(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to, int channels);
 /* Transforms an operand, and writes the guard's magnitudes as one more point after the last. */
 void atri_emit_transform(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
                          int64_t channels);

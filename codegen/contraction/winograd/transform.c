@@ -183,6 +183,24 @@ static void pass(atri_emitter *e, const atri_transform *t, int axis, int loop, c
     if (whole < channels) apply(e, t, *m, &sources, &targets, atri_index(e, whole), (int)(channels - whole));
 }
 
+static void copy_lines(atri_emitter *e, const atri_transform *t, int loop, cursor from, cursor to, int channels) {
+    int count = t->matrices[loop].columns;
+    if (loop < t->rank - 1) {
+        ATRI_RANGE (e, i, count) copy_lines(e, t, loop + 1, move(e, from, loop, i), move(e, to, loop, i), channels);
+        return;
+    }
+    line sources = line_of(e, from, loop, count), targets = line_of(e, to, loop, count);
+    for (int i = 0; i < count; i++) {
+        atri_ptr source = i % 4 ? sources.at[i] : run_at(e, &sources, i, atri_index(e, 0)); /* pixels share lines */
+        atri_store(e, targets.at[i], atri_load_as(e, source, to.at.type, t->lanes, channels));
+    }
+}
+
+void atri_copy_tile(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
+                    int channels) {
+    copy_lines(e, t, 0, (cursor){from, from->base}, (cursor){to, to->base}, channels);
+}
+
 static int last_share(const atri_transform *t) {
     return t->share_slabs ? (t->matrices[0].rows - 1) / t->share_slabs : 0;
 }

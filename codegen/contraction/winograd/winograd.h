@@ -56,7 +56,7 @@ typedef struct atri_winograd_layout {
     int64_t task_points;               /* the most that a task has */
     int64_t x_row, y_row;              /* in elements; a result W has the rows of Y */
     int64_t x_point, w_point, y_point; /* likewise */
-    int64_t zeros, spare, sizes, temporary, x, w, y, x_bands, y_bands, packed, size; /* in bytes of scratch */
+    int64_t zeros, spare, sizes, temporary, gathered, x, w, y, x_bands, y_bands, packed, size; /* in bytes of scratch */
 } atri_winograd_layout;
 
 static inline int64_t atri_winograd_parts(const atri_winograd_schedule *s) { return ceil_div(s->tiles, s->task_tiles); }
@@ -84,6 +84,11 @@ static inline int64_t atri_winograd_task_multiple(const atri_winograd_schedule *
 
 static inline bool atri_winograd_merges(const atri_winograd_schedule *s) {
     return s->c.in > s->given.in || s->c.out > s->given.out;
+}
+
+/* Phases that each fill little of a vector are copied side by side first, and then transformed together. */
+static inline bool atri_winograd_gathers(const atri_winograd_schedule *s) {
+    return s->block_in > s->given.in && 2 * s->given.in <= s->c.lanes;
 }
 
 /* Is w guarded by a later kernel, and not by the one that makes it? */
