@@ -33,6 +33,14 @@ static const atri_rates xeon_rates = {
 #undef RATE
 };
 
+static void adjust_for_zen5(atri_rates *rates) {
+#define RATE(name, value, on_xeon)
+#define ON_ZEN5(name, value) rates->name = (value);
+#include "codegen/rates.def"
+#undef ON_ZEN5
+#undef RATE
+}
+
 typedef struct model {
     const char *name;
     uint64_t needs;
@@ -41,7 +49,7 @@ typedef struct model {
     double bf16_dot_rate;
     bool fast_gather; /* elsewhere scalar loads beat the instruction */
     bool has_amx;     /* which a plan needs only if a kernel uses it */
-    bool is_xeon;
+    bool is_xeon, is_zen5;
 } model;
 
 /* The first row of an architecture is its baseline. */
@@ -53,7 +61,7 @@ static const model cpus[] = {
     {"znver2", V3 | F(SSE4A), 32, 512, 4},
     {"znver3", V3 | F(SSE4A), 32, 512, 8},
     {"znver4", ZEN4, 32, 1024, 16, 2}, /* a 64-byte FMA takes it two turns */
-    {"znver5", ZEN4 | F(AVXVNNI), 48, 1024, 8, 2},
+    {"znver5", ZEN4 | F(AVXVNNI), 48, 1024, 8, 2, .is_zen5 = true},
     {"skylake-avx512", V4, 32, 1024, 3, .is_xeon = true}, /* a Xeon's last cache is hardly faster than its memory */
     {"sapphirerapids", ICELAKE | F(AVXVNNI) | F(AVX512BF16) | F(AVX512FP16), 48, 2048, 3, 0.5, .fast_gather = true,
      .has_amx = true, .is_xeon = true},
@@ -116,6 +124,8 @@ static const char *arm_features(atri_arena *arena, uint64_t needs) {
 static atri_target *describe(atri_arena *arena, const model *row, const char *features) {
     bool arm = row->needs & F(AARCH64), avx512 = (row->needs & V4) == V4;
     const char *gather = row->fast_gather ? "" : "+prefer-no-gather";
+    atri_rates *rates = atri_copy(arena, row->is_xeon ? &xeon_rates : &usual_rates, sizeof *rates);
+    if (row->is_zen5) adjust_for_zen5(rates);
     atri_target target = {
         .triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu",
         .cpu = row->name,
@@ -134,7 +144,7 @@ static atri_target *describe(atri_arena *arena, const model *row, const char *fe
         .l1_bytes = row->l1_kib << 10,
         .l2_bytes = row->l2_kib << 10,
         .bytes_per_cycle = row->bytes_per_cycle,
-        .rates = row->is_xeon ? &xeon_rates : &usual_rates,
+        .rates = rates,
         .cores = 1,
     };
     return atri_copy(arena, &target, sizeof target);

@@ -52,9 +52,17 @@ START_TEST(a_channels_first_pointwise_layer_is_not_transposed) {
 }
 END_TEST
 
+START_TEST(distant_rows_are_packed_only_for_short_steps) {
+    atr_graph *graph = layer_graph((layer){4, {28, 28}, 512, 128, {1, 1}}, FILTER_GRADIENT);
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "znver3")), "A packed");
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "znver5")), "A in place");
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_dot_in_any_layout_matches_the_evaluator, 0, 60);
     tcase_add_test(tests, a_channels_first_pointwise_layer_is_not_transposed);
+    tcase_add_test(tests, distant_rows_are_packed_only_for_short_steps);
 }
 
 int main(void) { return run_suite("matmul", add_tests); }
