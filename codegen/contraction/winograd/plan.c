@@ -94,7 +94,7 @@ static void try_groups(search *q, schedule s) {
 }
 
 /* The error of a result is its tile's noise, times that of a running sum, which grows with the root of its terms. These
- * keep it below about 1e-5 of the largest result in f32. */
+ * keep it to about 2e-5 of the largest result in f32. */
 enum { MOST_NOISE = 50, USUAL_SUM = 64 };
 
 static void try_blocks(search *q, schedule s, double noise) {
