@@ -42,6 +42,7 @@ compiler_sources += files(
   'contraction/winograd/cost.c',
   'contraction/winograd/divide.c',
   'contraction/winograd/emit.c',
+  'contraction/winograd/filter.c',
   'contraction/winograd/finish.c',
   'contraction/winograd/grids.c',
   'contraction/winograd/layout.c',

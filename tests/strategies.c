@@ -25,7 +25,7 @@ static const layer layers[] = {
     {3, {7, 5}, 37, 50, {1, 1}},
     {2, {8, 8}, 20, 12, {1, 1}, {.strides = {2, 2}}},
     {2, {9, 8}, 21, 12, {1, 1}, {PADDED, .low = {-1, 0}, .strides = {3, 2}, .channels_first = true}, .taps_last = true},
-    {1, {5, 4}, 288, 320, {3, 3}, {SAME}, .taps_last = true}, /* a filter in panels */
+    {1, {5, 4}, 288, 320, {3, 3}, {SAME}, .taps_last = true}, /* a filter that is staged */
     {2, {6, 7}, 24, 36, {3, 2}, {SAME, .strides = {2, 1}, .groups = 3}, .taps_last = true},
     {5, {4, 3}, 6, 21, {4, 3}}, /* the kernel is the image */
     {1, {5, 6, 7}, 8, 9, {3, 3, 3}, {SAME}},
@@ -117,6 +117,27 @@ START_TEST(a_lone_channels_first_layer_needs_no_transposing_kernel) {
     const char *schedule = print(layer_graph(l, 1 << _i), ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3"));
     ASSERT_CONTAINS(schedule, "transposed in bands");
     ck_assert_msg(!strstr(schedule, "transpose: f32[8,"), "%s", schedule);
+}
+END_TEST
+
+static const layer few_tiles[] = {
+    {2, {7, 7}, 64, 96, {3, 3}, {SAME}, .taps_last = true},
+    {2, {7, 7}, 96, 64, {3, 3}, {SAME}}, /* only its input gradient has the filter transposed */
+    {1, {6, 7}, 2 * 44, 2 * 70, {3, 2}, {SAME, .groups = 2}, ATR_BF16, .taps_last = true},
+    {1, {4, 5, 4}, 51, 35, {3, 3, 3}, {SAME}, ATR_F64, .taps_last = true},
+    {1, {8, 7}, 280, 75, {5, 3}, {SAME, .dilations = {1, 2}}},
+};
+
+START_TEST(winograd_transposes_a_large_filter_itself) {
+    for (int pass = FORWARD; pass <= FILTER_GRADIENT; pass *= 2) {
+        const char *schedule = print(layer_graph(few_tiles[_i], pass), ATR_SCHEDULE,
+                                     ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "winograd"));
+        if (few_tiles[_i].taps_last || pass == INPUT_GRADIENT) ASSERT_CONTAINS(schedule, "stays as it is stored");
+        bool is_regrouped = pass == INPUT_GRADIENT && few_tiles[_i].options.groups; /* by the lowering */
+        ck_assert_msg(is_regrouped || !strstr(schedule, "transpose"), "%s", schedule);
+    }
+    check_strategies(&few_tiles[_i], compile);
+    check_strategies(&few_tiles[_i], compile_wide);
 }
 END_TEST
 
@@ -312,6 +333,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, winograd_merges_the_phases_of_few_features, 0, ATRI_LENGTH(strided_and_thin));
     tcase_add_loop_test(tests, winograd_transposes_channels_first_images_itself, 0, 2 * ATRI_LENGTH(planar));
     tcase_add_loop_test(tests, a_lone_channels_first_layer_needs_no_transposing_kernel, 0, 3);
+    tcase_add_loop_test(tests, winograd_transposes_a_large_filter_itself, 0, ATRI_LENGTH(few_tiles));
     tcase_add_loop_test(tests, winograd_transforms_narrow_groups_side_by_side, 0, ATRI_LENGTH(narrow_groups));
     tcase_add_test(tests, planes_spreads_rows_that_would_share_a_set);
     tcase_add_loop_test(tests, a_layer_gets_the_strategy_that_suits_it, 0, ATRI_LENGTH(choices));

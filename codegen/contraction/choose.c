@@ -31,6 +31,10 @@ static bool has_prologue(const candidate *c) {
     return c->strategy->has_prologue && c->strategy->has_prologue(c->kernel.schedule);
 }
 
+static bool keeps_filter(const candidate *c) {
+    return c->strategy->keeps_filter && c->strategy->keeps_filter(c->kernel.schedule);
+}
+
 /* What a layer without the prologue pays: the loop, and half of the write and the read, since its filter gradient
  * shares them. */
 static double cost_of_storing(const atri_problem *p) {
@@ -63,8 +67,9 @@ static candidate plan_candidate(atri_arena *arena, atri_map *plans, const atri_s
     atri_kernel kernel = *plan_once(arena, plans, strategy, &m->problem);
     bool is_packed = !m->problem.c.for_filter && !strategy->reads_filter;
     candidate c = {m, strategy, kernel,
-                   m->cost - (is_packed ? (1 - m->problem.target->rates->packed_moving) * m->rhs_cost : 0) +
+                   m->cost - (is_packed ? (1 - m->problem.target->rates->packed_moving) * m->filter_cost : 0) +
                        kernel.cycles};
+    if (keeps_filter(&c)) c.cost -= m->filter_cost;
     if (has_prologue(&c)) c.cost -= cost_of_storing(&m->problem);
     return c;
 }
@@ -105,6 +110,7 @@ static atr_value build(candidate *best, atr_value node) {
     best->kernel.ops = atri_format(&graph->arena, "%s: %s of %s and %s", atri_shape_text(graph, node->shape),
                                    atri_ops[node->op].name, atri_shape_text(graph, atri_operand(node, 0)->shape),
                                    atri_shape_text(graph, atri_operand(node, 1)->shape));
+    best->mapping->keeps_filter = keeps_filter(best);
     atri_map_operands(best->mapping);
     return atri_map_result(best->mapping, best->strategy->build(&best->mapping->problem, best->kernel), node);
 }

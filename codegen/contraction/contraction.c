@@ -81,14 +81,19 @@ atr_dims atri_y_strides(const atri_contraction *c) { return strides(c, false); }
 int64_t atri_x_feature_stride(const atri_contraction *c) { return c->planar_x ? atri_inputs(c) : 1; }
 int64_t atri_y_feature_stride(const atri_contraction *c) { return c->planar_y ? atri_pixels(c) / c->batch : 1; }
 
+atri_filter_layout atri_filter_layout_of(const atri_contraction *c) {
+    int64_t row = c->groups * c->out;
+    return c->stored.tap ? c->stored : (atri_filter_layout){c->in * row, row, c->out, 1};
+}
+
 atr_dims atri_w_strides(const atri_contraction *c) {
     atr_dims strides = {.count = c->rank + 1};
-    int64_t row = c->groups * c->out, stride = c->panel ? c->panel : c->in * row;
+    int64_t stride = atri_filter_layout_of(c).tap;
     for (int i = c->rank - 1; i >= 0; i--) {
         strides.at[i] = stride;
         stride *= c->axes[i].taps;
     }
-    strides.at[c->rank] = c->panel ? stride : row;
+    strides.at[c->rank] = atri_filter_layout_of(c).in;
     return strides;
 }
 
@@ -145,18 +150,6 @@ atr_value atri_pack_filter(const atri_contraction *c, atr_value w, int64_t width
     atr_value padded = atri_pad_axis(w, ATR_DIMS(depth, c->groups, c->out), 2, 0, panels * width - c->out);
     atr_value packed = atri_reorder(padded, ATR_DIMS(depth, c->groups * panels, width), ATR_DIMS(1, 0, 2));
     return atri_as_type(packed, c->sum_type);
-}
-
-atr_value atri_into_panels(const atri_contraction *c, atr_value w) {
-    if (!c->panel) return w;
-    return atri_reorder(w, ATR_DIMS(atri_taps(c), c->in, c->groups * c->out / c->panel, c->panel),
-                        ATR_DIMS(2, 1, 0, 3));
-}
-
-atr_value atri_out_of_panels(const atri_contraction *c, atr_value w) {
-    if (!c->panel) return w;
-    return atri_reorder(w, ATR_DIMS(c->groups * c->out / c->panel, c->in, atri_taps(c), c->panel),
-                        ATR_DIMS(2, 1, 0, 3));
 }
 
 atr_value atri_sum_parts(atr_value parts) {

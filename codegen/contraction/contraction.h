@@ -16,6 +16,11 @@ typedef struct atri_axis {
     int64_t stride, dilation, low, lhs_dilation;
 } atri_axis;
 
+/* Where the elements of w lie. Its taps count as one row-major axis, which runs backwards if w is mirrored. */
+typedef struct atri_filter_layout {
+    int64_t tap, in, group, out;
+} atri_filter_layout;
+
 typedef struct atri_contraction {
     int rank;
     int for_filter;      /* it computes w; then no axis has an lhs dilation */
@@ -24,9 +29,9 @@ typedef struct atri_contraction {
     atr_type sum_type; /* f32, f64, s32 or s64 */
     int lanes;         /* of the sum's type, in one of the target's vectors */
     int64_t batch, groups, in, out;
-    int64_t pixel;          /* elements between neighbours in x: groups * in, unless taps were merged into `in` */
-    int planar_x, planar_y; /* it is channels-first instead: [batch, groups, features, pixels...] */
-    int64_t panel;          /* if not 0, it divides `out`, and w is [groups * out / panel, in, taps..., panel] */
+    int64_t pixel;             /* elements between neighbours in x: groups * in, unless taps were merged into `in` */
+    int planar_x, planar_y;    /* it is channels-first instead: [batch, groups, features, pixels...] */
+    atri_filter_layout stored; /* unless it is all 0, w has this layout instead */
     atri_axis axes[ATRI_MAX_SPATIAL];
 } atri_contraction;
 
@@ -53,6 +58,7 @@ int64_t atri_x_feature_stride(const atri_contraction *c);
 int64_t atri_y_feature_stride(const atri_contraction *c);
 /* Likewise from one tap of w to the next. Entry `rank` is that of `in`. */
 atr_dims atri_w_strides(const atri_contraction *c);
+atri_filter_layout atri_filter_layout_of(const atri_contraction *c);
 
 /* ---- Arranging operands, with ordinary ops. ---- */
 
@@ -75,9 +81,6 @@ atr_value atri_merge_taps(atri_contraction *c, atr_value x);
 
 /* w as [groups, panels, taps * in, width], in the sum's type: each panel has `width` of the columns. */
 atr_value atri_pack_filter(const atri_contraction *c, atr_value w, int64_t width);
-/* w in the layout that c.panel gives it, and back. */
-atr_value atri_into_panels(const atri_contraction *c, atr_value w);
-atr_value atri_out_of_panels(const atri_contraction *c, atr_value w);
 /* The sum of a kernel's partial results, which are on the first axis. */
 atr_value atri_sum_parts(atr_value parts);
 

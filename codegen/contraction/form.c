@@ -41,6 +41,8 @@ static atri_form of_convolution(atr_value node) {
     }
     p.operands[0] = lhs;
     p.operands[1] = atri_mirrored(rhs, mirrored);
+    p.mirrored =
+        mirrored.count && atri_dims_across(&rhs->shape->dims, &mirrored) == atri_size_of(&p.rhs, &p.rhs.spatial);
     return p;
 }
 

@@ -15,6 +15,7 @@ typedef struct atri_form {
     atri_roles lhs, rhs, out;
     atri_axis axes[ATRI_MAX_SPATIAL];
     bool swapped;
+    bool mirrored; /* the second operand is a reverse of all its taps */
 } atri_form;
 
 static inline int64_t atri_size_of(const atri_roles *r, const atr_dims *axes) {

@@ -86,11 +86,11 @@ static atri_reg over(atri_emitter *e, atri_reg index, int64_t divisor) {
 
 static atri_reg not_negative(atri_emitter *e, atri_reg index) { return atri_greater(e, index, atri_index(e, 0)); }
 
-atri_ptr atri_filter_at(atri_emitter *e, const atri_contraction *c, atri_ptr w, atri_reg in, atri_reg column) {
-    w = atri_at(e, w, in, atri_w_strides(c).at[c->rank]);
-    if (!c->panel) return atri_at(e, w, column, 1);
-    atri_reg panel = column, within = atri_take_digit(e, &panel, c->panel);
-    return atri_at(e, atri_at(e, w, panel, c->in * atri_taps(c) * c->panel), within, 1);
+atri_ptr atri_filter_at(atri_emitter *e, const atri_contraction *c, atri_ptr w, atri_reg in, atri_reg group,
+                        atri_reg out) {
+    atri_filter_layout layout = atri_filter_layout_of(c);
+    w = atri_offset(e, w, (atri_taps(c) - 1) * max64(-layout.tap, 0));
+    return atri_at(e, atri_at(e, atri_at(e, w, in, layout.in), group, layout.group), out, layout.out);
 }
 
 static terms terms_of(atri_emitter *e, const atri_contraction *c, const atri_guarded *results) {
@@ -242,7 +242,7 @@ static atri_reg sum_of_run(const writer *w, atri_reg run, atri_reg channel, int 
         terms term = t;
         advance(e, &term, along, k);
         atri_reg x = load_operand(w, term.x, w->results->x_varies * atri_x_feature_stride(w->c), channel, count);
-        int64_t stride = w->c->for_filter ? atri_y_feature_stride(w->c) : 1;
+        int64_t stride = w->c->for_filter ? atri_y_feature_stride(w->c) : atri_filter_layout_of(w->c).out;
         atri_reg other = load_operand(w, term.other, w->results->other_varies * stride, channel, count);
         atri_reg product = atri_mul(e, x, other), agrees = compare_to(e, atri_mul(e, product, sign), ATR_GT, 0);
         atri_set(e, sum, atri_add(e, atri_get(e, sum), product));
@@ -343,6 +343,21 @@ static void find_lone_vector(writer *w, atri_reg channel, int count) {
     atri_set(e, w->found, atri_select(e, atri_any(e, suspects_at(w, channel, count)), after, before));
 }
 
+/* Like sum_of_run on the first run, but for one suspect alone, since each lane of w would cost a cache miss. */
+static void try_one_suspect(writer w, atri_reg channel, atri_reg sign, atri_var suspects) {
+    atri_emitter *e = w.e;
+    atri_reg ramp = atri_ramp(e, ATR_S32, w.c->lanes, 1);
+    atri_reg lanes = atri_select(e, atri_get(e, suspects), ramp, atri_like(ramp, 0));
+    atri_reg lane = atri_intrinsic(e, "llvm.vector.reduce.umax", 1, &lanes);
+    atri_guarded one = *w.results;
+    one.other_varies = false;
+    w.results = &one;
+    w.terms.other = atri_at(e, w.terms.other, atri_add(e, channel, atri_cast(e, lane, ATR_S32, ATR_S64)),
+                            atri_filter_layout_of(w.c).out);
+    sign = atri_select(e, atri_compare(e, ramp, ATR_EQ, lane), sign, atri_like(sign, 0));
+    sum_of_run(&w, atri_index(e, 0), channel, w.c->lanes, sign, suspects);
+}
+
 /* The usual case is one suspect, which its first few terms clear. This takes no branch that depends on which it is. */
 static atri_reg is_cleared_at_once(writer *w) {
     atri_emitter *e = w->e;
@@ -354,7 +369,11 @@ static atri_reg is_cleared_at_once(writer *w) {
     atri_var cleared = atri_variable(e, atri_bits(e, ATR_PRED, 0, 0));
     ATRI_IF (e, atri_compare(e, channel, ATR_GE, atri_index(e, 0))) {
         atri_var left = atri_variable(e, suspects_at(w, channel, lanes));
-        sum_of_run(w, atri_index(e, 0), channel, lanes, sign_of(e, load(w, w->results->values, channel, lanes)), left);
+        atri_reg sign = sign_of(e, load(w, w->results->values, channel, lanes));
+        if (atri_filter_layout_of(w->c).out > 1)
+            try_one_suspect(*w, channel, sign, left);
+        else
+            sum_of_run(w, atri_index(e, 0), channel, lanes, sign, left);
         atri_set(e, cleared, atri_not(e, atri_any(e, atri_get(e, left))));
     }
     return atri_get(e, cleared);
@@ -425,7 +444,7 @@ static atri_reg noise_of_taps(atri_emitter *e, const atri_contraction *c, const 
 void atri_guard_taps(atri_emitter *e, const atri_contraction *c, const atri_ptr buffers[3], atri_ptr floors,
                      atri_reg in, atri_reg group, atri_reg out, int64_t channels) {
     atri_reg column = atri_step_by(e, out, group, c->out);
-    atri_guarded results = {.values = atri_filter_at(e, c, buffers[2], in, column),
+    atri_guarded results = {.values = atri_filter_at(e, c, buffers[2], in, group, out),
                             .floors = floors,
                             .channels = channels,
                             .x = atri_at(e, buffers[0], atri_step_by(e, in, group, c->in), atri_x_feature_stride(c)),

@@ -45,8 +45,9 @@ atri_reg atri_correct(atri_emitter *e, const atri_contraction *c, const atri_gua
 /* The whole guard for a strategy whose finite results are right. It needs no floors. */
 void atri_recompute_non_finite(atri_emitter *e, const atri_contraction *c, const atri_guarded *results);
 
-/* Tap 0 of w, for one in feature and one of the groups * out columns. */
-atri_ptr atri_filter_at(atri_emitter *e, const atri_contraction *c, atri_ptr w, atri_reg in, atri_reg column);
+/* Tap 0 of w, for these features. */
+atri_ptr atri_filter_at(atri_emitter *e, const atri_contraction *c, atri_ptr w, atri_reg in, atri_reg group,
+                        atri_reg out);
 /* For w: guards all taps of one `in` feature, for `channels` out features from `out` on. `buffers` are x, y and w. */
 void atri_guard_taps(atri_emitter *e, const atri_contraction *c, const atri_ptr buffers[3], atri_ptr floors,
                      atri_reg in, atri_reg group, atri_reg out, int64_t channels);

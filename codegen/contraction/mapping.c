@@ -104,6 +104,30 @@ static bool order_image(const atri_roles *image, bool for_filter, atri_layouts l
     return is_planar;
 }
 
+/* The stride of these axes, taken as one. It is 0 if they do not follow each other in memory, or have one element. */
+static int64_t stride_of(const atri_roles *tensor, const atr_dims *axes) {
+    atr_dims strides = atri_dims_strides(&tensor->dims);
+    int64_t stride = 0, size = 1;
+    for (int i = axes->count - 1; i >= 0; size *= tensor->dims.at[axes->at[i--]]) {
+        if (size == 1 && tensor->dims.at[axes->at[i]] > 1) stride = strides.at[axes->at[i]];
+        if (tensor->dims.at[axes->at[i]] > 1 && strides.at[axes->at[i]] != stride * size) return 0;
+    }
+    return stride;
+}
+
+/* The layout of w, where ops would have to transpose or mirror that. */
+static atri_filter_layout stored_layout(const atri_mapping *m) {
+    const atri_contraction *c = &m->problem.c;
+    const atri_roles *w = c->for_filter ? &m->form->out : &m->form->rhs;
+    bool is_mirrored = c->for_filter ? m->form->swapped : m->form->mirrored;
+    atri_filter_layout layout = {stride_of(w, &w->spatial) * (is_mirrored ? -1 : 1),
+                                 stride_of(w, c->for_filter ? &w->first : &w->second), stride_of(w, &w->groups),
+                                 stride_of(w, c->for_filter ? &w->second : &w->first)};
+    bool is_usual = !is_mirrored && atri_keeps_order(&w->dims, c->for_filter ? &m->out_order : &m->rhs_order);
+    bool has_all_taps = atri_taps(c) == atri_size_of(w, &w->spatial); /* none has joined `in` */
+    return !is_usual && has_all_taps && layout.tap && layout.in && layout.out ? layout : (atri_filter_layout){0};
+}
+
 static atri_mapping map_onto(const atri_form *p, bool for_filter, atri_layouts layout, atr_type result,
                              const atri_target *target) {
     atri_mapping m = {.form = p, .problem.target = target, .layout = layout};
@@ -134,12 +158,11 @@ static atri_mapping map_onto(const atri_form *p, bool for_filter, atri_layouts l
         m.out_order = atri_dims_range(0, out->dims.count);
     }
     m.problem.fixed_filter = !for_filter && !p->operands[1]->varies;
-    const atri_roles *filter = for_filter ? out : rhs;
-    atr_dims long_axes = atri_long_axes(&filter->dims);
-    m.problem.taps_last = long_axes.count && atri_dims_has(&filter->spatial, long_axes.at[long_axes.count - 1]);
+    if (!m.problem.fixed_filter) m.problem.stored = stored_layout(&m);
     m.problem.is_plain = find_plain_loops(&m, &m.problem.loops);
-    m.rhs_cost = p->operands[1]->varies ? moving_cost(&m, rhs, &m.rhs_order) : 0;
-    m.cost += m.rhs_cost + (p->operands[0]->varies ? moving_cost(&m, lhs, &m.lhs_order) : 0);
+    double rhs_cost = p->operands[1]->varies ? moving_cost(&m, rhs, &m.rhs_order) : 0;
+    m.filter_cost = for_filter ? moving_cost(&m, out, &m.out_order) : rhs_cost;
+    m.cost += rhs_cost + (p->operands[0]->varies ? moving_cost(&m, lhs, &m.lhs_order) : 0);
     /* Strategies stream weights from memory only as w. In another role, each of two cores waits for them. */
     for (int i = 0; i <= for_filter; i++)
         if (!p->operands[i]->varies && p->operands[!i]->varies)
@@ -191,11 +214,18 @@ void atri_map_operands(atri_mapping *m) {
     const atri_form *p = m->form;
     atr_type given = m->problem.c.given_type;
     m->problem.x = atri_as_type(atri_reorder(p->operands[0], p->lhs.dims, m->lhs_order), given);
-    m->problem.other = atri_as_type(atri_reorder(p->operands[1], p->rhs.dims, m->rhs_order), given);
+    atr_value other = p->operands[1];
+    if (!m->keeps_filter || m->problem.c.for_filter)
+        other = atri_reorder(other, p->rhs.dims, m->rhs_order);
+    else if (p->mirrored)
+        other = atri_operand(other, 0);
+    m->problem.other = atri_as_type(other, given);
 }
 
 atr_value atri_map_result(const atri_mapping *m, atr_value result, atr_value node) {
     const atri_form *p = m->form;
+    if (m->keeps_filter && m->problem.c.for_filter)
+        return atri_as_type(atri_view(result, node->shape->dims), atri_type(node));
     result = atri_reorder(result, atri_dims_pick(&p->out.dims, &m->out_order), atri_dims_inverse(&m->out_order));
     atr_dims mirrored = {0};
     ATRI_EACH (axis, p->out.spatial)

@@ -16,7 +16,8 @@ typedef struct atri_mapping {
     atri_problem problem;
     atri_layouts layout;
     atr_dims lhs_order, rhs_order, out_order;
-    double cost, rhs_cost; /* of those transposes, and of the second alone; INFINITY rules it out */
+    double cost, filter_cost; /* of those transposes, and of w's alone; INFINITY rules it out */
+    bool keeps_filter;        /* w is not transposed after all, and keeps the layout of problem.stored */
 } atri_mapping;
 
 atri_mapping *atri_find_mappings(atr_value node, const atri_target *target, bool exact, atri_fused_operand fused);

@@ -27,9 +27,9 @@ typedef enum atri_layouts {
 typedef struct atri_problem {
     atri_contraction c;
     const atri_target *target;
-    atr_value x, other; /* the operands, which only `build` gets; `other` is w, or y if c.for_filter */
-    bool fixed_filter;  /* it is prepared once, so packing or transforming it is free */
-    bool taps_last;     /* w is stored with its taps innermost, as in PyTorch, so it must be transposed in any case */
+    atr_value x, other;        /* the operands, which only `build` gets; `other` is w, or y if c.for_filter */
+    bool fixed_filter;         /* it is prepared once, so packing or transforming it is free */
+    atri_filter_layout stored; /* unless it is all 0, a schedule may take w in this layout, and save an op around it */
     bool exact;
     /* If no window meets padding or holes, the definition is just these loops around result += x * other. */
     bool is_plain;
@@ -54,6 +54,8 @@ typedef struct atri_strategy {
     void (*emit)(atri_emitter *e, const void *schedule);
     /* Does the schedule apply the problem's prologue? NULL if the strategy never does. */
     bool (*has_prologue)(const void *schedule);
+    /* Does it take w as the problem has it stored? Likewise. */
+    bool (*keeps_filter)(const void *schedule);
     bool reads_filter; /* as it is given, so that no packing op takes in the filter's transpose */
     unsigned layouts;  /* the set of those that it takes; 0 means channels-last */
 } atri_strategy;

@@ -17,7 +17,7 @@
  * A task keeps its transformed blocks in scratch, so they never reach memory. The exception is a filter that is small
  * or fixed, which is transformed once beforehand. toom.c makes the matrices, transform.c applies them, and plan.c
  * chooses the tiles and blocks. multiply.c has the products, and finish.c the inverse transforms. bands.c transposes
- * channels-first images. The last point holds the magnitudes for guard.h.
+ * channels-first images, and filter.c filters. The last point holds the magnitudes for guard.h.
  *
  * On many cores, tasks may share out a block's points. Their products then go to memory, and a second kernel makes the
  * inverse transforms. */
@@ -144,22 +144,30 @@ static void transform_y(const writer *w, const block *b) {
     }
 }
 
-/* Transforms the block's in features from b->first to b->end. As an operand, W is in panels. */
-static void transform_w(const writer *w, const block *b) {
+/* For the staged in features from `first` on. */
+static void transform_panel(const writer *w, const block *b, atri_reg first, atri_reg panel, int64_t outs) {
     atri_emitter *e = w->e;
     atri_ptr filter =
         atri_buffer(e, !takes_filter(w->s), w->s->c.given_type); /* or else it is a kernel's only operand */
-    int64_t width = atri_tile_width(w->s->tile), out = b->channels;
-    ATRI_FOR (e, k, b->first, b->end, 1) {
-        for (int last = 0; last < 2; last++) {
-            ATRI_FOR (e, panel, atri_index(e, last ? out / width : 0),
-                      atri_index(e, last ? ceil_div(out, width) : out / width), 1) {
-                atri_grid from = atri_tap_grid(w, filter, atri_add(e, b->in, k), atri_step_by(e, b->out, panel, width));
-                atri_ptr row = atri_at(e, b->w, atri_step_by(e, k, panel, w->s->block_in), width);
-                atri_grid to = atri_point_grid(w, row, w->at.w_point);
-                atri_emit_transform(e, &w->w, &from, &to, last ? out % width : width);
-            }
-        }
+    int64_t width = atri_tile_width(w->s->tile);
+    atri_reg in = atri_add(e, b->in, first), out = atri_step_by(e, b->out, panel, width);
+    filter_view view = atri_view_filter(w, filter, in, out);
+    atri_move_filter(w, filter, in, out, outs);
+    ATRI_RANGE (e, k, atri_winograd_staged_ins(w->s)) {
+        atri_grid from = atri_tap_grid(w, &view, atri_add(e, in, k), out);
+        atri_ptr row = atri_at(e, b->w, atri_step_by(e, atri_add(e, first, k), panel, w->s->block_in), width);
+        atri_grid to = atri_point_grid(w, row, w->at.w_point);
+        atri_emit_transform(e, &w->w, &from, &to, outs);
+    }
+}
+
+/* Transforms the block's in features from b->first to b->end. As an operand, W is in panels. */
+static void transform_w(const writer *w, const block *b) {
+    atri_emitter *e = w->e;
+    int64_t width = atri_tile_width(w->s->tile), whole = b->channels / width;
+    ATRI_FOR (e, first, b->first, b->end, atri_winograd_staged_ins(w->s)) {
+        ATRI_RANGE (e, panel, whole) transform_panel(w, b, first, panel, width);
+        if (b->channels % width) transform_panel(w, b, first, atri_index(e, whole), b->channels % width);
     }
 }
 

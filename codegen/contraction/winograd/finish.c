@@ -89,7 +89,7 @@ static void correct_groups(const writer *w, atri_guarded pixel) {
         pixel.values = atri_at(e, pixel.values, group, c->out);
         pixel.floors = atri_at(e, pixel.floors, group, c->out);
         pixel.x = atri_at(e, pixel.x, group, c->in * atri_x_feature_stride(c));
-        pixel.other = atri_at(e, pixel.other, group, c->panel ? c->out * c->in * atri_taps(c) : c->out);
+        pixel.other = atri_at(e, pixel.other, group, atri_filter_layout_of(c).group);
         ATRI_IF (e, w->s->task_groups > 1 ? atri_has_suspects(e, c, &pixel) : atri_bits(e, ATR_PRED, 0, 1))
             atri_correct(e, c, &pixel, NULL);
     }
@@ -126,8 +126,8 @@ static void finish_tile(const writer *w, const block *b, atri_reg tile, atri_ptr
                            .floors = atri_offset(e, products, (w->at.points - 1) * w->at.y_point),
                            .channels = channels,
                            .x = atri_image_grid(w, true, image_buffer(e, w->s, true), tile, atri_index(e, 0)).base,
-                           .other = atri_filter_at(e, c, atri_buffer(e, 1, c->given_type), atri_index(e, 0),
-                                                   atri_step_by(e, out, w->group, c->out)),
+                           .other =
+                               atri_filter_at(e, c, atri_buffer(e, 1, c->given_type), atri_index(e, 0), w->group, out),
                            .other_varies = true};
     find_floors(w, pixels.floors, pixels.floors, channels);
     guard_tile(w, &to, pixels);
@@ -147,21 +147,28 @@ void atri_winograd_finish_y(const writer *w, const block *b) {
 }
 
 /* A w that is complete is guarded here, while it is in cache. */
-void atri_winograd_finish_w(const writer *w, const block *b) {
+static void finish_in_feature(const writer *w, const block *b, const filter_view *result, atri_reg k) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    const atri_contraction *c = &s->c;
-    atri_ptr result = atri_at(e, atri_buffer(e, 2, c->sum_type), b->part, atri_winograd_part_size(s));
-    atri_ptr buffers[] = {image_buffer(e, s, true), image_buffer(e, s, false), result};
-    ATRI_FOR (e, k, b->first, b->end, 1) {
-        atri_grid from = atri_point_grid(w, atri_at(e, b->w, k, w->at.y_row), w->at.w_point);
-        atri_grid to = atri_tap_grid(w, result, atri_add(e, b->in, k), b->out);
-        atri_emit_inverse_transform(e, &w->w, &from, &to, b->channels, w->sizes);
-        atri_ptr last = atri_offset(e, from.base, (w->at.points - 1) * w->at.w_point);
-        find_floors(w, last,
-                    atri_winograd_guards_later(s) ? atri_offset(e, to.base, c->axes[0].taps * to.axes[0].stride) : last,
-                    b->channels);
-        if (!atri_winograd_guards_later(s))
-            atri_guard_taps(e, c, buffers, last, atri_add(e, b->in, k), w->group, b->out, b->channels);
+    atri_ptr buffers[] = {image_buffer(e, s, true), image_buffer(e, s, false), result->base};
+    atri_grid from = atri_point_grid(w, atri_at(e, b->w, k, w->at.y_row), w->at.w_point);
+    atri_grid to = atri_tap_grid(w, result, atri_add(e, b->in, k), b->out);
+    atri_emit_inverse_transform(e, &w->w, &from, &to, b->channels, w->sizes);
+    atri_ptr last = atri_offset(e, from.base, (w->at.points - 1) * w->at.w_point);
+    find_floors(w, last,
+                atri_winograd_guards_later(s) ? atri_offset(e, to.base, s->c.axes[0].taps * to.axes[0].stride) : last,
+                b->channels);
+    if (!atri_winograd_guards_later(s))
+        atri_guard_taps(e, &result->c, buffers, last, atri_add(e, b->in, k), w->group, b->out, b->channels);
+}
+
+void atri_winograd_finish_w(const writer *w, const block *b) {
+    atri_emitter *e = w->e;
+    atri_ptr result = atri_at(e, atri_buffer(e, 2, w->s->c.sum_type), b->part, atri_winograd_part_size(w->s));
+    int64_t ins = atri_winograd_staged_ins(w->s);
+    ATRI_FOR (e, first, b->first, b->end, ins) {
+        filter_view view = atri_view_filter(w, result, atri_add(e, b->in, first), b->out);
+        ATRI_RANGE (e, k, ins) finish_in_feature(w, b, &view, atri_add(e, first, k));
+        atri_move_filter(w, result, atri_add(e, b->in, first), b->out, b->channels);
     }
 }

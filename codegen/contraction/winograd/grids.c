@@ -1,7 +1,7 @@
-/* Where the tiles of x, w and y lie, and those of their transforms. */
+/* Where the tiles of x and y lie, and those of their transforms. */
 #include "codegen/contraction/winograd/writer.h"
 
-enum { TILES_AHEAD = 1, FEATURES_AHEAD = 3 }; /* how far transforms prefetch, in images and in the filter */
+enum { TILES_AHEAD = 1 }; /* how far transforms prefetch */
 
 atri_grid atri_point_grid(const writer *w, atri_ptr base, int64_t stride) {
     atri_grid grid = {base, .padded = true};
@@ -9,15 +9,6 @@ atri_grid atri_point_grid(const writer *w, atri_ptr base, int64_t stride) {
         grid.axes[i].stride = stride;
         stride *= w->s->points[i];
     }
-    return grid;
-}
-
-atri_grid atri_tap_grid(const writer *w, atri_ptr base, atri_reg in, atri_reg out) {
-    const atri_contraction *c = &w->s->c;
-    atr_dims strides = atri_w_strides(c);
-    atri_grid grid = {atri_filter_at(w->e, c, base, in, atri_step_by(w->e, out, w->group, c->out)),
-                      .ahead = FEATURES_AHEAD * strides.at[c->rank]};
-    for (int i = 0; i < c->rank; i++) grid.axes[i].stride = strides.at[i];
     return grid;
 }
 

@@ -55,7 +55,9 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     at.sizes = at.spare + widest * 8;
     at.temporary = at.sizes + widest * size;
     at.gathered = at.temporary + round_up((s->c.rank - 1) * grid * size, 64);
-    at.x = at.gathered + round_up(atri_winograd_gathers(s) * grid * size, 64);
+    at.staged = at.gathered + round_up(atri_winograd_gathers(s) * grid * size, 64);
+    int64_t staged = atri_winograd_staged_ins(s) * atri_taps(&s->c) * atri_winograd_staged_row(s);
+    at.x = at.staged + round_up(atri_winograd_stages(s) * staged * size, 64);
     bool hands_y = s->task_slabs && !s->c.for_filter, hands_w = s->task_slabs && s->c.for_filter;
     at.y = at.x + at.task_points * at.x_point * size * (s->task_out > s->block_out ? atri_winograd_in_blocks(s) : 1);
     at.w = at.y + (hands_y ? 0 : at.task_points * at.y_point * size);

@@ -173,6 +173,11 @@ static void try_contraction(search *q, const atri_contraction *c) {
     }
 }
 
+/* A shared filter is small beside y, whose guard then gains more from the usual layout than transposing costs. */
+static bool may_keep_filter(const schedule *s) {
+    return !s->shares_filter && !atri_winograd_merges(s) && !atri_winograd_guards_later(s);
+}
+
 double atri_plan_winograd(const atri_problem *p, void *result) {
     const atri_contraction *c = &p->c;
     if (!c->rank || c->rank > ATRI_MAX_TRANSFORM_RANK || !atri_is(c->sum_type, ATRI_FLOAT)) return INFINITY;
@@ -180,6 +185,7 @@ double atri_plan_winograd(const atri_problem *p, void *result) {
     atri_contraction merged;
     try_contraction(&q, c);
     if (atri_merge_phases(c, &merged)) try_contraction(&q, &merged);
+    if (!isinf(q.least) && may_keep_filter(&q.best)) q.best.c.stored = q.best.given.stored = p->stored;
     *(schedule *)result = q.best;
     return q.least;
 }

@@ -10,11 +10,13 @@
 
 typedef atri_winograd_schedule schedule;
 
-/* Cuts a kernel that has one transform for each of `rows` rows in so many blocks. It sets s->side_rows. */
-static atri_kernel side_kernel(const atri_problem *p, schedule *s, int64_t blocks, int64_t rows, int64_t elements) {
+/* Cuts a kernel that has one transform for each in feature, or else each tile, of so many blocks. It sets s->side_rows.
+ */
+static atri_kernel side_kernel(const atri_problem *p, schedule *s, int64_t blocks, bool of_filter, int64_t elements) {
     enum { TASK_ROWS = 16 };
     double cycles = atri_traffic(p, (double)elements, s->c.sum_type);
-    s->side_rows = atri_items_for_cores(p->target, cycles, blocks, rows, TASK_ROWS);
+    int64_t rows = of_filter ? s->block_in : s->task_tiles, multiple = of_filter ? atri_winograd_staged_ins(s) : 1;
+    s->side_rows = multiple * atri_items_for_cores(p->target, cycles, blocks, rows / multiple, TASK_ROWS / multiple);
     return (atri_kernel){"winograd",
                          ATRI_SIDE_KERNEL,
                          .schedule = s,
@@ -26,7 +28,7 @@ static atri_kernel side_kernel(const atri_problem *p, schedule *s, int64_t block
 
 static atri_kernel *filter_kernel(const atri_problem *p, schedule s) {
     int64_t blocks = s.c.groups * atri_winograd_in_blocks(&s) * atri_winograd_out_blocks(&s);
-    atri_kernel kernel = side_kernel(p, &s, blocks, s.block_in, atri_winograd_filter_size(&s));
+    atri_kernel kernel = side_kernel(p, &s, blocks, true, atri_winograd_filter_size(&s));
     kernel.why = "the filter's transform";
     kernel.emit = atri_emit_winograd_filter;
     return atri_copy_kernel(&p->x->graph->arena, &kernel);
@@ -51,7 +53,7 @@ static void start_with_filter(const atri_problem *p, atri_kernel *kernel) {
 static void add_inverses(const atri_problem *p, atri_kernel *kernel) {
     schedule s = *(const schedule *)kernel->schedule;
     int64_t blocks = atri_winograd_handed_blocks(&s), size = blocks * atri_winograd_handed_size(&s);
-    atri_kernel second = side_kernel(p, &s, blocks, s.c.for_filter ? s.block_in : s.task_tiles, size);
+    atri_kernel second = side_kernel(p, &s, blocks, s.c.for_filter, size);
     second.why = "the inverse transforms";
     second.emit = atri_emit_winograd_inverses;
     kernel->next = atri_copy_kernel(&p->x->graph->arena, &second);
@@ -84,6 +86,7 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
                 s->shares_filter ? "; one transformed filter" : "");
     if (atri_winograd_merges(s)) atri_printf(&why, "; phases merged into the features");
     if (s->c.planar_x || s->c.planar_y) atri_printf(&why, "; transposed in bands of %" PRId64 " tiles", s->bands.tiles);
+    if (s->c.stored.tap) atri_printf(&why, "; the filter stays as it is stored");
     if (s->task_groups > 1) atri_printf(&why, "; %" PRId64 " groups side by side", s->task_groups);
     if (s->uses_amx) atri_printf(&why, "; products on AMX");
     if (s->task_slabs) atri_printf(&why, "; the points in %" PRId64 " shares", atri_winograd_shares(s));
@@ -94,13 +97,6 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
     kernel->scratch_bytes = atri_winograd_layout_of(s).size;
     kernel->partition = partition_of(why.arena, s, kernel->tasks);
     if (s->hands_filter) start_with_filter(p, kernel);
-}
-
-/* A filter that must be transposed anyway gets panels. Then one side of that transpose runs along memory, and so does
- * the kernel. */
-static int64_t panel_for(const atri_problem *p, const schedule *s) {
-    bool is_rearranged = atri_winograd_guards_later(s) || atri_winograd_merges(s);
-    return p->taps_last && !is_rearranged && s->c.out % s->block_out == 0 ? s->block_out : 0;
 }
 
 /* The taps of an in feature come from all its phases, so it takes the highest of their floors. */
@@ -118,24 +114,31 @@ static atr_value guard_later(const atri_problem *p, const schedule *s, atr_value
 static atr_value build(const atri_problem *p, atri_kernel kernel) {
     schedule s = *(const schedule *)kernel.schedule;
     const atri_contraction *c = &s.c;
-    s.c.panel = s.given.panel = panel_for(p, &s);
     kernel.schedule = &s;
     atri_divide(p, &kernel,
                 &(atri_divider){atri_winograd_cycles, atri_search_winograd_cuts, describe, atri_complete_winograd});
     if (c->for_filter) {
         atr_dims dims = ATR_DIMS(atri_winograd_parts(&s), atri_winograd_part_size(&s));
         atr_value parts = atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims);
-        return atri_winograd_guards_later(&s) ? guard_later(p, &s, parts) : atri_out_of_panels(c, parts);
+        return atri_winograd_guards_later(&s) ? guard_later(p, &s, parts) : parts;
     }
     int64_t channels = c->groups * p->c.out;
     if (!c->planar_y) kernel.channels = channels;
-    atr_value w = atri_into_panels(c, p->other), operands[] = {p->x, w, NULL};
+    atr_value w = p->other, operands[] = {p->x, w, NULL};
     if (s.shares_filter) operands[2] = transform_filter(p, s, atri_winograd_merges(&s) ? atri_merge_filter(&s, w) : w);
     return atri_contraction_node(p, kernel, (atr_values){2 + (int)s.shares_filter, operands}, c->result_type,
                                  c->planar_y ? ATR_DIMS(atri_pixels(&p->c) * channels)
                                              : ATR_DIMS(atri_pixels(&p->c), channels));
 }
 
-const atri_strategy atri_winograd = {
-    "winograd", .exact = false,     sizeof(schedule),     atri_plan_winograd,
-    build,      atri_emit_winograd, .reads_filter = true, .layouts = ATRI_CHANNELS_LAST | ATRI_EITHER_WAY};
+static bool keeps_filter(const void *data) { return ((const schedule *)data)->c.stored.tap; }
+
+const atri_strategy atri_winograd = {"winograd",
+                                     .exact = false,
+                                     sizeof(schedule),
+                                     atri_plan_winograd,
+                                     build,
+                                     atri_emit_winograd,
+                                     .keeps_filter = keeps_filter,
+                                     .reads_filter = true,
+                                     .layouts = ATRI_CHANNELS_LAST | ATRI_EITHER_WAY};

@@ -56,7 +56,8 @@ typedef struct atri_winograd_layout {
     int64_t task_points;               /* the most that a task has */
     int64_t x_row, y_row;              /* in elements; a result W has the rows of Y */
     int64_t x_point, w_point, y_point; /* likewise */
-    int64_t zeros, spare, sizes, temporary, gathered, x, w, y, x_bands, y_bands, packed, size; /* in bytes of scratch */
+    int64_t zeros, spare, sizes, temporary, gathered, staged, x, w, y, x_bands, y_bands, packed,
+        size; /* in bytes of scratch */
 } atri_winograd_layout;
 
 static inline int64_t atri_winograd_parts(const atri_winograd_schedule *s) { return ceil_div(s->tiles, s->task_tiles); }
@@ -89,6 +90,15 @@ static inline bool atri_winograd_merges(const atri_winograd_schedule *s) {
 /* Phases that each fill little of a vector are copied side by side first, and then transformed together. */
 static inline bool atri_winograd_gathers(const atri_winograd_schedule *s) {
     return s->block_in > s->given.in && 2 * s->given.in <= s->c.lanes;
+}
+
+/* A filter that does not run along `out` is transposed through scratch, for so many in features at a time. */
+static inline bool atri_winograd_stages(const atri_winograd_schedule *s) { return s->c.stored.out > 1; }
+static inline int64_t atri_winograd_staged_ins(const atri_winograd_schedule *s) {
+    return atri_winograd_stages(s) ? gcd64(gcd64(s->c.in, s->block_in), s->c.lanes) : 1;
+}
+static inline int64_t atri_winograd_staged_row(const atri_winograd_schedule *s) {
+    return s->c.for_filter ? atri_padded_row(s->block_out, s->c.sum_type) : atri_tile_width(s->tile);
 }
 
 /* Is w guarded by a later kernel, and not by the one that makes it? */

@@ -42,7 +42,6 @@ static inline atri_ptr image_buffer(atri_emitter *e, const schedule *s, bool of_
 
 /* A transformed tile, whose points are `stride` apart. */
 atri_grid atri_point_grid(const writer *w, atri_ptr base, int64_t stride);
-atri_grid atri_tap_grid(const writer *w, atri_ptr base, atri_reg in, atri_reg out);
 /* A tile of x or of y, from a feature of the group on. */
 atri_grid atri_image_grid(const writer *w, bool of_x, atri_ptr base, atri_reg tile, atri_reg feature);
 
@@ -52,6 +51,21 @@ atri_grid atri_image_grid(const writer *w, bool of_x, atri_ptr base, atri_reg ti
 atri_grid atri_tile_grid(const writer *w, const block *b, bool of_x, atri_reg tile, atri_reg feature);
 /* Transposes a band in if the tile is the first to read it, or out if it is the last to write it. */
 void atri_move_band(const writer *w, const block *b, bool of_x, atri_reg tile);
+
+/* ---- filter.c ---- */
+
+/* A filter whose out features lie side by side. `c` has its layout. */
+typedef struct filter_view {
+    atri_contraction c;
+    atri_ptr base;
+} filter_view;
+
+/* Where transforms find the staged in features from `in` on, and the out features from `out` on. That is the stored
+ * filter itself if it needs no staging. */
+filter_view atri_view_filter(const writer *w, atri_ptr stored, atri_reg in, atri_reg out);
+/* Transposes `outs` out features of those from the stored filter, or for w into it. */
+void atri_move_filter(const writer *w, atri_ptr stored, atri_reg in, atri_reg out, int64_t outs);
+atri_grid atri_tap_grid(const writer *w, const filter_view *view, atri_reg in, atri_reg out);
 
 /* ---- multiply.c ---- */
 
