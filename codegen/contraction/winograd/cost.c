@@ -245,6 +245,9 @@ double atri_winograd_cycles(const atri_problem *p, const void *data) {
     if (!p->divides && parts > 1)
         cycles *= 1 + rate->short_task * ((double)(parts * s->task_tiles) / (double)s->tiles - 1);
 
+    /* Other layers have pushed what L2 does not hold of the scratch out to memory, and each core fetches its own. */
+    int64_t cold = max64(e.at.size - e.at.x - p->target->l2_bytes, 0) * (p->divides ? p->target->cores : 2);
+    e.after += rate->cold_scratch * atri_traffic(p, (double)cold, ATR_U8);
     if (atri_winograd_merges(s) && !p->fixed_filter) /* the filter is transposed once for each axis */
         e.after += atri_traffic(p, rate->moving * (double)(c->rank * atri_filter_size(c)), c->given_type);
     e.after += (double)((s->task_slabs > 0) + s->hands_filter) * atri_barrier_cycles(p->target);
