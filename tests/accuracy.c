@@ -94,8 +94,8 @@ END_TEST
 /* ---- Sums ---- */
 
 /* The middle axis is summed. */
-static const int64_t sums[][3] = {{1, 1024, 5},    {3, 1000, 1},    {1, 100, 64},  {2, 13, 7},
-                                  {1, 1 << 21, 1}, {1, 1 << 20, 3}, {40, 4099, 1}, {1, 30000, 40}};
+static const int64_t sums[][3] = {{1, 1024, 5},    {3, 1000, 1},  {1, 100, 64},   {2, 13, 7},    {1, 1 << 21, 1},
+                                  {1, 1 << 20, 3}, {40, 4099, 1}, {1, 30000, 40}, {2, 1021, 300}};
 
 /* Equal terms make a running sum drift, and so do small terms after a large one. */
 START_TEST(a_sum_is_as_accurate_as_a_pairwise_one) {

@@ -7,6 +7,8 @@
  *             for reduced, lanes: sum += x             for reduced: for lanes: sums[lanes] += x
  *             result = init + all of sum's lanes       result[lanes] = sums[lanes]
  *
+ * Where rows are short, a column reduction takes several at once, and holds each vector's sums in registers meanwhile.
+ *
  * A long float sum is compensated. Every few terms it is flushed into a total, and starts again from the rounding error
  * that this made.
  *
@@ -36,6 +38,9 @@ typedef struct writer {
     atri_reg *values;
     atri_ptr *buffers, *tiles;
     atri_var *sums, *totals;
+    int64_t rows;       /* that a column reduction takes at once, or 0 */
+    atri_reg first_row; /* of those */
+    bool holds_sums;    /* its sums are in registers, at this point in the code */
     atri_var unflushed; /* terms since the last flush; it has no slot if no sum is compensated */
 } writer;
 
@@ -163,14 +168,18 @@ static atri_ptr totals_in_memory(writer *w, int number) {
     return atri_offset(w->e, sums_in_memory(w, number), sums_bytes(w->nest, term) / 2 / atri_type_bytes(term->type));
 }
 
+static bool is_in_register(const writer *w, bool total) {
+    return w->nest->loops[w->last].reduced || (w->holds_sums && !total);
+}
+
 /* An accumulator of either form: a running sum, or the total that it is flushed into. */
 static atri_reg get_sum(writer *w, int number, bool total) {
-    if (w->nest->loops[w->last].reduced) return atri_get(w->e, (total ? w->totals : w->sums)[number]);
+    if (is_in_register(w, total)) return atri_get(w->e, (total ? w->totals : w->sums)[number]);
     return atri_load(w->e, (total ? totals_in_memory : sums_in_memory)(w, number), w->nest->lanes);
 }
 
 static void set_sum(writer *w, int number, bool total, atri_reg value) {
-    if (!w->nest->loops[w->last].reduced) {
+    if (!is_in_register(w, total)) {
         atri_store(w->e, (total ? totals_in_memory : sums_in_memory)(w, number), value);
         return;
     }
@@ -191,7 +200,7 @@ static atri_reg identity(writer *w, const atri_term *term, int lanes) {
     return atri_bits(w->e, term->type, lanes, term->bits);
 }
 
-static void reduce_in_memory(writer *w, int first) {
+static void reduce_column(writer *w, int first) {
     int count = w->nest->terms[first].body->parameters.count / 2, lanes = w->nest->lanes;
     atri_reg *arguments = ATRI_NEW(w->e->arena, atri_reg, 3 * count), *results = &arguments[(size_t)2 * count];
     for (int i = 0; i < count; i++) {
@@ -202,7 +211,7 @@ static void reduce_in_memory(writer *w, int first) {
     for (int i = 0; i < count; i++) set_sum(w, first + i, false, results[i]);
 }
 
-static void reduce_in_register(writer *w, int number) {
+static void reduce_row(writer *w, int number) {
     const atri_term *term = &w->nest->terms[number];
     atri_reg value = vector_of(w, term->operands[0]);
     if (w->count < w->nest->lanes) value = atri_select(w->e, real_lanes(w, NULL), value, identity(w, term, 0));
@@ -215,9 +224,9 @@ static void write_outputs(writer *w) {
         if (term->kind == ATRI_TERM_STORE)
             store(w, term, vector_of(w, term->operands[0]));
         else if (w->nest->loops[w->last].reduced)
-            reduce_in_register(w, i);
+            reduce_row(w, i);
         else if (!term->item)
-            reduce_in_memory(w, i);
+            reduce_column(w, i);
     }
 }
 
@@ -281,9 +290,19 @@ static int64_t steady_span(const writer *w, const atri_affine *index) {
     return high - low;
 }
 
+/* What to prefetch for `at`, while several rows are taken at once. Whole rows are fetched in the order of memory. */
+static atri_ptr in_later_rows(writer *w, const atri_affine *index, atri_ptr at, int64_t distance) {
+    int64_t row = index->at[w->last - 1];
+    if (row == w->nest->loops[w->last].block) {
+        at = atri_at(w->e, at, atri_sub(w->e, w->counter[w->last], w->begin[w->last]), w->rows - 1);
+        at = atri_at(w->e, at, atri_sub(w->e, w->counter[w->last - 1], w->first_row), w->count - row);
+    }
+    return atri_offset(w->e, at, row > 0 ? round_up(distance, w->rows * row) : distance);
+}
+
 /* Hardware prefetching falls behind on several streams at once, and above all on stores. */
 static void prefetch_streams(writer *w) {
-    enum { DISTANCE = 1024, LINE = 64 };
+    enum { DISTANCE = 2048, LINE = 64 };
     for (int i = 0; i < w->nest->term_count; i++) {
         const atri_term *term = &w->nest->terms[i];
         if (term->kind != ATRI_TERM_LOAD && term->kind != ATRI_TERM_STORE) continue;
@@ -291,26 +310,58 @@ static void prefetch_streams(writer *w) {
         atri_affine_range(&term->index, w->nest->loops, 0, &low, &high);
         bool is_whole_row = w->last && extent < w->nest->lanes;
         bool streams = is_whole_row ? term->index.at[w->last - 1] == extent
-                                    : term->index.at[w->last] == 1 && w->count >= w->nest->lanes;
+                                    : term->index.at[w->last] == 1 && (w->count >= w->nest->lanes || w->rows);
         if (!streams || high - low < w->e->target->l2_bytes / size) continue;
-        if (steady_span(w, &term->index) < 8 * DISTANCE / size) continue;
+        if (steady_span(w, &term->index) < 4 * DISTANCE / size) continue;
         atri_ptr at = atri_at(w->e, w->buffers[term->buffer], base_of(w, &term->index), 1);
-        for (int64_t k = 0; k < w->count * size; k += LINE)
-            atri_prefetch(w->e, atri_offset(w->e, at, (DISTANCE + k) / size));
+        at = w->rows ? in_later_rows(w, &term->index, at, DISTANCE / size) : atri_offset(w->e, at, DISTANCE / size);
+        for (int64_t k = 0; k < w->count; k += LINE / size) atri_prefetch(w->e, atri_offset(w->e, at, k));
     }
+}
+
+/* Loads a column reduction's sums into registers, or stores them again. */
+static void hold_sums(writer *w, bool holds) {
+    EACH_OUTPUT(i, w) {
+        if (w->nest->terms[i].kind != ATRI_TERM_REDUCE) continue;
+        w->holds_sums = !holds;
+        atri_reg sum = get_sum(w, i, false);
+        w->holds_sums = holds;
+        set_sum(w, i, false, sum);
+    }
+}
+
+static void take_rows(writer *w) {
+    int loop = w->last - 1;
+    uint32_t others = ~((uint32_t)1 << loop);
+    atri_reg first = w->first_row = w->counter[loop];
+    compute_terms(w, others, loops_before(loop), false);
+    hold_sums(w, true);
+    ATRI_FOR (w->e, row, first, atri_lesser(w->e, atri_plus(w->e, first, w->rows), w->end[loop]), 1) {
+        w->counter[loop] = row;
+        prefetch_streams(w);
+        compute_terms(w, UINT32_MAX, others, false);
+        write_outputs(w);
+    }
+    w->counter[loop] = first;
+    flush_sums(w);
+    hold_sums(w, false);
 }
 
 static void compute_vector(writer *w, int64_t interior) {
     w->interior = interior;
-    compute_terms(w, UINT32_MAX, w->uniform, false);
-    write_outputs(w);
+    if (w->rows) {
+        take_rows(w);
+    } else {
+        compute_terms(w, UINT32_MAX, w->uniform, false);
+        write_outputs(w);
+    }
     w->interior = -1;
 }
 
 static void innermost(writer *w) {
     atri_emitter *e = w->e;
     int64_t begin, end;
-    prefetch_streams(w);
+    if (!w->rows) prefetch_streams(w);
     if (w->count == w->nest->lanes && atri_find_interior(w->nest, &begin, &end)) {
         atri_reg inside = atri_within(e, atri_plus(e, w->counter[w->last], -begin), end - begin - w->count + 1);
         ATRI_IF (e, inside) compute_vector(w, begin);
@@ -417,7 +468,7 @@ static void emit_loop(writer *w, int loop) {
         if (!w->nest->loops[loop].reduced) flush_if_due(w);
     } else {
         /* The iterations that are taken at once, with their terms, or 0. */
-        int64_t together = loop < w->last - 1 ? 0 : w->nest->transposing ? tile_rows(w) : w->nest->coalesced;
+        int64_t together = loop < w->last - 1 ? 0 : w->nest->transposing ? tile_rows(w) : w->nest->coalesced + w->rows;
         ATRI_FOR (w->e, i, w->begin[loop], w->end[loop], max64(together, 1)) {
             w->counter[loop] = i;
             if (!together) compute_terms(w, loops_before(loop + 1), loops_before(loop), false);
@@ -457,6 +508,15 @@ static void emit_range(writer *w, atri_reg range) {
     emit_loop(w, 0);
 }
 
+/* The store of a sum and its next load take longer than the few vectors of a short row. Long rows hide that, and
+ * several of them would crowd L1. */
+static int64_t rows_at_once(const atri_nest *nest) {
+    enum { LONGEST_ROW = 256, FEWEST_ROWS = 4 };
+    const atri_loop *last = &nest->loops[nest->loop_count - 1];
+    bool is_column_reduction = nest->loop_count > 1 && !last->reduced && last[-1].reduced;
+    return is_column_reduction && last->extent <= LONGEST_ROW && last[-1].block >= FEWEST_ROWS ? ATRI_FLUSH_TERMS : 0;
+}
+
 void atri_emit_nest(atri_emitter *e, const void *schedule) {
     const atri_nest *nest = schedule;
     writer w = {
@@ -466,6 +526,7 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         .first_reduced = -1,
         .uniform = loops_before(nest->loop_count) >> (nest->coalesced ? 2 : 1),
         .interior = -1,
+        .rows = rows_at_once(nest),
         .dependences = atri_nest_dependences(e->arena, nest),
         .values = ATRI_NEW(e->arena, atri_reg, nest->term_count + 1) + 1, /* ATRI_NO_TERM gives NULL */
         .buffers = ATRI_NEW(e->arena, atri_ptr, nest->inputs + nest->outputs),
@@ -479,7 +540,8 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
             w.buffers[term->buffer] = atri_buffer(e, term->buffer, term->type);
         if (atri_is_transposed(nest, term)) w.tiles[i] = atri_stack(e, term->type, tile_rows(&w) * nest->lanes);
         if (term->kind == ATRI_TERM_REDUCE) w.first_reduced = 0;
-        if (atri_is_compensated(nest, term) && !w.unflushed.slot) w.unflushed = atri_variable(e, atri_index(e, 0));
+        if (atri_is_compensated(nest, term) && !w.unflushed.slot && !w.rows)
+            w.unflushed = atri_variable(e, atri_index(e, 0));
     }
     while (w.first_reduced >= 0 && w.first_reduced < w.last && !nest->loops[w.first_reduced].reduced) w.first_reduced++;
     atri_reg first = atri_times(e, find_ranges(&w), nest->task_ranges);
