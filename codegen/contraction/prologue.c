@@ -8,7 +8,6 @@
 
 enum {
     MOST_INSTRUCTIONS = 32,
-    MOST_VECTORS = 6,
     FEWEST_L2S = 2, /* a smaller tensor stays in cache */
 };
 
@@ -28,7 +27,7 @@ static int *readers_of(chain *c, atr_value x) {
 
 static bool follow(chain *c, atr_value x) {
     if (++*readers_of(c, x) > 1) return true;
-    if (atri_is_per_channel(x)) return atri_splat_literal(x) || ++c->vectors <= MOST_VECTORS;
+    if (atri_is_per_channel(x)) return atri_splat_literal(x) || ++c->vectors <= ATRI_PROLOGUE_VECTORS;
     if (atri_class_of(x) != ATRI_ELEMENTWISE) return !c->source && (c->source = x);
     c->instructions += atri_operation_cost(x->op, atri_type(x));
     if (c->instructions > MOST_INSTRUCTIONS) return false;
@@ -87,14 +86,19 @@ atri_fused_operand atri_find_prologue(atr_value node, atr_value original, const 
     return (atri_fused_operand){0};
 }
 
-atri_reg atri_load_operand(atri_emitter *e, const atri_prologue *p, atri_ptr from, atri_reg channel, atr_type type,
-                           int lanes, int count) {
-    if (!p || !p->body) return atri_load_as(e, from, type, lanes, count);
-    atri_reg arguments[1 + MOST_VECTORS] = {atri_load_first(e, from, lanes, count)}, result = NULL;
-    for (int i = 1; i < p->body->parameters.count; i++) {
-        atri_ptr vector = atri_buffer(e, 1 + i, atri_type(p->body->parameters.at[i]));
-        arguments[i] = atri_load_first(e, atri_at(e, vector, channel, 1), lanes, count);
+atri_loader atri_loader_for(atri_emitter *e, const atri_prologue *p, atri_reg channel, int lanes, int count) {
+    atri_loader loader = {p ? p->body : NULL, lanes, count};
+    for (int i = 1; loader.body && i < loader.body->parameters.count; i++) {
+        atri_ptr vector = atri_buffer(e, 1 + i, atri_type(loader.body->parameters.at[i]));
+        loader.arguments[i] = atri_load_first(e, atri_at(e, vector, channel, 1), lanes, count);
     }
-    atri_emit_body(e, p->body, lanes, arguments, &result);
+    return loader;
+}
+
+atri_reg atri_load_operand(atri_emitter *e, atri_loader loader, atri_ptr from, atr_type type) {
+    if (!loader.body) return atri_load_as(e, from, type, loader.lanes, loader.count);
+    atri_reg result = NULL;
+    loader.arguments[0] = atri_load_first(e, from, loader.lanes, loader.count);
+    atri_emit_body(e, loader.body, loader.lanes, loader.arguments, &result);
     return from.type == type ? result : atri_emit_convert(e, result, from.type, type);
 }

@@ -9,6 +9,11 @@
 #include "codegen/llvm/emit.h"
 #include "ir/uses.h"
 
+enum {
+    ATRI_PROLOGUE_VECTORS = 6,
+    ATRI_PROLOGUE_PIXELS = 4, /* that a kernel takes through one loader, before it goes on to the next channels */
+};
+
 /* Plain data, for a schedule. With no body there is no prologue. */
 typedef struct atri_prologue {
     /* A scalar function of the operand's element, and of that channel's element in each of some vectors. Those are the
@@ -35,8 +40,16 @@ static inline int atri_prologue_buffers(const atri_prologue *p) { return p->body
 static inline double atri_prologue_cycles(const atri_prologue *p) {
     return p ? (double)p->instructions / ATRI_FMAS_PER_CYCLE : 0;
 }
-/* Loads `count` of the operand's elements, from channel `channel` on. `prologue` may be NULL, or have no body. */
-atri_reg atri_load_operand(atri_emitter *e, const atri_prologue *prologue, atri_ptr from, atri_reg channel,
-                           atr_type type, int lanes, int count);
+
+/* Loads `count` channels of an operand, at any number of pixels. It holds those channels of the prologue's vectors. */
+typedef struct atri_loader {
+    const atri_function *body;
+    int lanes, count;
+    atri_reg arguments[1 + ATRI_PROLOGUE_VECTORS];
+} atri_loader;
+
+/* `prologue` may be NULL, or have no body. */
+atri_loader atri_loader_for(atri_emitter *e, const atri_prologue *prologue, atri_reg channel, int lanes, int count);
+atri_reg atri_load_operand(atri_emitter *e, atri_loader loader, atri_ptr from, atr_type type);
 
 #endif

@@ -9,7 +9,8 @@ typedef struct writer {
     atri_emitter *e;
     const atri_panels *p;
     atri_ptr from, to;
-    int64_t lines; /* of the squares at hand */
+    int64_t lines;                 /* of the squares at hand */
+    atri_reg first_line, end_line; /* of the copies at hand */
 } writer;
 
 /* Emits `body` for each whole piece of `size` in `count`, and again for the `last` few, if the count has those. */
@@ -22,12 +23,18 @@ static void for_pieces(writer w, atri_reg count, int64_t size, int64_t last, voi
 
 static void copy_piece(writer w, atri_reg panel, int64_t width) {
     atri_emitter *e = w.e;
-    atri_ptr from = atri_at(e, w.from, panel, w.p->width), to = atri_at(e, w.to, panel, w.p->panel_size);
-    atri_reg channel = atri_step_by(e, w.p->channel, panel, w.p->width);
-    for (int64_t i = 0; i < width; i += w.p->lanes)
-        atri_store(e, atri_offset(e, to, i),
-                   atri_load_operand(e, w.p->prologue, atri_offset(e, from, i), atri_plus(e, channel, i), to.type,
-                                     w.p->lanes, (int)min64(width - i, w.p->lanes)));
+    const atri_panels *p = w.p;
+    atri_ptr from = atri_at(e, w.from, panel, p->width), to = atri_at(e, w.to, panel, p->panel_size);
+    atri_reg channel = atri_step_by(e, p->channel, panel, p->width);
+    atri_loader *loaders = ATRI_NEW(e->arena, atri_loader, ceil_div(width, p->lanes));
+    for (int64_t i = 0; i < width; i += p->lanes)
+        loaders[i / p->lanes] =
+            atri_loader_for(e, p->prologue, atri_plus(e, channel, i), p->lanes, (int)min64(width - i, p->lanes));
+    ATRI_FOR (e, line, w.first_line, w.end_line, 1)
+        for (int64_t i = 0; i < width; i += p->lanes)
+            atri_store(e, atri_offset(e, atri_at(e, to, line, p->packed_line), i),
+                       atri_load_operand(e, loaders[i / p->lanes],
+                                         atri_offset(e, atri_at(e, from, line, p->line_stride), i), to.type));
 }
 
 static void transpose_square(writer w, atri_reg square, int64_t count) {
@@ -56,8 +63,9 @@ void atri_pack_panels(atri_emitter *e, const atri_panels *p) {
         for_pieces((writer){e, p, p->from, p->to}, p->lines, p->lanes, p->last_lines, transpose_lines);
         return;
     }
-    ATRI_FOR (e, line, atri_index(e, 0), p->lines, 1) {
-        writer w = {e, p, atri_at(e, p->from, line, p->line_stride), atri_at(e, p->to, line, p->packed_line)};
+    int64_t together = p->prologue ? ATRI_PROLOGUE_PIXELS : 1;
+    ATRI_FOR (e, line, atri_index(e, 0), p->lines, together) {
+        writer w = {e, p, p->from, p->to, .first_line = line, atri_lesser(e, atri_plus(e, line, together), p->lines)};
         for_pieces(w, p->length, p->width, p->last_length, copy_piece);
     }
 }

@@ -22,16 +22,13 @@ typedef struct writer {
     atri_reg places[ATRI_SLIDING_LOOPS];
     atri_var entries, listed;                                /* how many the list has, and the row that it is for */
     atri_reg first_block, end_block, first_group, first_tap; /* of the task */
-    /* With a prologue: the row of x that each of the ring's holds, and the last one that was loaded. */
-    atri_ptr ring_tags;
-    atri_var newest_row;
+    atri_ptr ring_tags; /* with a prologue, the row of x that each of the ring's holds */
 } writer;
 
 typedef struct tile {
     int64_t first; /* the output with which its run starts */
     int outputs, items;
     atri_ptr x, w, y; /* x is at the input that `first` has at its tap 0, rounded down */
-    atri_reg column;  /* of that input, in elements */
     atri_reg turn;    /* in the schedule's `repeat` */
     atri_var sums[ATRI_SLIDING_WIDTH];
     /* The lines that each entry prefetches. A burst would stall it, so it takes `pace` for each output. */
@@ -162,14 +159,6 @@ static void plan_prefetches(const writer *w, tile *t, pixels p, atri_reg block, 
         ATRI_PUSH(w->e->arena, t->prefetches, atri_offset(w->e, start, i));
 }
 
-static int64_t x_row_size(const schedule *s) { return s->row.axis.inputs * s->row.x; }
-
-/* The tile's place in a row that the ring will load next. */
-static atri_ptr coming_row(const writer *w, const tile *t, int number) {
-    atri_reg row = atri_plus(w->e, atri_get(w->e, w->newest_row), 1 + number);
-    return atri_at(w->e, atri_buffer(w->e, 0, t->x.type), atri_step_by(w->e, t->column, row, x_row_size(w->s)), 1);
-}
-
 static void store_sums(const writer *w, const tile *t) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
@@ -197,7 +186,7 @@ static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
     atri_ptr y = t.y, fresh[2] = {0};
     for (int i = 0; i < s->prefetched_entries; i++) {
         atri_reg entry = atri_greater(e, atri_plus(e, atri_get(e, w->entries), -1 - i), atri_index(e, 0));
-        fresh[i] = s->prologue.body ? coming_row(w, &t, i) : x_of(w, &t, entry);
+        fresh[i] = x_of(w, &t, entry);
     }
     t.items = items;
     t.x = atri_at(e, t.x, block, s->block_items * s->x_item);
@@ -231,8 +220,36 @@ static void write_entry(const writer *w, atri_reg number, atri_reg x, atri_reg f
     atri_store(w->e, atri_offset(w->e, entry, 1), filter);
 }
 
-/* Applies the prologue to the task's features of the row at this offset in x, unless the ring has them. Returns the
- * row's offset in the ring. */
+static int64_t x_row_size(const schedule *s) { return s->row.axis.inputs * s->row.x; }
+
+/* Takes the task's features of one row through the prologue. The rows come in order, so this is x's stream from memory.
+ */
+static void apply_prologue(const writer *w, atri_ptr from, atri_ptr to) {
+    enum { DISTANCE = 4096 };
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    int64_t lanes = s->c.lanes, whole = s->c.pixel / lanes * lanes, size = s->block_items * s->x_item;
+    int64_t span = ATRI_PROLOGUE_PIXELS * s->c.pixel, ahead = round_up(DISTANCE / atri_type_bytes(from.type), span);
+    atri_reg bounds[2][2] = {{atri_and(e, atri_times(e, w->first_block, size), atri_index(e, -lanes)),
+                              atri_lesser(e, atri_times(e, w->end_block, size), atri_index(e, whole))},
+                             {atri_index(e, whole), atri_index(e, s->c.pixel)}};
+    ATRI_FOR (e, first, atri_index(e, 0), atri_index(e, x_row_size(s)), span) {
+        for (int last = 0; last < 1 + (whole < s->c.pixel); last++) {
+            ATRI_FOR (e, channel, bounds[last][0], bounds[last][1], lanes) {
+                int count = (int)(last ? s->c.pixel - whole : lanes);
+                atri_loader loader = atri_loader_for(e, &s->prologue, channel, (int)lanes, count);
+                ATRI_FOR (e, pixel, first, atri_block_end(e, first, span, x_row_size(s)), s->c.pixel) {
+                    atri_reg at = atri_add(e, pixel, channel);
+                    atri_prefetch(e, atri_offset(e, atri_at(e, from, at, 1), ahead));
+                    atri_store_first(e, atri_at(e, to, at, 1),
+                                     atri_load_operand(e, loader, atri_at(e, from, at, 1), from.type), count);
+                }
+            }
+        }
+    }
+}
+
+/* Loads the row at this offset in x, unless the ring has it. Returns its offset in the ring. */
 static atri_reg load_into_ring(const writer *w, atri_reg offset) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
@@ -242,22 +259,7 @@ static atri_reg load_into_ring(const writer *w, atri_reg offset) {
     atri_ptr to = atri_at(e, atri_scratch(e, atri_sliding_ring_offset(s), from.type), slot, x_row_size(s));
     ATRI_IF (e, atri_compare(e, atri_load(e, tag, 0), ATR_NE, row)) {
         atri_store(e, tag, row);
-        atri_set(e, w->newest_row, row);
-        int64_t lanes = s->c.lanes, whole = s->c.pixel / lanes * lanes, size = s->block_items * s->x_item;
-        atri_reg first = atri_and(e, atri_times(e, w->first_block, size), atri_index(e, -lanes));
-        atri_reg end = atri_lesser(e, atri_times(e, w->end_block, size), atri_index(e, whole));
-        ATRI_FOR (e, pixel, atri_index(e, 0), atri_index(e, x_row_size(s)), s->c.pixel) {
-            for (int last = 0; last < 2; last++) {
-                ATRI_FOR (e, channel, last ? atri_index(e, whole) : first, last ? atri_index(e, s->c.pixel) : end,
-                          lanes) {
-                    int count = (int)(last ? s->c.pixel - whole : lanes);
-                    atri_reg at = atri_add(e, pixel, channel);
-                    atri_reg value = atri_load_operand(e, &s->prologue, atri_at(e, from, at, 1), channel, from.type,
-                                                       (int)lanes, count);
-                    atri_store_first(e, atri_at(e, to, at, 1), value, count);
-                }
-            }
-        }
+        apply_prologue(w, from, to);
     }
     return atri_times(e, slot, x_row_size(s));
 }
@@ -296,8 +298,7 @@ static void emit_row(writer *w, tile row, atri_reg first_tile, atri_reg end_tile
             t.outputs = (int)min64(s->width, axis->outputs - t.first);
             atri_reg input = atri_step_by(e, atri_index(e, atri_first_input(axis, t.first)), atri_plus(e, i, -run),
                                           s->width * axis->stride / axis->lhs_dilation);
-            t.column = atri_times(e, input, s->row.x);
-            t.x = atri_at(e, row.x, t.column, 1);
+            t.x = atri_at(e, row.x, input, s->row.x);
             ATRI_FOR (e, block, w->first_block, atri_lesser(e, w->end_block, atri_index(e, whole)), 1)
                 emit_tile(w, t, block, (int)s->block_items);
             if (s->items % s->block_items)
@@ -362,7 +363,6 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
     if (s->prologue.body) {
         start.x = atri_scratch(e, atri_sliding_ring_offset(s), c->given_type);
         w.ring_tags = atri_stack(e, ATR_S64, s->ring_rows);
-        w.newest_row = atri_variable(e, atri_index(e, 0));
         ATRI_RANGE (e, i, s->ring_rows) atri_store(e, atri_at(e, w.ring_tags, i, 1), atri_index(e, -1));
     }
     start.w =

@@ -176,7 +176,7 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
     int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
     bool has_short_rows = c->rank > 1 && atri_x_strides(c).at[c->rank - 2] * size < l2 / ROW_SHARE;
     if (!s->x_item && !(atri_sliding_takes_turns(s) && has_short_rows)) return 0;
-    if (s->prologue.body) return min64(c->axes[0].stride, 2);
+    if (s->prologue.body) return 0; /* loading the ring does it */
     bool followed = s->x_item && c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
     if (bytes < (followed ? LAST_CACHE_IN_L2S : 2) * l2) return 0;
     if (c->rank == 1) return 1;
@@ -272,7 +272,7 @@ static double plan(const atri_problem *p, void *result) {
         s.prefetched_entries = prefetched_entries(p, &s);
         bool is_thin = !s.x_item && c->groups == 1,
              is_large = atri_y_elements(c) * (double)atr_type_size(c->given_type) > (double)p->target->l2_bytes;
-        s.prefetches_y = s.prefetched_entries || (is_thin && is_large);
+        s.prefetches_y = s.prefetched_entries || s.prologue.body || (is_thin && is_large);
         s.trips = max64((int64_t)((double)entry_count(&s) * atri_density(c)) * s.row.axis.lhs_dilation, 1);
         double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
         if (!s.width) continue; /* no tile fits */
