@@ -142,6 +142,46 @@ START_TEST(a_heavy_contraction_has_tasks_for_many_cores) {
     ck_assert_msg(number_after(step, ": run ") >= 32 && strstr(step, "in parallel"), "%s", schedule);
 }
 
+/* ---- One pass for both gradients ---- */
+
+/* The most convolutions that one step has. */
+static int convolutions_in_a_step(const atr_program *program) {
+    int most = 0;
+    for (int i = 0; i < atr_kernel_count(program); i++) {
+        atr_kernel_info info = {.size = sizeof info};
+        ck_assert(!atr_kernel(program, i, &info, NULL));
+        if (occurrences(info.ops, "convolution of") > most) most = occurrences(info.ops, "convolution of");
+    }
+    return most;
+}
+
+START_TEST(only_gradients_that_are_bound_by_memory_share_a_step) {
+    const bool is_bound[ATRI_LENGTH(heavy)] = {[0] = true, [2] = true, [4] = true};
+    const char *schedule = schedule_of(layer_graph(heavy[_i], INPUT_GRADIENT | FILTER_GRADIENT));
+    ASSERT_COUNT(step_with(schedule, "estimated cycles"), "estimated cycles", 1 + is_bound[_i]);
+}
+
+/* A block with its norms, whose weights are updated in place: none may change before the input gradient has read it. */
+START_TEST(gradients_that_share_a_step_keep_their_order_with_the_rest) {
+    atr_graph *graph = new_graph();
+    atr_value w[] = {F32(graph, 1, 1, 8, 40), F32(graph, 3, 3, 1, 40), F32(graph, 1, 1, 40, 8)};
+    atr_value x = F32(graph, 6, 30, 26, 8), y = x, gradients[4];
+    for (int i = 0; i < 3; i++) {
+        y = atr_conv(y, w[i], ATR_CONV(SAME, .groups = i == 1 ? 40 : 1, .strides = {i == 1 ? 1 + _i : 1, 1}));
+        y = atr_tanh(atr_sub(y, atr_mul(atr_sum(y, ATR_DIMS(0, 1, 2)), atr_scalar(graph, ATR_F32, 1e-4))));
+    }
+    atr_gradients(y, y, ATR_VALUES(w[0], w[1], w[2], x), gradients);
+    for (int i = 0; i < 3; i++) gradients[i] = atr_sub(w[i], gradients[i]);
+    atr_return(graph, (atr_values){4, gradients});
+    const atr_pair pairs[] = {{0, 0}, {1, 1}, {2, 2}, {3, 3}};
+    const atr_program *program = compile_cramped(graph, ATR_OPTIONS(.pairs = pairs, .pair_count = 4, .cores = 2));
+    ck_assert_int_eq(convolutions_in_a_step(program), 2);
+    tensors buffers = random_arguments(program, 1), expected = evaluate(graph, buffers);
+    void *workspace = atri_alloc(&test_arena, atr_workspace_size(program, NULL), 1);
+    ck_assert_int_eq(atr_run(program, (const void *const *)buffers.at, buffers.at, workspace, NULL, NULL), ATR_OK);
+    assert_close("in place", buffers, expected, 1);
+}
+
 /* ---- Buffers ---- */
 
 START_TEST(a_long_chain_reuses_two_buffers) {
@@ -275,6 +315,8 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, alike_kernels_compile_once);
     tcase_add_test(tests, a_tiny_graph_has_no_parallel_step);
     tcase_add_loop_test(tests, a_heavy_contraction_has_tasks_for_many_cores, 0, 3 * ATRI_LENGTH(heavy));
+    tcase_add_loop_test(tests, only_gradients_that_are_bound_by_memory_share_a_step, 0, ATRI_LENGTH(heavy));
+    tcase_add_loop_test(tests, gradients_that_share_a_step_keep_their_order_with_the_rest, 0, 2);
     tcase_add_test(tests, a_long_chain_reuses_two_buffers);
     tcase_add_loop_test(tests, a_scan_updates_its_stack_in_place, 0, 2);
     tcase_add_loop_test(tests, a_convolution_in_a_loop_keeps_its_strategy, 0, 2);

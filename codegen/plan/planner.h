@@ -75,8 +75,8 @@ static inline bool atri_is_parallel(const atri_planner *p, const atri_action *ac
 
 /* ---- barriers.c ---- */
 
-/* On many cores, merges the last step into one shortly before it, if they are independent and that is faster. */
-void atri_share_barrier(atri_planner *p);
+/* Merges the last step into one shortly before it, if they are independent and that is faster. */
+void atri_merge_last_step(atri_planner *p);
 
 /* ---- describe.c ---- */
 

@@ -116,7 +116,7 @@ static void close_run(atri_planner *p) {
         count = chain.count ? atri_share_step(p, &chain, first, &partition) : 1;
         if (first) start_action(p, ATRI_STEP_RUN);
         for (int i = first; i < first + count; i++) cut_launch(p, whole.launches.at[i], partition, count == 1, &after);
-        atri_share_barrier(p);
+        atri_merge_last_step(p);
         ATRI_EACH (launch, after) {
             start_action(p, ATRI_STEP_RUN);
             ATRI_PUSH(p->arena, last_action(p)->launches, *launch);
