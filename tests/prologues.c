@@ -15,12 +15,17 @@ static const struct second_layer {
     int64_t channels, out, groups, kernel, stride, dilation;
     atr_value (*activation)(atr_value);
     atr_type type;
-    bool filter_is_oihw;
+    bool filter_is_oihw, is_unpadded;
 } layers[] = {
-    {40, 24, 1, 1, 1, 1, atr_relu, ATR_F32},    {35, 70, 1, 1, 1, 1, swish, ATR_F32, true},
-    {200, 17, 1, 1, 1, 1, hard_swish, ATR_F32}, {37, 37, 37, 3, 1, 1, atr_relu, ATR_F32},
-    {32, 32, 32, 5, 2, 1, hard_swish, ATR_F32}, {24, 48, 24, 3, 1, 2, atr_relu, ATR_F64},
-    {64, 64, 64, 3, 2, 1, atr_relu, ATR_BF16},  {66, 20, 1, 1, 1, 1, atr_relu, ATR_BF16},
+    {40, 24, 1, 1, 1, 1, atr_relu, ATR_F32},
+    {35, 70, 1, 1, 1, 1, swish, ATR_F32, true},
+    {200, 17, 1, 1, 1, 1, hard_swish, ATR_F32},
+    {37, 37, 37, 3, 1, 1, atr_relu, ATR_F32},
+    {32, 32, 32, 5, 2, 1, hard_swish, ATR_F32},
+    {24, 48, 24, 3, 1, 2, atr_relu, ATR_F64},
+    {64, 64, 64, 3, 2, 1, atr_relu, ATR_BF16},
+    {66, 20, 1, 1, 1, 1, atr_relu, ATR_BF16},
+    {40, 40, 40, 3, 2, 1, atr_relu, ATR_F32, .is_unpadded = true}, /* a band runs on into the next image */
 };
 
 /* The second layer and its filter gradient. The norm moves zero, so it must not be applied to the padding. */
@@ -36,7 +41,7 @@ static atr_graph *after_a_norm(int number, int64_t batch, bool returns_activatio
                       : atr_parameter(graph, l->type, ATR_DIMS(l->kernel, l->kernel, l->channels / l->groups, l->out));
     atr_value y = atr_conv(a, l->filter_is_oihw ? atr_transpose(w, ATR_DIMS(2, 3, 1, 0)) : w,
                            ATR_CONV(.strides = {l->stride, l->stride}, .dilations = {l->dilation, l->dilation},
-                                    .padding = ATR_SAME, .groups = l->groups));
+                                    .padding = l->is_unpadded ? ATR_VALID : ATR_SAME, .groups = l->groups));
     atr_value dw;
     atr_gradients(y, atr_parameter(graph, l->type, y->shape->dims), ATR_VALUES(w), &dw);
     atr_return(graph, returns_activation ? ATR_VALUES(y, dw, a) : ATR_VALUES(y, dw));

@@ -85,6 +85,33 @@ START_TEST(winograd_merges_the_phases_of_few_features) {
 }
 END_TEST
 
+static const layer long_pixels[] = {
+    {3, {7, 31}, 48, 48, {3, 3}, {SAME, .groups = 48}},
+    {5, {5, 9}, 70, 70, {3, 2}, {.strides = {2, 1}, .groups = 70}}, /* a band runs through several images */
+    {2,
+     {13, 30},
+     21,
+     21,
+     {5, 5},
+     {PADDED, .low = {6, -1}, .high = {-2, 3}, .dilations = {2, 1}, .groups = 21},
+     ATR_F64},
+    {2, {3, 5, 6}, 80, 80, {2, 3, 3}, {SAME, .strides = {1, 2, 2}, .groups = 80}},
+};
+
+START_TEST(depthwise_rows_take_turns_in_bands) {
+    atri_target target = wide_target();
+    target.l1_bytes = 2 << 10;
+    const atr_options *options = ATR_OPTIONS(.strategy = "sliding");
+    atr_graph *graph = layer_graph(long_pixels[_i], ALL_PASSES);
+    assert_matches_evaluator("bands", graph, compile_for(graph, options, &target));
+    layer large = long_pixels[_i];
+    large.size[large.size[2] ? 2 : 1] = 100;
+    ASSERT_CONTAINS(print(layer_graph(large, FORWARD), ATR_SCHEDULE,
+                          ATR_OPTIONS(.target = "x86_64", .cpu = "skylake-avx512", .strategy = "sliding")),
+                    "in bands of");
+}
+END_TEST
+
 #define PLANAR .channels_first = true
 
 static const layer planar[] = {
@@ -330,6 +357,7 @@ END_TEST
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, strategies_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, wide_vectors_match_the_evaluator, 0, ATRI_LENGTH(layers));
+    tcase_add_loop_test(tests, depthwise_rows_take_turns_in_bands, 0, ATRI_LENGTH(long_pixels));
     tcase_add_loop_test(tests, winograd_merges_the_phases_of_few_features, 0, ATRI_LENGTH(strided_and_thin));
     tcase_add_loop_test(tests, winograd_transposes_channels_first_images_itself, 0, 2 * ATRI_LENGTH(planar));
     tcase_add_loop_test(tests, a_lone_channels_first_layer_needs_no_transposing_kernel, 0, 3);

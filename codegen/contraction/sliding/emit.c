@@ -6,6 +6,9 @@
  *     y1     a b c                       for entry in the list
  *     y2       a b c                         for input, for tap: y[input - tap] += x[input] * w[tap]
  *
+ * Where pixels are long, a row's inputs have left L1 by the time that the row below needs them again. The loop over the
+ * rows of a *band* then goes inside those over tiles and blocks.
+ *
  * It reads x where it lies. Tiles at a row's ends are separate code, which leaves out what would meet padding.
  * To compute w it runs the same loops, but holds y and adds to the task's own copy of w. */
 #include "codegen/contraction/epilogue.h"
@@ -20,7 +23,10 @@ typedef struct writer {
     atri_emitter *e;
     const schedule *s;
     atri_reg places[ATRI_SLIDING_LOOPS];
-    atri_var entries, listed;                                /* how many the list has, and the row that it is for */
+    atri_var entries, listed; /* how many the list has, and the row that it is for */
+    atri_ptr list;            /* of entries, for the row at hand */
+    atri_ptr counts;          /* of the entries of each row of a band */
+    atri_reg band_size;
     atri_reg first_block, end_block, first_group, first_tap; /* of the task */
     atri_ptr ring_tags; /* with a prologue, the row of x that each of the ring's holds */
 } writer;
@@ -29,6 +35,7 @@ typedef struct tile {
     int64_t first; /* the output with which its run starts */
     int outputs, items;
     atri_ptr x, w, y; /* x is at the input that `first` has at its tap 0, rounded down */
+    atri_reg number;  /* in its row */
     atri_reg turn;    /* in the schedule's `repeat` */
     atri_var sums[ATRI_SLIDING_WIDTH];
     /* The lines that each entry prefetches. A burst would stall it, so it takes `pace` for each output. */
@@ -60,7 +67,7 @@ static atri_reg load_x(const writer *w, const tile *t, atri_ptr at, int in) {
 static atri_reg load_w(const writer *w, atri_ptr at) { return atri_pin(atri_load(w->e, at, w->s->c.lanes)); }
 
 static atri_reg listed(const writer *w, atri_reg entry, int field) {
-    return atri_load(w->e, atri_offset(w->e, atri_at(w->e, atri_scratch(w->e, 0, ATR_S64), entry, 2), field), 0);
+    return atri_load(w->e, atri_offset(w->e, atri_at(w->e, w->list, entry, 2), field), 0);
 }
 
 static atri_ptr x_of(const writer *w, const tile *t, atri_reg entry) {
@@ -125,14 +132,29 @@ static void slide_for_w(const writer *w, tile *t, atri_meetings list, atri_reg f
 typedef struct pixels {
     atri_ptr start;
     int64_t count, stride, item;
-    int64_t later_row; /* how many pixels away that is */
+    int64_t later_row;      /* how many pixels away that is */
+    int64_t step, row_step; /* pixels between two outputs, along a row and from row to row */
 } pixels;
 
-/* A task that has only some blocks prefetches just those: a line of each of the next tile's `count` pixels. */
+/* Where the block lies that this row of a band has next: further along the pixels, in the next tile or in the next
+ * band. */
+static atri_ptr next_in_band(const writer *w, const tile *t, pixels p, atri_reg block) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_reg is_last = atri_compare(e, t->number, ATR_EQ, atri_index(e, ceil_div(s->row.axis.outputs, s->width) - 1));
+    atri_reg below = atri_step_by(e, atri_times(e, w->band_size, p.row_step), t->number, -s->width * p.step);
+    atri_ptr next_tile =
+        atri_at(e, p.start, atri_select(e, is_last, below, atri_index(e, s->width * p.step)), p.stride);
+    atri_reg next = atri_plus(e, block, s->band_blocks), size = atri_sub(e, w->first_block, w->end_block);
+    next_tile = atri_at(e, next_tile, size, s->block_items * p.item);
+    return atri_at(e, atri_choose(e, atri_compare(e, next, ATR_LT, w->end_block), p.start, next_tile), next,
+                   s->block_items * p.item);
+}
+
+/* Prefetches a line of each of `count` pixels. */
 static void plan_strided_prefetches(const writer *w, tile *t, atri_ptr start, int64_t count, int64_t pixel,
                                     atri_reg entry) {
     int64_t piece = entry ? ceil_div(count, w->s->trips) : count;
-    start = atri_offset(w->e, start, count * pixel);
     if (entry) start = atri_at(w->e, start, entry, piece * pixel);
     for (int64_t i = 0; i < min64(piece * w->s->together, count); i++)
         ATRI_PUSH(w->e->arena, t->prefetches, atri_offset(w->e, start, i * pixel));
@@ -145,8 +167,10 @@ static void plan_prefetches(const writer *w, tile *t, pixels p, atri_reg block, 
     enum { NEAREST = 2048, MOST_LINES = 32 };
     const schedule *s = w->s;
     int64_t blocks = atri_sliding_blocks(s), turns = atri_sliding_takes_turns(s) ? s->c.groups : 1;
-    if (s->task_blocks < blocks) {
-        plan_strided_prefetches(w, t, atri_at(w->e, p.start, block, s->block_items * p.item), p.count, p.stride, entry);
+    if (s->band_rows > 1 || s->task_blocks < blocks) { /* these take only some blocks of each pixel at a time */
+        atri_ptr beside = atri_offset(w->e, atri_at(w->e, p.start, block, s->block_items * p.item), p.count * p.stride);
+        plan_strided_prefetches(w, t, s->band_rows > 1 ? next_in_band(w, t, p, block) : beside, p.count, p.stride,
+                                entry);
         return;
     }
     int64_t size = p.count * p.stride, element = atri_type_bytes(p.start.type), line = ATRI_LINE_BYTES / element;
@@ -197,10 +221,16 @@ static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
     ATRI_FOR (e, entry, atri_index(e, 0), atri_get(e, w->entries), s->together) {
         atri_reg trip = s->trips > s->together ? entry : NULL;
         if (s->prefetches_y)
-            plan_prefetches(w, &t, (pixels){y, t.outputs, s->row.y, s->y_item, axis->outputs}, block, trip);
+            plan_prefetches(w, &t, (pixels){y, t.outputs, s->row.y, s->y_item, axis->outputs, 1, axis->outputs}, block,
+                            trip);
         for (int i = 0; i < s->prefetched_entries; i++) {
-            pixels x = {fresh[i], t.outputs * axis->stride / axis->lhs_dilation, s->row.x, s->x_item,
-                        (i + 1) * axis->inputs};
+            pixels x = {fresh[i],
+                        t.outputs * axis->stride / axis->lhs_dilation,
+                        s->row.x,
+                        s->x_item,
+                        (i + 1) * axis->inputs,
+                        axis->stride,
+                        axis->inputs * c->axes[max64(c->rank - 2, 0)].stride};
             plan_prefetches(w, &t, x, block, trip);
         }
         t.pace = ceil_div(t.prefetches.count, (int64_t)t.outputs * shuffles(s));
@@ -215,7 +245,7 @@ static void emit_tile(const writer *w, tile t, atri_reg block, int items) {
 }
 
 static void write_entry(const writer *w, atri_reg number, atri_reg x, atri_reg filter) {
-    atri_ptr entry = atri_at(w->e, atri_scratch(w->e, 0, ATR_S64), number, 2);
+    atri_ptr entry = atri_at(w->e, w->list, number, 2);
     atri_store(w->e, entry, x);
     atri_store(w->e, atri_offset(w->e, entry, 1), filter);
 }
@@ -284,31 +314,63 @@ static void list_taps(writer *w, int number, atri_reg x, atri_reg filter) {
     }
 }
 
-static void emit_row(writer *w, tile row, atri_reg first_tile, atri_reg end_tile) {
+static void emit_blocks(const writer *w, tile t, atri_reg first, atri_reg end) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    const atri_axis *axis = &s->row.axis;
     int64_t whole = s->items / s->block_items;
-    for (int64_t run = 0, end; run * s->width < axis->outputs; run = end) {
-        end = atri_end_of_run(axis, s->width, run);
-        ATRI_FOR (e, i, atri_greater(e, first_tile, atri_index(e, run)), atri_lesser(e, end_tile, atri_index(e, end)),
-                  1) {
-            tile t = {
-                .first = run * s->width, .w = row.w, .y = atri_at(e, row.y, i, s->width * s->row.y), .turn = row.turn};
-            t.outputs = (int)min64(s->width, axis->outputs - t.first);
-            atri_reg input = atri_step_by(e, atri_index(e, atri_first_input(axis, t.first)), atri_plus(e, i, -run),
-                                          s->width * axis->stride / axis->lhs_dilation);
-            t.x = atri_at(e, row.x, input, s->row.x);
-            ATRI_FOR (e, block, w->first_block, atri_lesser(e, w->end_block, atri_index(e, whole)), 1)
-                emit_tile(w, t, block, (int)s->block_items);
-            if (s->items % s->block_items)
-                ATRI_IF (e, atri_compare(e, w->end_block, ATR_GT, atri_index(e, whole)))
-                    emit_tile(w, t, atri_index(e, whole), (int)(s->items % s->block_items));
+    ATRI_FOR (e, block, first, atri_lesser(e, end, atri_index(e, whole)), 1)
+        emit_tile(w, t, block, (int)s->block_items);
+    if (s->items % s->block_items)
+        ATRI_IF (e, atri_compare(e, end, ATR_GT, atri_index(e, whole)))
+            emit_tile(w, t, atri_index(e, whole), (int)(s->items % s->block_items));
+}
+
+static void choose_list(writer *w, atri_reg row) {
+    w->list = atri_at(w->e, atri_scratch(w->e, 0, ATR_S64), row, atri_sliding_list_size(w->s));
+}
+
+/* The rows of a band take turns at a few blocks, so that the rows of x which they share are still in L1. */
+static void emit_band(writer *w, tile t) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_ptr y = t.y;
+    ATRI_FOR (e, first, w->first_block, w->end_block, s->band_blocks) {
+        ATRI_FOR (e, row, atri_index(e, 0), w->band_size, 1) {
+            choose_list(w, row);
+            atri_set(e, w->entries, atri_load(e, atri_at(e, w->counts, row, 1), 0));
+            t.y = atri_at(e, y, row, s->row.axis.outputs * s->row.y);
+            emit_blocks(w, t, first, atri_lesser(e, atri_plus(e, first, s->band_blocks), w->end_block));
         }
     }
 }
 
-static void emit_numbered_row(writer *w, tile row, atri_reg number, atri_reg first_tile) {
+static void emit_row(writer *w, tile row, atri_reg first_tile, atri_reg end_tile) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    const atri_axis *axis = &s->row.axis;
+    for (int64_t run = 0, end; run * s->width < axis->outputs; run = end) {
+        end = atri_end_of_run(axis, s->width, run);
+        ATRI_FOR (e, i, atri_greater(e, first_tile, atri_index(e, run)), atri_lesser(e, end_tile, atri_index(e, end)),
+                  1) {
+            tile t = {.first = run * s->width,
+                      .w = row.w,
+                      .y = atri_at(e, row.y, i, s->width * s->row.y),
+                      .number = i,
+                      .turn = row.turn};
+            t.outputs = (int)min64(s->width, axis->outputs - t.first);
+            atri_reg input = atri_step_by(e, atri_index(e, atri_first_input(axis, t.first)), atri_plus(e, i, -run),
+                                          s->width * axis->stride / axis->lhs_dilation);
+            t.x = atri_at(e, row.x, input, s->row.x);
+            if (s->band_rows > 1)
+                emit_band(w, t);
+            else
+                emit_blocks(w, t, w->first_block, w->end_block);
+        }
+    }
+}
+
+/* Lists the entries of an output row, and moves `row` there. */
+static tile list_row(writer *w, tile row, atri_reg number) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     atri_reg turn = atri_take_digit(e, &number, s->repeat.axis.outputs), rest = number;
@@ -328,6 +390,24 @@ static void emit_numbered_row(writer *w, tile row, atri_reg number, atri_reg fir
         for (int i = 1; i < s->together; i++)
             write_entry(w, atri_plus(e, atri_get(e, w->entries), i - 1), listed(w, atri_index(e, 0), 0),
                         atri_index(e, s->w_size));
+    }
+    return row;
+}
+
+/* The row with this number, or the band that it starts. */
+static void emit_numbered_row(writer *w, tile row, atri_reg number, atri_reg first_tile) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    if (s->band_rows > 1) {
+        ATRI_FOR (e, i, atri_index(e, 0), w->band_size, 1) {
+            choose_list(w, i);
+            list_row(w, row, atri_add(e, number, i));
+            atri_store(e, atri_at(e, w->counts, i, 1), atri_get(e, w->entries));
+        }
+        row.y = atri_at(e, row.y, number, s->row.axis.outputs * s->row.y);
+        row.turn = atri_index(e, 0);
+    } else {
+        row = list_row(w, row, number);
     }
     emit_row(w, row, first_tile, atri_plus(e, first_tile, s->task_tiles));
 }
@@ -378,7 +458,12 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
     atri_reg task = part,
              first_tile = atri_times(e, atri_take_digit(e, &task, ceil_div(tiles, s->task_tiles)), s->task_tiles);
     atri_reg first_row = atri_times(e, task, s->task_rows);
-    ATRI_FOR (e, number, first_row, atri_block_end(e, first_row, s->task_rows, atri_sliding_rows(s)), 1) {
+    atri_reg end_row = atri_block_end(e, first_row, s->task_rows, atri_sliding_rows(s));
+    w.counts = atri_stack(e, ATR_S64, s->band_rows);
+    choose_list(&w, atri_index(e, 0));
+    int64_t band = balanced(s->task_rows, s->band_rows, 1);
+    ATRI_FOR (e, number, first_row, end_row, band) {
+        w.band_size = atri_lesser(e, atri_sub(e, end_row, number), atri_index(e, band));
         atri_reg rest = number, group = atri_take_digit(e, &rest, s->task_groups ? c->groups : 1);
         ATRI_IF (e, atri_within(e, atri_sub(e, group, w.first_group), max64(s->task_groups, 1)))
             emit_numbered_row(&w, start, number, first_tile);

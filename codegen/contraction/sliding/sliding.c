@@ -36,7 +36,10 @@ static int64_t entry_count(const schedule *s) {
     return entries;
 }
 
-int64_t atri_sliding_ring_offset(const schedule *s) { return round_up(16 * (entry_count(s) + s->together), 64); }
+int64_t atri_sliding_list_size(const schedule *s) { return 2 * (entry_count(s) + s->together); }
+int64_t atri_sliding_ring_offset(const schedule *s) {
+    return round_up(8 * s->band_rows * atri_sliding_list_size(s), 64);
+}
 
 int64_t atri_sliding_sums_offset(const schedule *s) {
     int64_t ring = s->ring_rows * s->row.axis.inputs * s->row.x * (int64_t)atr_type_size(s->c.given_type);
@@ -177,6 +180,7 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
     bool has_short_rows = c->rank > 1 && atri_x_strides(c).at[c->rank - 2] * size < l2 / ROW_SHARE;
     if (!s->x_item && !(atri_sliding_takes_turns(s) && has_short_rows)) return 0;
     if (s->prologue.body) return 0; /* loading the ring does it */
+    if (s->band_rows > 1) return min64(c->axes[c->rank - 2].stride, 2);
     bool followed = s->x_item && c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
     if (bytes < (followed ? LAST_CACHE_IN_L2S : 2) * l2) return 0;
     if (c->rank == 1) return 1;
@@ -190,7 +194,7 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
 static int64_t widest_for_l1(const atri_problem *p, const schedule *s) {
     enum { NARROWEST = 4 };
     int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
-    if (!s->prefetched_entries || !s->x_item || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
+    if (s->band_rows > 1 || !s->prefetched_entries || !s->x_item || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
     int64_t width = p->target->l1_bytes / 2 / pixel / entry_count(s) / s->row.axis.stride;
     return width >= NARROWEST ? min64(width, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;
 }
@@ -218,6 +222,27 @@ static double choose_tile(const atri_problem *p, schedule *best) {
     return least;
 }
 
+/* Bands pay in a depthwise layer whose blocks are whole cache lines, if the rows under the window outgrow L1. Lines
+ * come in pairs, so a turn takes two, unless every other pixel would then split its pairs. */
+static void choose_bands(const atri_problem *p, schedule *s) {
+    enum { BAND_LINES = 8 }; /* of each column of a tile; with those prefetched, they fill about half of L1 */
+    const atri_contraction *c = &s->c;
+    int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size;
+    if (c->rank < 2 || s->mode != ATRI_LANES_OUT || s->x_item != 1 || s->block_items * size != ATRI_LINE_BYTES) return;
+    const atri_axis *down = &c->axes[c->rank - 2];
+    if (down->taps <= down->stride || atri_density(c) < 1 || pixel <= (2 * ATRI_LINE_BYTES)) return;
+    if ((down->taps + 1) * s->row.axis.inputs * pixel <= p->target->l1_bytes) return;
+    s->band_blocks = pixel % (2 * ATRI_LINE_BYTES) == ATRI_LINE_BYTES ? 1 : 2;
+    s->band_rows = BAND_LINES / s->band_blocks;
+}
+
+/* The rows of x that a band spans, beyond those of its first output row. It may run on into the next images. */
+static int64_t more_rows_of_band(const schedule *s) {
+    const atri_axis *a = &s->c.axes[0];
+    int64_t skipped = max64(a->inputs - a->outputs * a->stride, 0);
+    return (s->band_rows - 1) * a->stride + ceil_div(s->band_rows - 1, a->outputs) * skipped;
+}
+
 /* Each entry must be a whole row of x, and those of one output row must stay in L2. */
 static void take_prologue(const atri_problem *p, schedule *s) {
     const atri_contraction *c = &s->c;
@@ -225,15 +250,18 @@ static void take_prologue(const atri_problem *p, schedule *s) {
     if (prologue->operand || prologue->channels != c->pixel || c->rank != 2 || s->mode != ATRI_LANES_OUT || !s->x_item)
         return;
     int64_t rows = min64((c->axes[0].taps - 1) * c->axes[0].dilation + 1, c->axes[0].inputs);
-    if (rows * atri_x_strides(c).at[0] * (int64_t)atr_type_size(c->given_type) > p->target->l2_bytes / 2) return;
+    int64_t most = p->target->l2_bytes / 2 / (atri_x_strides(c).at[0] * (int64_t)atr_type_size(c->given_type));
+    if (rows > most) return;
     s->prologue = *prologue;
-    s->ring_rows = rows;
+    while (rows + more_rows_of_band(s) > most) s->band_rows--;
+    s->ring_rows = rows + more_rows_of_band(s);
 }
 
 /* Each task fills the whole ring to start with. */
 static double prologue_cycles(const atri_problem *p, const schedule *s) {
     if (!s->prologue.body) return 0;
-    int64_t rows = s->c.batch * s->c.axes[0].inputs + parts(s) * max64(s->ring_rows - s->c.axes[0].stride, 0);
+    int64_t rows =
+        s->c.batch * s->c.axes[0].inputs + parts(s) * max64(s->ring_rows - s->band_rows * s->c.axes[0].stride, 0);
     int64_t vectors = rows * s->row.axis.inputs * ceil_div(s->c.pixel, s->c.lanes);
     return (double)vectors * (p->target->rates->copy + atri_prologue_cycles(&s->prologue));
 }
@@ -265,9 +293,10 @@ static double plan(const atri_problem *p, void *result) {
     const atri_contraction *c = &p->c;
     double least = INFINITY;
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
-        schedule s = {.c = *c, .mode = mode, .repeat = plain_loop(1, 0, 0, 0)};
+        schedule s = {.c = *c, .mode = mode, .repeat = plain_loop(1, 0, 0, 0), .band_rows = 1};
         if (!modes[mode](&s) || s.row.axis.taps > ATRI_SLIDING_TAPS || entry_count(&s) > MOST_ENTRIES) continue;
         s.task_blocks = atri_sliding_blocks(&s);
+        choose_bands(p, &s);
         take_prologue(p, &s);
         s.prefetched_entries = prefetched_entries(p, &s);
         bool is_thin = !s.x_item && c->groups == 1,
@@ -360,6 +389,7 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
         atri_sliding_sums_offset(s) + (c->for_filter ? 2 * s->w_size * (int64_t)atr_type_size(c->sum_type) : 0);
     atri_printf(&why, "lanes over %s%s; tiles of %" PRId64 " outputs by %" PRId64 " taps; a task has %" PRId64 " rows",
                 s->x_item && s->block_items > 1 ? "groups and " : "", modes[s->mode], s->width, s->chunk, s->task_rows);
+    if (s->band_rows > 1) atri_printf(&why, ", in bands of up to %" PRId64, s->band_rows);
     if (block_ranges(s) > 1) atri_printf(&why, ", for %" PRId64 " vectors", s->task_blocks);
     if (s->task_groups) atri_printf(&why, ", for %" PRId64 " groups", s->task_groups);
     if (s->task_taps) atri_printf(&why, ", for %" PRId64 " taps of the first axis", s->task_taps);
@@ -380,6 +410,7 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     schedule fine = s;
     fine.task_rows = s.repeat.axis.outputs;
     fine.task_tiles = tiles(&s);
+    fine.band_rows = 1;
     if (!s.prologue.body) atri_offer_bands(p, c, &kernel, &fine, task_count(&fine), describe);
     kernel.channels = s.y_step == 1 ? c->groups * c->out : 0;
     return atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, w), c->result_type,

@@ -42,6 +42,7 @@ typedef struct atri_sliding_schedule {
     int64_t width, chunk;          /* a tile's outputs, and the taps that are in registers at once */
     int64_t task_rows, task_tiles; /* for w, those make one part */
     int64_t task_blocks;
+    int64_t band_rows, band_blocks; /* at most so many rows take turns, at so many blocks */
     int64_t task_groups; /* if not 0, a task for w has only so many groups, which are an axis and not in the lanes */
     int64_t
         task_taps; /* if not 0, a task for w has only so many taps of the first spatial axis, which is not the row */
@@ -66,7 +67,9 @@ static inline int64_t atri_sliding_tap_ranges(const atri_sliding_schedule *s) {
 }
 
 int64_t atri_sliding_rows(const atri_sliding_schedule *s);
-/* Scratch has the list of entries, then the ring, and for w the task's sums and a spare copy of them. */
+/* Scratch has a list of entries for each row of a band, then the ring, and for w the task's sums and a spare copy of
+ * them. */
+int64_t atri_sliding_list_size(const atri_sliding_schedule *s);
 int64_t atri_sliding_ring_offset(const atri_sliding_schedule *s);
 int64_t atri_sliding_sums_offset(const atri_sliding_schedule *s);
 void atri_emit_sliding(atri_emitter *e, const void *data);
