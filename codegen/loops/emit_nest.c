@@ -510,11 +510,15 @@ static void emit_range(writer *w, atri_reg range) {
 
 /* The store of a sum and its next load take longer than the few vectors of a short row. Long rows hide that, and
  * several of them would crowd L1. */
-static int64_t rows_at_once(const atri_nest *nest) {
-    enum { LONGEST_ROW = 256, FEWEST_ROWS = 4 };
+static int64_t rows_at_once(const writer *w) {
+    enum { LONGEST_ROW = 256, FEWEST_ROWS = 4, MOST_ROW_TERMS = 4 /* which each vector computes anew */ };
+    const atri_nest *nest = w->nest;
     const atri_loop *last = &nest->loops[nest->loop_count - 1];
     bool is_column_reduction = nest->loop_count > 1 && !last->reduced && last[-1].reduced;
-    return is_column_reduction && last->extent <= LONGEST_ROW && last[-1].block >= FEWEST_ROWS ? ATRI_FLUSH_TERMS : 0;
+    if (!is_column_reduction || last->extent > LONGEST_ROW || last[-1].block < FEWEST_ROWS) return 0;
+    int row_terms = 0;
+    for (int i = 0; i < nest->term_count; i++) row_terms += w->dependences[i] >> (w->last - 1) == 1;
+    return row_terms <= MOST_ROW_TERMS ? ATRI_FLUSH_TERMS : 0;
 }
 
 void atri_emit_nest(atri_emitter *e, const void *schedule) {
@@ -526,7 +530,6 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         .first_reduced = -1,
         .uniform = loops_before(nest->loop_count) >> (nest->coalesced ? 2 : 1),
         .interior = -1,
-        .rows = rows_at_once(nest),
         .dependences = atri_nest_dependences(e->arena, nest),
         .values = ATRI_NEW(e->arena, atri_reg, nest->term_count + 1) + 1, /* ATRI_NO_TERM gives NULL */
         .buffers = ATRI_NEW(e->arena, atri_ptr, nest->inputs + nest->outputs),
@@ -534,6 +537,7 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         .sums = ATRI_NEW(e->arena, atri_var, nest->term_count),
         .totals = ATRI_NEW(e->arena, atri_var, nest->term_count),
     };
+    w.rows = rows_at_once(&w);
     for (int i = 0; i < nest->term_count; i++) {
         const atri_term *term = &nest->terms[i];
         if (term->kind == ATRI_TERM_LOAD || atri_is_output(term))
