@@ -148,6 +148,8 @@ void atri_store(atri_emitter *e, atri_ptr to, atri_reg value);
 /* These touch only the first `count` elements. A load leaves the other lanes zero. */
 atri_reg atri_load_first(atri_emitter *e, atri_ptr from, int lanes, int count);
 void atri_store_first(atri_emitter *e, atri_ptr to, atri_reg value, int count);
+/* The same in narrower stores, which do not hold up a load of what follows them, as in a loop that works in place. */
+void atri_store_unmasked(atri_emitter *e, atri_ptr to, atri_reg value, int count);
 /* These touch only the lanes of `mask`, and leave the others zero. A gather's mask may be NULL. */
 atri_reg atri_load_masked(atri_emitter *e, atri_ptr from, atri_reg mask);
 atri_reg atri_gather(atri_emitter *e, atri_ptr base, atri_reg indices, atri_reg mask);

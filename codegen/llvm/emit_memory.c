@@ -130,17 +130,19 @@ atri_reg atri_load_first(atri_emitter *e, atri_ptr from, int lanes, int count) {
     return resized(e, atri_load(e, from, count), lanes);
 }
 
+void atri_store_unmasked(atri_emitter *e, atri_ptr to, atri_reg value, int count) {
+    if (count < atri_lanes(value)) value = count == 1 ? atri_lane(e, value, 0) : resized(e, value, count);
+    atri_store(e, to, value);
+}
+
 void atri_store_first(atri_emitter *e, atri_ptr to, atri_reg value, int count) {
-    int lanes = atri_lanes(value);
-    if (!lanes || count >= lanes) {
-        atri_store(e, to, value);
-    } else if (wants_mask(e, count)) {
-        if (to.type == ATR_PRED) value = atri_cast(e, value, ATR_PRED, ATR_U8);
-        atri_reg arguments[] = {value, to.address, NULL, first_lanes(e, lanes, count)};
-        masked(e, "llvm.masked.store", LLVMTypeOf(value), to.type, 1, arguments);
-    } else {
-        atri_store(e, to, count == 1 ? atri_lane(e, value, 0) : resized(e, value, count));
+    if (count >= atri_lanes(value) || !wants_mask(e, count)) {
+        atri_store_unmasked(e, to, value, count);
+        return;
     }
+    if (to.type == ATR_PRED) value = atri_cast(e, value, ATR_PRED, ATR_U8);
+    atri_reg arguments[] = {value, to.address, NULL, first_lanes(e, atri_lanes(value), count)};
+    masked(e, "llvm.masked.store", LLVMTypeOf(value), to.type, 1, arguments);
 }
 
 atri_reg atri_pin(atri_reg load) {

@@ -30,7 +30,7 @@ atri_reg atri_load_strided(atri_emitter *e, atri_ptr from, int64_t stride, int l
 
 void atri_store_strided(atri_emitter *e, atri_ptr to, int64_t stride, atri_reg value, int count) {
     if (stride == 1 || !atri_lanes(value)) {
-        atri_store_first(e, to, value, count);
+        atri_store_unmasked(e, to, value, count);
         return;
     }
     for (int i = 0; i < count; i++) atri_store(e, atri_offset(e, to, i * stride), atri_lane(e, value, i));
