@@ -87,6 +87,7 @@ static const struct {
     layer layer;
 } layers[] = {
     {"matmul", {1, {7, 7}, 320, 600, {1, 1}}},
+    {"matmul", {4, {28, 28}, 144, 20, {1, 1}}},
     {"matmul", {4, {19, 21}, 77, 139, {1, 1}, .type = ATR_BF16}},
     {"matmul", {3, {14, 14}, 96, 200, {1, 1}, {.channels_first = true}}},
     {"direct", {2, {14, 13}, 96, 170, {3, 3}, {SAME, .strides = {2, 2}}}},

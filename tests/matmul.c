@@ -59,9 +59,33 @@ START_TEST(distant_rows_are_packed_only_for_short_steps) {
 }
 END_TEST
 
+static const struct few_columns {
+    int64_t batch, depth, columns;
+    atr_type type;
+} few_columns[] = {
+    {1, 144, 24, ATR_F32}, {3, 602, 37, ATR_F32}, {1, 70, 5, ATR_F32}, {1, 90, 11, ATR_F64}, {1, 134, 21, ATR_BF16}};
+
+START_TEST(few_columns_take_the_depth_in_pairs) {
+    const struct few_columns *f = &few_columns[_i];
+    atr_graph *graph = new_graph();
+    atr_value a = atr_parameter(graph, f->type, ATR_DIMS(f->batch, 1003, f->depth));
+    atr_value b = atr_parameter(graph, f->type, ATR_DIMS(f->batch, f->depth, f->columns));
+    atr_value c = atr_dot(a, b,
+                          ATR_DOT(.lhs_contracting = ATR_DIMS(2), .rhs_contracting = ATR_DIMS(1),
+                                  .lhs_batch = ATR_DIMS(0), .rhs_batch = ATR_DIMS(0)));
+    atr_return(graph, ATR_VALUES(atr_relu(atr_add(c, atr_parameter(graph, f->type, ATR_DIMS(f->columns))))));
+    ASSERT_CONTAINS(
+        print(graph, ATR_SCHEDULE, ATR_OPTIONS(.target = "x86_64", .cpu = "skylake-avx512", .strategy = "matmul")),
+        "paired tiles");
+    assert_matches_evaluator("paired", graph, compile_wide(graph, ATR_OPTIONS(.strategy = "matmul")));
+    assert_matches_evaluator("cramped", graph, compile_cramped(graph, ATR_OPTIONS(.strategy = "matmul")));
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_dot_in_any_layout_matches_the_evaluator, 0, 60);
     tcase_add_test(tests, a_channels_first_pointwise_layer_is_not_transposed);
+    tcase_add_loop_test(tests, few_columns_take_the_depth_in_pairs, 0, ATRI_LENGTH(few_columns));
     tcase_add_test(tests, distant_rows_are_packed_only_for_short_steps);
 }
 

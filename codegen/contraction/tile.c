@@ -98,14 +98,21 @@ atri_tile atri_zero_tile(atri_emitter *e, atri_tile_shape shape, int rows, int c
     return tile;
 }
 
+static atri_reg splat_pair(atri_emitter *e, atri_ptr at, int lanes) {
+    int picks[ATRI_MAX_LANES];
+    for (int i = 0; i < lanes; i++) picks[i] = i % 2;
+    return atri_shuffle(e, atri_load(e, at, 2), NULL, lanes, picks);
+}
+
 static void step(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_offset, atri_ptr b) {
-    atri_reg columns[ATRI_MAX_TILE_VECTORS];
+    atri_reg columns[ATRI_MAX_PAIRED_VECTORS];
     bool bf16x2 = b.type == ATRI_BF16X2;
     int lanes = tile->shape.lanes;
     for (int v = 0; v < vectors_of(tile); v++)
         columns[v] = atri_pin(atri_load(e, atri_offset(e, b, (int64_t)v * lanes), lanes));
     for (int r = 0; r < tile->rows; r++) {
-        atri_reg element = atri_splat_lanes(e, atri_load(e, atri_offset(e, a[r], a_offset), 0), lanes);
+        atri_ptr at = atri_offset(e, a[r], a_offset);
+        atri_reg element = tile->is_paired ? splat_pair(e, at, lanes) : atri_splat_lanes(e, atri_load(e, at, 0), lanes);
         for (int v = 0; v < vectors_of(tile); v++)
             atri_set(e, tile->sums[r][v],
                      bf16x2 ? atri_dot_bf16x2(e, atri_get(e, tile->sums[r][v]), element, columns[v])
@@ -113,7 +120,8 @@ static void step(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int6
     }
 }
 
-static int unroll_of(atri_tile_shape shape) { return shape.rows * shape.vectors > 16 ? 2 : 4; }
+enum { MOST_UNROLLED = 4 };
+static int unroll_of(atri_tile_shape shape) { return shape.rows * shape.vectors > 16 ? 2 : MOST_UNROLLED; }
 
 void atri_tile_product(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_step, atri_ptr b,
                        int64_t b_step, atri_reg depth, atri_prefetch_stream ahead) {
@@ -177,7 +185,8 @@ static atri_reg segment_of(atri_emitter *e, const atri_product *p) {
     atri_take_digit(e, &segments, p->tiles);
     segments = atri_lesser(e, atri_greater(e, segments, atri_index(e, 1)), atri_index(e, p->most_segments));
     atri_reg size = atri_binary(e, ATRI_OVER_UNSIGNED, atri_plus(e, p->depth, -1), segments);
-    return atri_plus(e, atri_or(e, size, atri_index(e, unroll_of(p->tile) - 1)), 1);
+    int multiple = p->is_paired ? 2 * MOST_UNROLLED : unroll_of(p->tile);
+    return atri_plus(e, atri_or(e, size, atri_index(e, multiple - 1)), 1);
 }
 
 static void add_segment(atri_emitter *e, const atri_product *p, const atri_tile *tile, atri_ptr a, atri_ptr b,
@@ -185,7 +194,25 @@ static void add_segment(atri_emitter *e, const atri_product *p, const atri_tile 
     atri_ptr rows[ATRI_MAX_TILE_ROWS];
     for (int r = 0; r < tile->rows; r++) rows[r] = atri_offset(e, a, r * p->a_row);
     if (p->queue.count && tile->rows == p->tile.rows) atri_advance_queue(e, &p->queue);
-    atri_tile_product(e, tile, rows, p->a_step, b, p->b_step, depth, (atri_prefetch_stream){0});
+    int steps = 1 + tile->is_paired;
+    atri_take_digit(e, &depth, steps);
+    atri_tile_product(e, tile, rows, steps * p->a_step, b, steps * p->b_step, depth, (atri_prefetch_stream){0});
+}
+
+/* Makes a paired tile an ordinary one. */
+static void add_pairs(atri_emitter *e, atri_tile *tile) {
+    int lanes = tile->shape.lanes, picks[2][ATRI_MAX_LANES];
+    for (int i = 0; i < 2 * lanes; i++) picks[i % 2][i / 2] = i;
+    for (int r = 0; r < tile->rows; r++) {
+        for (int v = 0; v < vectors_of(tile); v += 2) {
+            atri_reg low = atri_get(e, tile->sums[r][v]);
+            atri_reg high = v + 1 < vectors_of(tile) ? atri_get(e, tile->sums[r][v + 1]) : NULL;
+            atri_set(
+                e, tile->sums[r][v / 2],
+                atri_add(e, atri_shuffle(e, low, high, lanes, picks[0]), atri_shuffle(e, low, high, lanes, picks[1])));
+        }
+    }
+    tile->columns /= 2;
 }
 
 static void product_tile(atri_emitter *e, const atri_product *p, atri_reg segment, atri_reg row, atri_reg panel,
@@ -193,8 +220,10 @@ static void product_tile(atri_emitter *e, const atri_product *p, atri_reg segmen
     atri_reg a_panel = row, a_row = p->a_panel_rows ? atri_take_digit(e, &a_panel, p->a_panel_rows) : row;
     atri_ptr a = atri_at(e, atri_at(e, p->a, a_panel, p->a_panel), a_row, p->a_row);
     atri_ptr b = atri_at(e, p->b, panel, p->b_panel), c[ATRI_MAX_TILE_ROWS] = {0};
-    atri_tile tile = atri_zero_tile(e, p->tile, rows, columns);
-    tile.depth_multiple = p->depth_multiple;
+    atri_tile tile = p->is_paired ? atri_zero_tile(e, atri_paired_shape(p->tile, columns), rows, 2 * columns)
+                                  : atri_zero_tile(e, p->tile, rows, columns);
+    tile.is_paired = p->is_paired;
+    tile.depth_multiple = p->depth_multiple >> p->is_paired;
     if (segment) {
         atri_var done = atri_variable(e, atri_index(e, 0));
         atri_scope loop = atri_begin_do(e);
@@ -206,6 +235,7 @@ static void product_tile(atri_emitter *e, const atri_product *p, atri_reg segmen
     } else {
         add_segment(e, p, &tile, a, b, p->depth);
     }
+    if (p->is_paired) add_pairs(e, &tile);
     atri_ptr corner = atri_at(e, atri_at(e, p->c, row, p->c_row), panel, atri_tile_width(p->tile));
     for (int r = 0; r < rows; r++) c[r] = atri_offset(e, corner, r * p->c_row);
     if (!p->sums.address) {

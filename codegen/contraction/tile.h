@@ -8,10 +8,12 @@
 
 #include "codegen/contraction/prefetch.h"
 #include "codegen/contraction/strategy.h"
+#include "support/integer.h"
 
 enum {
     ATRI_MAX_TILE_ROWS = 14,
     ATRI_MAX_TILE_VECTORS = 4,
+    ATRI_MAX_PAIRED_VECTORS = 5,
     ATRI_TRANSPOSED_TILE_ROWS = 8, /* where A runs along its rows, taller tiles straddle cache lines and are slower */
 };
 
@@ -21,6 +23,14 @@ typedef struct atri_tile_shape {
 } atri_tile_shape;
 
 static inline int64_t atri_tile_width(atri_tile_shape shape) { return (int64_t)shape.vectors * shape.lanes; }
+
+/* Few columns may leave half of a vector empty. A *paired* tile takes two steps of the depth at once, with two
+ * neighbouring lanes for each column, and adds those at the end. A must run along the depth, and B is [depth / 2,
+ * columns, 2], with its columns padded to whole vectors. */
+static inline atri_tile_shape atri_paired_shape(atri_tile_shape shape, int64_t columns) {
+    shape.vectors = (int)ceil_div(2 * columns, shape.lanes);
+    return shape;
+}
 
 /* The fastest tile for a result of that size. */
 atri_tile_shape atri_choose_tile(const atri_problem *problem, int64_t rows, int64_t columns, int most_rows);
@@ -41,7 +51,8 @@ typedef struct atri_tile {
     atri_tile_shape shape;
     int rows, columns; /* no more than the shape has */
     int64_t depth_multiple;
-    atri_var sums[ATRI_MAX_TILE_ROWS][ATRI_MAX_TILE_VECTORS];
+    bool is_paired;
+    atri_var sums[ATRI_MAX_TILE_ROWS][ATRI_MAX_PAIRED_VECTORS];
 } atri_tile;
 
 atri_tile atri_zero_tile(atri_emitter *e, atri_tile_shape shape, int rows, int columns);
@@ -71,7 +82,7 @@ typedef struct atri_product {
     int64_t depth_multiple; /* what that is known to be a multiple of, if anything */
     atri_reg accumulate;    /* a pred */
     atri_ptr a, b, c;
-    bool c_is_result;
+    bool c_is_result, is_paired;
     int64_t a_row, a_step, b_panel, b_step, c_row; /* a panel is one tile's columns */
     int64_t a_panel_rows, a_panel;                 /* if not 0, A is in panels of some tiles' rows, this far apart */
     /* If it has an address, C accumulates there, in panels of `sums_rows` rows, until the product that `finishes` it.

@@ -196,6 +196,7 @@ static void emit(atri_emitter *e, const void *data) {
                 .accumulate = atri_compare(e, at.depth_block, ATR_NE, zero),
                 .c = at.c,
                 .c_is_result = true,
+                .is_paired = s->is_paired,
                 .c_row = s->rows.c,
                 .sums_rows = s->task_rows,
                 .finishes = at.finishes,
@@ -221,11 +222,13 @@ static atr_value prepack(schedule *s, atr_value b) {
             order.at[i] += loops[k]->b > loops[i]->b || (loops[k]->b == loops[i]->b && k < i);
         if (loops[i]->b) dims.at[order.at[i]] = loops[i]->extent;
     }
-    int64_t width = atri_tile_width(s->tile), depth = s->depth.extent, columns = s->columns.extent;
+    int64_t depth = s->depth.extent, columns = s->columns.extent;
+    int64_t width = s->is_paired ? round_up(columns, s->tile.lanes / 2) : atri_tile_width(s->tile);
     int64_t panels = ceil_div(columns, width), count = b->shape->elements / depth / columns;
     atr_value packed = atri_pad_axis(b, dims, (int)order.at[COUNT - 1], 0, panels * width - columns);
     packed = atri_reorder(packed, packed->shape->dims, order);
     packed = atri_reorder(packed, ATR_DIMS(count, depth, panels, width), ATR_DIMS(0, 2, 1, 3));
+    if (s->is_paired) packed = atri_reorder(packed, ATR_DIMS(count * depth / 2, 2, width), ATR_DIMS(0, 2, 1));
     s->depth.b = width;
     s->columns.b = depth;
     for (int64_t i = COUNT - 3, size = depth * panels * width; i >= 0; i--) {
@@ -253,12 +256,12 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
     kernel->tasks = ceil_div(atri_matmul_ranges(s), s->task_batches);
     kernel->scratch_bytes = (packed_b_size(s) + packed_a_size(s) + sums_size(s)) * atri_type_bytes(s->tile.type);
     kernel->partition = partition_of(arena, s, kernel->tasks);
-    kernel->why =
-        atri_format(arena,
-                    "tiles of %d rows by %d vectors; blocks of %" PRId64 " by %" PRId64 ", %" PRId64
-                    " deep; a task has %" PRId64 " by %" PRId64 ", in %" PRId64 " parts; A %s, B %s",
-                    s->tile.rows, s->tile.vectors, s->block_rows, s->block_columns, s->block_depth, s->task_rows,
-                    s->task_columns, atri_matmul_parts(s), packings[s->a_packing], packings[s->b_packing]);
+    kernel->why = atri_format(arena,
+                              "%stiles of %d rows by %d vectors; blocks of %" PRId64 " by %" PRId64 ", %" PRId64
+                              " deep; a task has %" PRId64 " by %" PRId64 ", in %" PRId64 " parts; A %s, B %s",
+                              s->is_paired ? "paired " : "", s->tile.rows, s->tile.vectors, s->block_rows,
+                              s->block_columns, s->block_depth, s->task_rows, s->task_columns, atri_matmul_parts(s),
+                              packings[s->a_packing], packings[s->b_packing]);
 }
 
 /* Each band reads all of B, so that must stay in L2 beside it. */

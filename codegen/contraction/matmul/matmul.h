@@ -21,6 +21,7 @@ typedef struct atri_matmul_schedule {
     atri_plain_loop batches[ATRI_MATMUL_BATCHES], rows, columns, depth;
     atri_plain_loop outer_depth; /* a second sum, such as that over the images of a channels-first filter gradient */
     int64_t a_packing, b_packing;
+    int64_t is_paired;      /* see atri_paired_shape; B is then one panel, packed beforehand */
     atri_prologue prologue; /* which packing applies */
     int64_t a_width;        /* of a panel of A, where that is packed and runs along its rows */
     int64_t block_rows, block_columns, block_depth;

@@ -120,6 +120,13 @@ static double wasted_share_of_b(const atri_problem *p, const schedule *s) {
     return has_runs ? p->target->rates->run_ends / (double)(s->block_columns * element_bytes(s)) : 0;
 }
 
+static double product_cycles(const atri_problem *p, const schedule *s, double depth) {
+    int64_t rows = s->rows.extent, columns = s->columns.extent;
+    if (!s->is_paired) return atri_product_cycles(p, s->tile, rows, columns, depth);
+    return atri_product_cycles(p, atri_paired_shape(s->tile, columns), rows, 2 * columns, depth / 2) +
+           (double)(rows * s->tile.vectors) * p->target->rates->add_pairs;
+}
+
 double atri_matmul_cycles(const atri_problem *p, const void *data) {
     const schedule *s = data;
     const atri_rates *rate = p->target->rates;
@@ -131,8 +138,7 @@ double atri_matmul_cycles(const atri_problem *p, const void *data) {
     double row_blocks = blocks_along(&s->rows, s->task_rows, s->block_rows);
     double column_blocks = blocks_along(&s->columns, s->task_columns, s->block_columns);
 
-    double cycles =
-        batches * depths * atri_product_cycles(p, s->tile, s->rows.extent, s->columns.extent, depth / depths);
+    double cycles = batches * depths * product_cycles(p, s, depth / depths);
     if (strides_through_a(s) && !stays_in_l1(s, s->depth.a))
         cycles = fmax(cycles, a / s->tile.rows * ceil(columns / width) * rate->far_step);
     cycles +=
@@ -297,6 +303,21 @@ static void try_packings(search *q, schedule s) {
     for (int64_t deepest = SHALLOWEST; deepest <= most; deepest *= 2) try_depth(q, s, deepest);
 }
 
+static void try_pairs(search *q, schedule s) {
+    enum { SPARE_REGISTERS = 3 }; /* LLVM loads several pairs of A early */
+    const atri_target *target = q->p->target;
+    if (s.depth.a != 1 || s.depth.extent % 2 || s.columns.extent > ATRI_MAX_PAIRED_VECTORS * s.tile.lanes / 2) return;
+    if (!target->has_fma || !atri_is(s.tile.type, ATRI_FLOAT) || s.tile.lanes < 4) return;
+    int vectors = atri_paired_shape(s.tile, s.columns.extent).vectors;
+    int rows = (int)min64(min64((target->registers - SPARE_REGISTERS) / vectors - 1, ATRI_TRANSPOSED_TILE_ROWS),
+                          s.rows.extent);
+    set_tile(&s, (atri_tile_shape){rows, (vectors + 1) / 2, s.tile.lanes, s.tile.type});
+    s.is_paired = true;
+    s.b_packing = ATRI_PREPACKED;
+    q->handicap = 1;
+    for (s.a_packing = ATRI_IN_PLACE; s.a_packing <= ATRI_PACKED; s.a_packing++) try_packings(q, s);
+}
+
 double atri_plan_matmul(const atri_problem *p, void *result) {
     schedule s = {.given_type = p->c.given_type};
     if (!p->is_plain || !find_matrices(p->loops, &s)) return INFINITY;
@@ -312,6 +333,7 @@ double atri_plan_matmul(const atri_problem *p, void *result) {
         for (s.a_packing = ATRI_IN_PLACE; s.a_packing <= ATRI_PACKED; s.a_packing++)
             for (s.b_packing = ATRI_IN_PLACE; s.b_packing <= ATRI_PREPACKED; s.b_packing++) try_packings(&q, s);
     }
+    try_pairs(&q, s);
     return q.least;
 }
 
@@ -338,6 +360,7 @@ void atri_search_matmul_cuts(const atri_problem *p, atri_cut_search *q) {
     s->task_batches = 1;
     bool is_prepacked = s->b_packing == ATRI_PREPACKED;
     atri_tile_shapes tiles = atri_tiles_to_try(p, s->tile, s->rows.extent, s->columns.extent, is_prepacked);
+    if (s->is_paired) tiles.count = 1;
     ATRI_EACH (tile, tiles) {
         set_tile(s, *tile);
         for (s->a_packing = ATRI_IN_PLACE; s->a_packing <= ATRI_PACKED; s->a_packing++) {
