@@ -110,21 +110,30 @@ static int column_of_lane(const writer *w, int lane) {
     return lane / quarter == 1 ? lane + quarter : lane / quarter == 2 ? lane - quarter : lane;
 }
 
-static atri_reg in_lane_order(const writer *w, atri_reg columns, int64_t stride) {
+static atri_reg in_lane_order(const writer *w, atri_reg columns, int64_t stride, int first) {
     int picks[ATRI_MAX_LANES];
-    for (int i = 0; i < w->s->c.lanes; i++) picks[i] = column_of_lane(w, i) * (int)stride;
+    for (int i = 0; i < w->s->c.lanes; i++) picks[i] = first + column_of_lane(w, i) * (int)stride;
     return w->s->along.stride > 1 ? atri_shuffle(w->e, columns, NULL, w->s->c.lanes, picks) : columns;
 }
 
-/* A vector of every `stride`-th element. The mask, which may be NULL, has a lane for each element that they span. */
-static atri_reg load_columns(const writer *w, atri_ptr from, int64_t stride, atri_reg mask) {
+/* The elements that a vector of every `stride`-th one spans. The mask, which may be NULL, has a lane for each. */
+static atri_reg load_span(const writer *w, atri_ptr from, int64_t stride, atri_reg mask) {
     atri_emitter *e = w->e;
-    int lanes = w->s->c.lanes;
     bool is_readable = !mask || w->s->is_padded;
-    atri_reg value = is_readable ? atri_pin(atri_load(e, from, lanes * (int)stride)) : atri_load_masked(e, from, mask);
-    if (mask && is_readable) value = atri_select(e, mask, value, atri_zero(e, from.type, 0));
-    value = in_lane_order(w, value, stride);
-    return from.type == w->s->c.sum_type ? value : atri_emit_convert(e, value, from.type, w->s->c.sum_type);
+    atri_reg value =
+        is_readable ? atri_pin(atri_load(e, from, w->s->c.lanes * (int)stride)) : atri_load_masked(e, from, mask);
+    return mask && is_readable ? atri_select(e, mask, value, atri_zero(e, from.type, 0)) : value;
+}
+
+/* That vector, from element `first` on. */
+static atri_reg pick_columns(const writer *w, atri_reg span, int64_t stride, int first) {
+    const atri_contraction *c = &w->s->c;
+    atri_reg value = in_lane_order(w, span, stride, first);
+    return c->given_type == c->sum_type ? value : atri_emit_convert(w->e, value, c->given_type, c->sum_type);
+}
+
+static atri_reg load_columns(const writer *w, atri_ptr from, int64_t stride, atri_reg mask) {
+    return pick_columns(w, load_span(w, from, stride, mask), stride, 0);
 }
 
 static atri_meetings meetings_of(const writer *w, int64_t first_tap) {
@@ -137,47 +146,62 @@ static atri_var *sum_at(const writer *w, atri_var *sums, int64_t row, int64_t ou
     return &sums[(row * w->s->outs + out) * w->s->vectors + vector];
 }
 
-/* Adds the products of one tap along the row, whose first lane reads `column`, to the vectors of one phase. */
-static void add_tap(const writer *w, atri_var *sums, atri_ptr x, atri_ptr filter, atri_reg column, int64_t phase,
-                    bool masked) {
+/* Adds the products of `count` taps along the row to the vectors of one phase. The first's first lane reads `column`,
+ * and a second has the odd elements of the same loads. */
+static void add_taps(const writer *w, const tile *t, int64_t phase, int count, bool masked) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    int64_t phases = s->along.lhs_dilation, span = s->c.lanes * s->along.stride;
-    atri_reg masks[ATRI_PLANES_SUMS] = {0}, value = NULL;
-    for (int64_t v = 0; masked && v < s->vectors / phases; v++)
-        masks[v] = lanes_within(e, atri_plus(e, column, v * span), (int)span, atri_index(e, s->along.inputs));
-    x = atri_at(e, x, column, 1);
+    int64_t phases = s->along.lhs_dilation, span = s->c.lanes * s->along.stride, vectors = s->vectors / phases;
+    atri_reg masks[ATRI_PLANES_SUMS] = {0}, values[2] = {0};
+    for (int64_t v = 0; masked && v < vectors; v++)
+        masks[v] = lanes_within(e, atri_plus(e, t->column, v * span), (int)span, atri_index(e, s->along.inputs));
+    atri_ptr x = atri_at(e, t->x, t->column, 1);
+    atri_burst bursts[ATRI_LENGTH(w->streams)];
+    int burst_count = s->spreads ? ATRI_LENGTH(bursts) : 0;
+    for (int i = 0; i < burst_count; i++) bursts[i] = atri_next_burst(e, &w->streams[i]);
     for (int64_t first = 0; first < s->down.taps; first += s->chunk) {
-        atri_reg weights[ATRI_PLANES_SUMS] = {0};
+        atri_reg weights[2][ATRI_PLANES_SUMS] = {0};
         atri_meetings list = meetings_of(w, first);
-        for (int64_t v = 0; v < s->vectors / phases; v++) {
+        for (int64_t v = 0; v < vectors; v++) {
             ATRI_EACH (m, list) {
-                if (atri_starts_input(list, m))
-                    value = load_columns(w, atri_offset(e, x, m->input * s->along.inputs + v * span), s->along.stride,
-                                         masks[v]);
-                for (int64_t out = 0; out < s->outs; out++) {
-                    atri_reg *weight = &weights[(m->tap - first) * s->outs + out];
-                    if (!*weight) *weight = atri_pin(atri_load(e, atri_offset(e, filter, m->tap * s->outs + out), 0));
-                    atri_var sum = *sum_at(w, sums, m->output, out, v * phases + phase);
-                    atri_set(e, sum, atri_fma(e, value, *weight, atri_get(e, sum)));
+                for (int i = 0; i < burst_count; i++)
+                    atri_fetch_burst(e, &bursts[i], v * list.count + (m - list.at) + 1, vectors * list.count);
+                if (atri_starts_input(list, m)) {
+                    atri_reg loaded = load_span(w, atri_offset(e, x, m->input * s->along.inputs + v * span),
+                                                s->along.stride, masks[v]);
+                    for (int k = 0; k < count; k++) values[k] = pick_columns(w, loaded, s->along.stride, k);
+                }
+                for (int64_t i = 0; i < count * s->outs; i++) {
+                    int64_t k = i / s->outs, out = i % s->outs;
+                    atri_reg *weight = &weights[k][(m->tap - first) * s->outs + out];
+                    if (!*weight)
+                        *weight = atri_pin(
+                            atri_load(e, atri_offset(e, t->w, (k * s->down.taps + m->tap) * s->outs + out), 0));
+                    atri_var sum = *sum_at(w, t->sums, m->output, out, v * phases + phase);
+                    atri_set(e, sum, atri_fma(e, values[k], *weight, atri_get(e, sum)));
                 }
             }
         }
     }
 }
 
-static void add_taps_along(const writer *w, atri_var *sums, atri_ptr x, atri_ptr filter, atri_reg column, bool masked) {
+static void add_taps_along(const writer *w, tile start, bool masked) {
     atri_emitter *e = w->e;
-    const atri_axis *a = &w->s->along;
+    const schedule *s = w->s;
+    const atri_axis *a = &s->along;
     int64_t phases = a->lhs_dilation, step = phases / gcd64(phases, a->dilation);
     for (int64_t phase = 0; phase < phases; phase++) {
         int64_t first = floor_mod(phase - a->low, phases), shift = phase + first * a->dilation - a->low;
         if (shift % phases) continue; /* all its taps meet holes */
-        ATRI_RANGE (e, i, ceil_div(max64(a->taps - first, 0), step))
-            add_tap(w, sums, x,
-                    atri_at(e, filter, atri_step_by(e, atri_index(e, first), i, step), w->s->down.taps * w->s->outs),
-                    atri_step_by(e, atri_plus(e, column, shift / phases), i, step * a->dilation / phases), phase,
-                    masked);
+        int64_t taps = ceil_div(max64(a->taps - first, 0), step), paired = s->pairs_taps ? taps / 2 * 2 : 0;
+        for (int count = 1 + (paired > 0); count; count--) {
+            ATRI_FOR (e, i, atri_index(e, count == 2 ? 0 : paired), atri_index(e, count == 2 ? paired : taps), count) {
+                tile t = start;
+                t.w = atri_at(e, t.w, atri_step_by(e, atri_index(e, first), i, step), s->down.taps * s->outs);
+                t.column = atri_step_by(e, atri_plus(e, t.column, shift / phases), i, step * a->dilation / phases);
+                add_taps(w, &t, phase, count, masked);
+            }
+        }
     }
 }
 
@@ -187,13 +211,13 @@ static void sum_tile_for_y(const writer *w, const tile *t, bool masked) {
     const schedule *s = w->s;
     int64_t slab_taps = s->along.taps * s->down.taps * s->outs;
     ATRI_RANGE (e, in, s->c.in) {
-        for (int i = 0; i < ATRI_LENGTH(w->streams); i++) atri_advance_stream(e, &w->streams[i]);
+        for (int i = 0; i < ATRI_LENGTH(w->streams) && !s->spreads; i++) atri_advance_stream(e, &w->streams[i]);
         ATRI_RANGE (e, tap, s->slab.taps) {
             atri_reg is_real = NULL;
-            atri_ptr x = atri_at(e, slab_at(e, s, &w->at, tap, &is_real), in, x_plane(s));
-            ATRI_IF (e, is_real)
-                add_taps_along(w, t->sums, x, atri_at(e, t->w, atri_step_by(e, tap, in, s->slab.taps), slab_taps),
-                               t->column, masked);
+            tile plane = *t;
+            plane.x = atri_at(e, slab_at(e, s, &w->at, tap, &is_real), in, x_plane(s));
+            plane.w = atri_at(e, t->w, atri_step_by(e, tap, in, s->slab.taps), slab_taps);
+            ATRI_IF (e, is_real) add_taps_along(w, plane, masked);
         }
     }
 }
@@ -205,7 +229,7 @@ static void store_tile(const writer *w, atri_var *sums, atri_ptr y, int64_t colu
     for (int64_t i = 0; i < s->outs * w->rows; i++) {
         int64_t out = i / w->rows, row = i % w->rows;
         for (int64_t v = 0; v * lanes < columns; v++) {
-            atri_reg value = in_lane_order(w, atri_get(e, *sum_at(w, sums, row, out, v)), 1);
+            atri_reg value = in_lane_order(w, atri_get(e, *sum_at(w, sums, row, out, v)), 1, 0);
             if (s->along.lhs_dilation > 1) {
                 for (int k = 0; k < lanes; k++) picks[k] = k % 2 * lanes + ((int)v % 2 * lanes + k) / 2;
                 value = atri_shuffle(e, atri_get(e, *sum_at(w, sums, row, out, v & ~1)),
@@ -285,7 +309,7 @@ static void sum_vector_for_w(const writer *w, const tile *t, bool masked) {
                         atri_offset(e, atri_at(e, t->y, t->column, 1), out * y_plane(s) + m->output * a->outputs);
                     if (!*y && masked && s->is_padded)
                         *y = in_lane_order(
-                            w, atri_load_as(e, from, s->c.sum_type, s->c.lanes, (int)(a->outputs % s->c.lanes)), 1);
+                            w, atri_load_as(e, from, s->c.sum_type, s->c.lanes, (int)(a->outputs % s->c.lanes)), 1, 0);
                     if (!*y) *y = load_columns(w, from, 1, y_mask);
                     atri_var sum = t->sums[(k * s->chunk + m->tap - t->first_tap) * s->outs + out];
                     atri_set(e, sum, atri_fma(e, value, *y, atri_get(e, sum)));
@@ -413,6 +437,7 @@ void atri_emit_planes(atri_emitter *e, const void *data) {
     atri_reg part = range,
              first_group = atri_times(e, atri_take_digit(e, &part, c->groups / s->task_groups), s->task_groups);
     int64_t slots = c->out / s->outs * c->in * atri_planes_column_tiles(s);
+    if (s->spreads) slots *= ceil_div(s->along.taps, 1 + s->pairs_taps);
     if (c->for_filter) {
         slots *= ceil_div(s->along.taps, s->together) * ceil_div(s->down.taps, s->chunk);
         atri_clear(e, atri_at(e, atri_scratch(e, 0, c->sum_type), first_sum(&w), c->lanes),

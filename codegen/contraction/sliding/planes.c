@@ -180,6 +180,9 @@ static double choose_tile(const atri_problem *p, schedule *best) {
             }
         }
     }
+    best->spreads = !s.c.for_filter && s.c.in * s.c.out * s.slab.taps == 1 && p->target->has_masks;
+    bool has_room = registers_of(p, best) + best->outs * best->chunk + 2 < p->target->registers;
+    best->pairs_taps = !s.c.for_filter && s.along.stride == 2 && s.along.dilation == 1 && has_room;
     return least;
 }
 

@@ -17,6 +17,11 @@ typedef struct atri_planes_schedule {
     /* For w, with all taps along together: each tile at a row's ends has code of its own, whose masks are constants and
      * so need no registers. */
     int64_t peels;
+    /* For y, a depthwise tile spreads its prefetches among its loads, since one burst would stall it. That only slows
+     * the masked loads of AVX2. */
+    int64_t spreads;
+    int64_t
+        pairs_taps; /* for y under a stride of 2: two taps along share their loads, as the even and the odd elements */
     /* A *strip* is one tile's rows, of all columns and features, in one image and group. A task has `task_strips` of
      * those that lie in its `task_groups`. */
     int64_t task_groups, task_strips;
