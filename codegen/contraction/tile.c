@@ -105,7 +105,7 @@ static atri_reg splat_pair(atri_emitter *e, atri_ptr at, int lanes) {
 }
 
 static void step(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_offset, atri_ptr b) {
-    atri_reg columns[ATRI_MAX_PAIRED_VECTORS];
+    atri_reg columns[ATRI_MAX_PAIRED_VECTORS] = {0};
     bool bf16x2 = b.type == ATRI_BF16X2;
     int lanes = tile->shape.lanes;
     for (int v = 0; v < vectors_of(tile); v++)

@@ -1,0 +1,203 @@
+/* One tile of the sliding kernel: its multiply-adds, its prefetches and its stores. */
+#include "codegen/contraction/epilogue.h"
+#include "codegen/contraction/sliding/writer.h"
+#include "codegen/loops/access.h"
+#include "codegen/math/elementwise.h"
+#include "support/integer.h"
+
+/* In out mode with several groups in a vector, each in feature needs a shuffle of its own. */
+static int shuffles(const schedule *s) { return s->mode == ATRI_LANES_OUT && s->x_item ? (int)s->x_item : 1; }
+
+static atri_reg load_x(const writer *w, const tile *t, atri_ptr at, int in) {
+    const schedule *s = w->s;
+    int lanes = s->c.lanes, count = t->items * (int)s->x_item, picks[ATRI_MAX_LANES];
+    if (!s->x_item) return atri_splat_lanes(w->e, atri_load_as(w->e, at, s->c.sum_type, 0, 1), lanes);
+    if (s->mode == ATRI_LANES_OUT && t->items == 2 && s->x_item == 1 &&
+        s->y_item > 1) { /* a blend is quicker than a shuffle across halves */
+        for (int i = 0; i < lanes; i++) picks[i] = i < s->y_item ? i : lanes + i;
+        atri_reg first = atri_splat_lanes(w->e, atri_load_as(w->e, at, s->c.sum_type, 0, 1), lanes);
+        atri_reg second =
+            atri_splat_lanes(w->e, atri_load_as(w->e, atri_offset(w->e, at, 1), s->c.sum_type, 0, 1), lanes);
+        return atri_shuffle(w->e, first, second, lanes, picks);
+    }
+    atri_reg x = atri_load_as(w->e, at, s->c.sum_type, lanes, count);
+    if (s->mode != ATRI_LANES_OUT || (s->x_item == 1 && s->y_item == 1)) return x;
+    for (int i = 0; i < lanes; i++) picks[i] = (int)(min64(i / s->y_item, t->items - 1) * s->x_item) + in;
+    return atri_shuffle(w->e, x, NULL, lanes, picks);
+}
+
+static atri_reg load_w(const writer *w, atri_ptr at) { return atri_pin(atri_load(w->e, at, w->s->c.lanes)); }
+
+static atri_ptr x_of(const writer *w, const tile *t, atri_reg entry) {
+    return atri_at(w->e, t->x, listed(w, entry, 0), 1);
+}
+
+static atri_ptr w_of(const writer *w, const tile *t, atri_reg entry, int in) {
+    return atri_offset(w->e, atri_at(w->e, t->w, listed(w, entry, 1), 1), (int64_t)in * w->s->c.lanes);
+}
+
+static void prefetch_some(const writer *w, tile *t, int64_t count) {
+    for (int i = 0; i < count && t->prefetched < t->prefetches.count; i++)
+        atri_prefetch(w->e, t->prefetches.at[t->prefetched++]);
+}
+
+static void slide_for_y(const writer *w, tile *t, atri_meetings list, atri_reg entry, int in) {
+    atri_emitter *e = w->e;
+    atri_ptr x = x_of(w, t, entry), filter = w_of(w, t, entry, in);
+    atri_reg weights[ATRI_SLIDING_TAPS] = {0}, value = NULL;
+    ATRI_EACH (m, list) {
+        if (m->tap == list.at->tap) prefetch_some(w, t, t->pace);
+        if (atri_starts_input(list, m)) value = load_x(w, t, atri_offset(e, x, m->input * w->s->row.x), in);
+        if (!weights[m->tap]) weights[m->tap] = load_w(w, atri_offset(e, filter, m->tap * w->s->row.w));
+        atri_set(e, t->sums[m->output], atri_fma(e, value, weights[m->tap], atri_get(e, t->sums[m->output])));
+    }
+}
+
+/* Here the taps are the sums, and a row has too few of them to hide an FMA's latency. So it takes several entries at
+ * once, or keeps two sums for each tap. */
+static void slide_for_w(const writer *w, tile *t, atri_meetings list, atri_reg first_entry, int in) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_reg ys[ATRI_SLIDING_WIDTH] = {0}, sums[ATRI_SLIDING_TOGETHER][ATRI_SLIDING_TAPS][2] = {0};
+    atri_ptr x[ATRI_SLIDING_TOGETHER] = {0}, filter[ATRI_SLIDING_TOGETHER] = {0};
+    for (int k = 0; k < s->together; k++) {
+        x[k] = x_of(w, t, atri_plus(e, first_entry, k));
+        filter[k] = w_of(w, t, atri_plus(e, first_entry, k), in);
+    }
+    ATRI_EACH (first, list) {
+        if (first->tap == list.at->tap) prefetch_some(w, t, t->pace);
+        for (int k = 0; k < s->together && atri_starts_input(list, first); k++) {
+            atri_reg value = load_x(w, t, atri_offset(e, x[k], first->input * s->row.x), in);
+            for (const atri_meeting *m = first; m < list.at + list.count && m->input == first->input; m++) {
+                atri_reg *y = &ys[m->output], *both = sums[k][m->tap], *sum = &both[m->output % s->chains];
+                if (!*y)
+                    *y = atri_load_as(e, atri_offset(e, t->y, m->output * s->row.y), s->c.sum_type, s->c.lanes,
+                                      t->items * (int)s->y_item);
+                if (!both[0]) both[0] = load_w(w, atri_offset(e, filter[k], m->tap * s->row.w));
+                *sum = atri_pin_vector(e, *sum ? atri_fma(e, value, *y, *sum) : atri_mul(e, value, *y));
+            }
+        }
+    }
+    for (int64_t tap = 0; tap < ATRI_SLIDING_TAPS; tap++) {
+        for (int k = 0; k < s->together && sums[k][tap][0]; k++) {
+            const atri_reg *both = sums[k][tap];
+            atri_store(e, atri_offset(e, filter[k], tap * s->row.w), both[1] ? atri_add(e, both[0], both[1]) : both[0]);
+        }
+    }
+}
+
+/* What a tile has of x or of y. */
+typedef struct pixels {
+    atri_ptr start;
+    int64_t count, stride, item;
+    int64_t later_row;      /* how many pixels away that is */
+    int64_t step, row_step; /* pixels between two outputs, along a row and from row to row */
+} pixels;
+
+/* Where the block lies that this row of a band has next: further along the pixels, in the next tile or in the next
+ * band. */
+static atri_ptr next_in_band(const writer *w, const tile *t, pixels p, atri_reg block) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_reg is_last = atri_compare(e, t->number, ATR_EQ, atri_index(e, ceil_div(s->row.axis.outputs, s->width) - 1));
+    atri_reg below = atri_step_by(e, atri_times(e, w->band_size, p.row_step), t->number, -s->width * p.step);
+    atri_ptr next_tile =
+        atri_at(e, p.start, atri_select(e, is_last, below, atri_index(e, s->width * p.step)), p.stride);
+    atri_reg next = atri_plus(e, block, s->band_blocks), size = atri_sub(e, w->first_block, w->end_block);
+    next_tile = atri_at(e, next_tile, size, s->block_items * p.item);
+    return atri_at(e, atri_choose(e, atri_compare(e, next, ATR_LT, w->end_block), p.start, next_tile), next,
+                   s->block_items * p.item);
+}
+
+/* Prefetches a line of each of `count` pixels. */
+static void plan_strided_prefetches(const writer *w, tile *t, atri_ptr start, int64_t count, int64_t pixel,
+                                    atri_reg entry) {
+    int64_t piece = entry ? ceil_div(count, w->s->trips) : count;
+    if (entry) start = atri_at(w->e, start, entry, piece * pixel);
+    for (int64_t i = 0; i < min64(piece * w->s->together, count); i++)
+        ATRI_PUSH(w->e->arena, t->prefetches, atri_offset(w->e, start, i * pixel));
+}
+
+/* A tile's pixels are contiguous, but each block of lanes reads them with a stride, which the hardware prefetcher
+ * misses. So each block prefetches an equal, contiguous share of the next tile, and `entry`, unless it is NULL, its
+ * piece of that. Groups that take turns at a row share out the tile of a later row. */
+static void plan_prefetches(const writer *w, tile *t, pixels p, atri_reg block, atri_reg entry) {
+    enum { NEAREST = 2048, MOST_LINES = 32 };
+    const schedule *s = w->s;
+    int64_t blocks = atri_sliding_blocks(s), turns = atri_sliding_takes_turns(s) ? s->c.groups : 1;
+    if (s->band_rows > 1 || s->task_blocks < blocks) { /* these take only some blocks of each pixel at a time */
+        atri_ptr beside = atri_offset(w->e, atri_at(w->e, p.start, block, s->block_items * p.item), p.count * p.stride);
+        plan_strided_prefetches(w, t, s->band_rows > 1 ? next_in_band(w, t, p, block) : beside, p.count, p.stride,
+                                entry);
+        return;
+    }
+    int64_t size = p.count * p.stride, element = atri_type_bytes(p.start.type), line = ATRI_LINE_BYTES / element;
+    int64_t share = ceil_div(size, turns * blocks), piece = entry ? ceil_div(share, s->trips) : share;
+    atri_ptr start = atri_offset(w->e, atri_at(w->e, p.start, block, share),
+                                 turns > 1 ? p.later_row * p.stride : max64(size, NEAREST / element));
+    if (turns > 1) start = atri_at(w->e, start, t->turn, blocks * share - p.stride / turns);
+    if (entry) start = atri_at(w->e, start, entry, piece);
+    for (int64_t i = 0; i < min64(min64(piece * s->together, share), MOST_LINES * line); i += line)
+        ATRI_PUSH(w->e->arena, t->prefetches, atri_offset(w->e, start, i));
+}
+
+static void store_sums(const writer *w, const tile *t) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    const atri_contraction *c = &s->c;
+    int count = s->mode == ATRI_LANES_IN ? t->items : t->items * (int)s->y_item;
+    atri_finisher finisher = atri_finisher_for(e, atri_channel_of(e, t->y), 0, c->lanes, count);
+    atri_finished all[ATRI_SLIDING_WIDTH];
+    for (int i = 0; i < t->outputs; i++) {
+        atri_reg sum = atri_get(e, t->sums[i]);
+        atri_ptr y = atri_offset(e, t->y, i * s->row.y);
+        if (s->mode == ATRI_LANES_IN) sum = atri_add_lanes(e, sum, s->block_items > 1 ? (int)s->x_item : c->lanes);
+        if (s->y_step == 1)
+            all[i] = (atri_finished){finisher, y, sum};
+        else
+            atri_store_strided(e, y, s->y_step, atri_emit_convert(e, sum, c->sum_type, c->result_type), count);
+    }
+    if (s->y_step == 1) atri_finish(e, c->sum_type, all, t->outputs);
+}
+
+void atri_emit_sliding_tile(const writer *w, tile t, atri_reg block, int items) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    const atri_contraction *c = &s->c;
+    const atri_axis *axis = &s->row.axis;
+    atri_ptr y = t.y, fresh[2] = {0};
+    for (int i = 0; i < s->prefetched_entries; i++) {
+        atri_reg entry = atri_greater(e, atri_plus(e, atri_get(e, w->entries), -1 - i), atri_index(e, 0));
+        fresh[i] = x_of(w, &t, entry);
+    }
+    t.items = items;
+    t.x = atri_at(e, t.x, block, s->block_items * s->x_item);
+    t.w = atri_at(e, t.w, block, s->w_block);
+    t.y = atri_at(e, t.y, block, s->block_items * s->y_item);
+    for (int i = 0; !c->for_filter && i < t.outputs; i++)
+        t.sums[i] = atri_variable(e, atri_zero(e, c->sum_type, c->lanes));
+    ATRI_FOR (e, entry, atri_index(e, 0), atri_get(e, w->entries), s->together) {
+        atri_reg trip = s->trips > s->together ? entry : NULL;
+        if (s->prefetches_y)
+            plan_prefetches(w, &t, (pixels){y, t.outputs, s->row.y, s->y_item, axis->outputs, 1, axis->outputs}, block,
+                            trip);
+        for (int i = 0; i < s->prefetched_entries; i++) {
+            pixels x = {fresh[i],
+                        t.outputs * axis->stride / axis->lhs_dilation,
+                        s->row.x,
+                        s->x_item,
+                        (i + 1) * axis->inputs,
+                        axis->stride,
+                        axis->inputs * c->axes[max64(c->rank - 2, 0)].stride};
+            plan_prefetches(w, &t, x, block, trip);
+        }
+        t.pace = ceil_div(t.prefetches.count, (int64_t)t.outputs * shuffles(s));
+        for (int64_t tap = 0; tap < axis->taps; tap += s->chunk) {
+            atri_meetings list = atri_find_meetings(e->arena, axis, t.first, t.outputs, tap, s->chunk);
+            for (int in = 0; in < shuffles(s); in++)
+                (c->for_filter ? slide_for_w : slide_for_y)(w, &t, list, entry, in);
+        }
+        prefetch_some(w, &t, t.prefetches.count);
+    }
+    if (!c->for_filter) store_sums(w, &t);
+}

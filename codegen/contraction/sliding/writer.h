@@ -1,0 +1,41 @@
+/* What the two files that emit the sliding kernel share. Start from emit.c. */
+#ifndef ATRI_SLIDING_WRITER_H
+#define ATRI_SLIDING_WRITER_H
+
+#include "codegen/contraction/sliding/sliding.h"
+
+typedef atri_sliding_schedule schedule;
+
+typedef struct writer {
+    atri_emitter *e;
+    const schedule *s;
+    atri_reg places[ATRI_SLIDING_LOOPS];
+    atri_var entries, listed; /* how many the list has, and the row that it is for */
+    atri_ptr list;            /* of entries, for the row at hand */
+    atri_ptr counts;          /* of the entries of each row of a band */
+    atri_reg band_size;
+    atri_reg first_block, end_block, first_group, first_tap; /* of the task */
+    atri_ptr ring_tags; /* with a prologue, the row of x that each of the ring's holds */
+} writer;
+
+typedef struct tile {
+    int64_t first; /* the output with which its run starts */
+    int outputs, items;
+    atri_ptr x, w, y; /* x is at the input that `first` has at its tap 0, rounded down */
+    atri_reg number;  /* in its row */
+    atri_reg turn;    /* in the schedule's `repeat` */
+    atri_var sums[ATRI_SLIDING_WIDTH];
+    /* The lines that each entry prefetches. A burst would stall it, so it takes `pace` for each output. */
+    ATRI_LIST(atri_ptr) prefetches;
+    int64_t prefetched, pace;
+} tile;
+
+/* An entry's offset in x, which is field 0, or in w. */
+static inline atri_reg listed(const writer *w, atri_reg entry, int field) {
+    return atri_load(w->e, atri_offset(w->e, atri_at(w->e, w->list, entry, 2), field), 0);
+}
+
+/* One block of lanes of the tile, which has so many items, over all entries of the list. */
+void atri_emit_sliding_tile(const writer *w, tile t, atri_reg block, int items);
+
+#endif

@@ -1,0 +1,92 @@
+/* The values of a nest's terms: indices, guards, loads and ops. */
+#include "codegen/loops/access.h"
+#include "codegen/loops/writer.h"
+#include "codegen/math/elementwise.h"
+
+atri_reg atri_term_base(writer *w, const atri_affine *index) {
+    atri_reg base = atri_index(w->e, 0), dynamic = w->values[index->dynamic];
+    for (int i = 0; i <= w->last; i++)
+        if (index->at[i]) base = atri_step_by(w->e, base, w->counter[i], index->at[i]);
+    if (dynamic && !atri_lanes(dynamic)) base = atri_add(w->e, base, dynamic);
+    return atri_plus(w->e, base, index->constant);
+}
+
+static bool is_ragged(writer *w, const atri_affine *index) {
+    return w->values[index->dynamic] && atri_lanes(w->values[index->dynamic]);
+}
+
+static atri_reg index_value(writer *w, const atri_affine *index, atr_type type) {
+    atri_emitter *e = w->e;
+    atri_reg value = atri_cast(e, atri_term_base(w, index), ATR_S64, type);
+    if (index->at[w->last] && w->nest->lanes)
+        value = atri_add(e, value, atri_ramp(e, type, w->nest->lanes, index->at[w->last]));
+    return is_ragged(w, index) ? atri_add(e, value, atri_cast(e, w->values[index->dynamic], ATR_S64, type)) : value;
+}
+
+static atri_reg within(writer *w, const atri_term *term) {
+    if (w->interior >= 0 && atri_is_lane_guard(w->nest, term))
+        return atri_bits(w->e, ATR_PRED, 0,
+                         (uint64_t)(term->index.constant + term->index.at[w->last] * w->interior) < term->bits);
+    atri_reg index = index_value(w, &term->index, atri_is_narrow_guard(w->nest, term) ? ATR_S32 : ATR_S64);
+    return atri_compare_unsigned(w->e, index, ATR_LT, atri_like_bits(index, term->bits));
+}
+
+atri_reg atri_real_lanes(writer *w, atri_reg guard) {
+    atri_reg ramp = atri_ramp(w->e, ATR_S32, w->nest->lanes, 1);
+    atri_reg real = atri_compare(w->e, ramp, ATR_LT, atri_like(ramp, w->count));
+    return guard ? atri_and(w->e, real, guard) : real;
+}
+
+static atri_reg load_coalesced(writer *w, const atri_term *term, atri_ptr from) {
+    int64_t offsets[ATRI_MAX_LANES], extent = w->nest->loops[w->last].extent;
+    for (int i = 0; i < w->count; i++)
+        offsets[i] = i / extent * term->index.at[w->last - 1] + i % extent * term->index.at[w->last];
+    return atri_load_shuffled(w->e, from, offsets, w->nest->lanes, w->count);
+}
+
+static atri_reg load(writer *w, int number) {
+    atri_emitter *e = w->e;
+    const atri_term *term = &w->nest->terms[number];
+    int lanes = w->nest->lanes;
+    if (atri_is_transposed(w->nest, term)) return atri_load(e, atri_at(e, w->tiles[number], w->tile_row, lanes), lanes);
+    atri_reg guard = w->values[term->operands[0]];
+    int64_t stride = lanes ? term->index.at[w->last] : 0;
+    bool ragged = is_ragged(w, &term->index), masked = guard && atri_lanes(guard);
+    if (ragged || (guard && stride != 0 && stride != 1)) {
+        return atri_gather(e, w->buffers[term->buffer], index_value(w, &term->index, ATR_S64),
+                           atri_real_lanes(w, guard));
+    }
+    atri_ptr from = atri_at(e, w->buffers[term->buffer], atri_term_base(w, &term->index), 1);
+    if (w->nest->coalesced && w->dependences[number] & ~w->uniform) return load_coalesced(w, term, from);
+    if (masked && stride) return atri_load_masked(e, from, atri_real_lanes(w, guard));
+    if (masked) guard = atri_any(e, atri_real_lanes(w, guard));
+    if (guard) from = atri_choose(e, guard, from, atri_table(e, term->type, ATRI_MAX_LANES, NULL));
+    return stride ? atri_load_strided(e, from, stride, lanes, w->count) : atri_load(e, from, 0);
+}
+
+static atri_reg operation(writer *w, const atri_term *term) {
+    atri_reg operands[3];
+    int count = 0, lanes = 0;
+    for (; count < 3 && term->operands[count] != ATRI_NO_TERM; count++)
+        lanes |= atri_lanes(operands[count] = w->values[term->operands[count]]);
+    for (int i = 0; i < count; i++) operands[i] = atri_splat_lanes(w->e, operands[i], lanes);
+    atri_attrs attrs = {.compare = {term->attrs[0], term->attrs[1]}}; /* or reduce-precision's two numbers */
+    atr_type from = w->nest->terms[term->operands[count - 1]].type;
+    return atri_emit_operation(w->e, (atri_operation){term->op, from, term->type, &attrs}, operands);
+}
+
+void atri_compute_terms(writer *w, uint32_t known, uint32_t before, bool outermost) {
+    for (int i = 0; i < w->nest->term_count; i++) {
+        const atri_term *term = &w->nest->terms[i];
+        if (w->dependences[i] & ~known || !(outermost || w->dependences[i] & ~before)) continue;
+        switch (term->kind) {
+        case ATRI_TERM_CONSTANT: w->values[i] = atri_bits(w->e, term->type, 0, term->bits); break;
+        case ATRI_TERM_INDEX: w->values[i] = index_value(w, &term->index, term->type); break;
+        case ATRI_TERM_WITHIN: w->values[i] = within(w, term); break;
+        case ATRI_TERM_LOAD: w->values[i] = load(w, i); break;
+        case ATRI_TERM_OP: w->values[i] = operation(w, term); break;
+        case ATRI_TERM_STORE:
+        case ATRI_TERM_REDUCE: break;
+        }
+    }
+}

@@ -1,0 +1,51 @@
+/* What the files that emit a nest share. Start from emit_nest.c. */
+#ifndef ATRI_NEST_WRITER_H
+#define ATRI_NEST_WRITER_H
+
+#include "codegen/loops/nest.h"
+
+typedef struct writer {
+    atri_emitter *e;
+    const atri_nest *nest;
+    int last;          /* the lanes' loop */
+    int first_reduced; /* the loop around which the reductions start and finish, or -1 */
+    uint32_t uniform;  /* the set of loops whose counters are the same in every lane */
+    const uint32_t *dependences;
+    atri_reg begin[ATRI_MAX_LOOPS], end[ATRI_MAX_LOOPS], counter[ATRI_MAX_LOOPS];
+    int count;     /* of real lanes, at this point in the code */
+    atri_reg part; /* which partial result this task writes */
+    atri_reg tile_row;
+    int64_t interior; /* where it begins, while its copy of the body is emitted; else -1 */
+    atri_reg *values;
+    atri_ptr *buffers, *tiles;
+    atri_var *sums, *totals;
+    int64_t rows;       /* that a column reduction takes at once, or 0 */
+    atri_reg first_row; /* of those */
+    bool holds_sums;    /* its sums are in registers, at this point in the code */
+    atri_var unflushed; /* terms since the last flush; it has no slot if no sum is compensated */
+} writer;
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares i */
+#define EACH_OUTPUT(i, w) for (int i = (w)->nest->term_count - (w)->nest->outputs; (i) < (w)->nest->term_count; (i)++)
+
+/* ---- emit_terms.c ---- */
+
+/* The index in lane 0, without a dynamic part that differs from lane to lane. */
+atri_reg atri_term_base(writer *w, const atri_affine *index);
+/* `guard`, which may be NULL, in the real lanes alone. */
+atri_reg atri_real_lanes(writer *w, atri_reg guard);
+/* Computes the terms that the loops in `known` allow, but for those that the loops in `before` already did. */
+void atri_compute_terms(writer *w, uint32_t known, uint32_t before, bool outermost);
+
+/* ---- emit_outputs.c. Each acts on the vector at hand, in all outputs. ---- */
+
+/* Stores the values, or adds them to their sums. */
+void atri_write_outputs(writer *w);
+void atri_start_sums(writer *w);
+/* Loads a column reduction's sums into registers, or stores them again. */
+void atri_hold_sums(writer *w, bool holds);
+/* Adds each compensated sum to its total, and starts it again from the rounding error that this made. */
+void atri_flush_sums(writer *w);
+void atri_finish_sums(writer *w);
+
+#endif
