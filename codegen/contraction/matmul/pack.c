@@ -9,8 +9,8 @@ typedef struct writer {
     atri_emitter *e;
     const atri_panels *p;
     atri_ptr from, to;
-    int64_t lines;                 /* of the squares at hand */
-    atri_reg first_line, end_line; /* of the copies at hand */
+    int64_t lines;   /* of the squares at hand */
+    atri_reg copied; /* the lines that a copy takes at once */
 } writer;
 
 /* Emits `body` for each whole piece of `size` in `count`, and again for the `last` few, if the count has those. */
@@ -30,7 +30,7 @@ static void copy_piece(writer w, atri_reg panel, int64_t width) {
     for (int64_t i = 0; i < width; i += p->lanes)
         loaders[i / p->lanes] =
             atri_loader_for(e, p->prologue, atri_plus(e, channel, i), p->lanes, (int)min64(width - i, p->lanes));
-    ATRI_FOR (e, line, w.first_line, w.end_line, 1)
+    ATRI_FOR (e, line, atri_index(e, 0), w.copied, 1)
         for (int64_t i = 0; i < width; i += p->lanes)
             atri_store(e, atri_offset(e, atri_at(e, to, line, p->packed_line), i),
                        atri_load_operand(e, loaders[i / p->lanes],
@@ -65,7 +65,9 @@ void atri_pack_panels(atri_emitter *e, const atri_panels *p) {
     }
     int64_t together = p->prologue ? ATRI_PROLOGUE_PIXELS : 1;
     ATRI_FOR (e, line, atri_index(e, 0), p->lines, together) {
-        writer w = {e, p, p->from, p->to, .first_line = line, atri_lesser(e, atri_plus(e, line, together), p->lines)};
+        writer w = {e, p, atri_at(e, p->from, line, p->line_stride), atri_at(e, p->to, line, p->packed_line)};
+        w.copied = atri_index(e, together);
+        if (together > 1) w.copied = atri_lesser(e, w.copied, atri_sub(e, p->lines, line));
         for_pieces(w, p->length, p->width, p->last_length, copy_piece);
     }
 }
