@@ -152,7 +152,8 @@ def test_what_cannot_be_exported_is_named(tmp_path, model, message):
 
 
 def test_the_example_learns_and_ships_to_arm(package, arm_runtime, tmp_path):
-    train = f"{sys.executable} '{ROOT}/examples/train_torch.py' --images 1920 --tests 40"
+    # After one epoch, a change in the weights' last bits moves even eager PyTorch's accuracy by over ten points.
+    train = f"{sys.executable} '{ROOT}/examples/train_torch.py' --images 1920 --epochs 2 --tests 40"
     output = shell(f"{train} --export fashion --target aarch64-linux-gnu", tmp_path, PYTHONPATH=package)
     accuracies = [line.split()[1] for line in output.splitlines()[-2:]]
     assert min(float(accuracy.rstrip("%")) for accuracy in accuracies) > 40
