@@ -125,10 +125,13 @@ static void plan_prefetches(const writer *w, tile *t, pixels p, atri_reg block, 
     enum { NEAREST = 2048, MOST_LINES = 32 };
     const schedule *s = w->s;
     int64_t blocks = atri_sliding_blocks(s), turns = atri_sliding_takes_turns(s) ? s->c.groups : 1;
-    if (s->band_rows > 1 || s->task_blocks < blocks) { /* these take only some blocks of each pixel at a time */
-        atri_ptr beside = atri_offset(w->e, atri_at(w->e, p.start, block, s->block_items * p.item), p.count * p.stride);
-        plan_strided_prefetches(w, t, s->band_rows > 1 ? next_in_band(w, t, p, block) : beside, p.count, p.stride,
-                                entry);
+    if (s->band_rows > 1) {
+        plan_strided_prefetches(w, t, next_in_band(w, t, p, block), p.count, p.stride, entry);
+        return;
+    }
+    if (s->task_blocks < blocks) { /* just its own blocks of the next tile */
+        atri_ptr own = atri_at(w->e, p.start, block, s->block_items * p.item);
+        plan_strided_prefetches(w, t, atri_offset(w->e, own, p.count * p.stride), p.count, p.stride, entry);
         return;
     }
     int64_t size = p.count * p.stride, element = atri_type_bytes(p.start.type), line = ATRI_LINE_BYTES / element;

@@ -20,8 +20,8 @@ typedef struct atri_planes_schedule {
     /* For y, a depthwise tile spreads its prefetches among its loads, since one burst would stall it. That only slows
      * the masked loads of AVX2. */
     int64_t spreads;
-    int64_t
-        pairs_taps; /* for y under a stride of 2: two taps along share their loads, as the even and the odd elements */
+    /* For y under a stride of 2, two taps along share their loads, as the even and the odd elements. */
+    int64_t pairs_taps;
     /* A *strip* is one tile's rows, of all columns and features, in one image and group. A task has `task_strips` of
      * those that lie in its `task_groups`. */
     int64_t task_groups, task_strips;

@@ -16,6 +16,7 @@
 #include "codegen/contraction/divide.h"
 #include "codegen/long_sums.h"
 #include "ir/build/build.h"
+#include "runtime/tasks.h"
 #include "support/integer.h"
 #include "support/text.h"
 
@@ -230,9 +231,9 @@ static void choose_bands(const atri_problem *p, schedule *s) {
     int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size;
     if (c->rank < 2 || s->mode != ATRI_LANES_OUT || s->x_item != 1 || s->block_items * size != ATRI_LINE_BYTES) return;
     const atri_axis *down = &c->axes[c->rank - 2];
-    if (down->taps <= down->stride || atri_density(c) < 1 || pixel <= (2 * ATRI_LINE_BYTES)) return;
+    if (down->taps <= down->stride || atri_density(c) < 1 || pixel <= ATRI_LINE_PAIR) return;
     if ((down->taps + 1) * s->row.axis.inputs * pixel <= p->target->l1_bytes) return;
-    s->band_blocks = pixel % (2 * ATRI_LINE_BYTES) == ATRI_LINE_BYTES ? 1 : 2;
+    s->band_blocks = pixel % ATRI_LINE_PAIR == ATRI_LINE_BYTES ? 1 : 2;
     s->band_rows = BAND_LINES / s->band_blocks;
 }
 
