@@ -461,6 +461,7 @@ typedef struct filter_guard {
 
 static void emit_filter_guard(atri_emitter *e, const void *data) {
     const filter_guard *s = data;
+    e->keeps_indices = true;
     const atri_contraction *c = &s->c;
     atri_ptr floors = atri_buffer(e, 0, c->sum_type);
     atri_ptr buffers[] = {atri_buffer(e, 1, c->given_type), atri_buffer(e, 2, c->given_type),

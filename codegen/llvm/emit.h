@@ -30,6 +30,9 @@ typedef struct atri_emitter {
     struct LLVMOpaqueBuilder *builder;
     atri_reg function;
     int64_t loops; /* how many have been emitted */
+    /* Keeps LLVM's strength reduction out of innermost loops too. In a kernel with many of those it would take half of
+     * the time to compile. */
+    bool keeps_indices;
 } atri_emitter;
 
 /* Adds an atri_kernel_code function called `name` to e->module, and lets `emit` write its body. */

@@ -44,6 +44,7 @@ void atri_emit_function(atri_emitter *e, const char *name, void (*emit)(atri_emi
                         const void *schedule) {
     LLVMTypeRef pointer = LLVMPointerTypeInContext(e->context, 0);
     start_function(e, name, (LLVMTypeRef[]){pointer, atri_llvm_type(e, ATR_S64, 0), pointer}, 3);
+    e->keeps_indices = false;
     e->task = LLVMGetParam(e->function, 1);
     e->scratch = LLVMGetParam(e->function, 2);
     emit(e, schedule);
@@ -115,21 +116,23 @@ atri_scope atri_begin_loop(atri_emitter *e, atri_reg begin, atri_reg end, int64_
 }
 
 /* Strength reduction pays only in innermost loops. In deep nests it can take longer than all the rest of LLVM's code
- * generator, and keeps so many pointers that they spill. It does not look through a freeze. */
-static void hide_index(atri_emitter *e, const atri_scope *loop) {
+ * generator, and keeps so many pointers that they spill. It does not look through a freeze, provided that the next
+ * index comes from that too. */
+static atri_reg hide_index(atri_emitter *e, const atri_scope *loop) {
     LLVMBasicBlockRef here = LLVMGetInsertBlock(e->builder);
     LLVMPositionBuilder(e->builder, loop->body, LLVMGetNextInstruction(loop->index));
     atri_reg hidden = LLVMBuildFreeze(e->builder, loop->index, "");
     LLVMReplaceAllUsesWith(loop->index, hidden);
     LLVMSetOperand(hidden, 0, loop->index);
     LLVMPositionBuilderAtEnd(e->builder, here);
+    return hidden;
 }
 
 void atri_end_loop(atri_emitter *e, atri_scope *loop) {
     loop->open = false;
     if (!loop->body) return;
-    if (e->loops > loop->number) hide_index(e, loop);
-    atri_reg next = LLVMBuildNSWAdd(e->builder, loop->index, atri_index(e, loop->step), "");
+    atri_reg index = e->loops > loop->number || e->keeps_indices ? hide_index(e, loop) : loop->index;
+    atri_reg next = LLVMBuildNSWAdd(e->builder, index, atri_index(e, loop->step), "");
     LLVMBasicBlockRef foot = LLVMGetInsertBlock(e->builder);
     LLVMAddIncoming(loop->index, &next, &foot, 1);
     atri_end_do_while(e, loop, atri_compare(e, next, ATR_LT, loop->end));

@@ -180,6 +180,7 @@ static void read_a(atri_emitter *e, const schedule *s, const block *at, atri_pro
 
 static void emit(atri_emitter *e, const void *data) {
     const schedule *s = data;
+    e->keeps_indices = true;
     int64_t blocks = ceil_div(s->task_columns, s->block_columns) * s->task_depths * row_blocks(s);
     atri_reg first = atri_times(e, e->task, s->task_batches * blocks), zero = atri_index(e, 0);
     ATRI_FOR (e, number, first, atri_block_end(e, first, s->task_batches * blocks, atri_matmul_ranges(s) * blocks), 1) {

@@ -17,9 +17,9 @@
 #include "support/integer.h"
 
 static void write_entry(const writer *w, atri_reg number, atri_reg x, atri_reg filter) {
-    atri_ptr entry = atri_at(w->e, w->list, number, 2);
-    atri_store(w->e, entry, x);
-    atri_store(w->e, atri_offset(w->e, entry, 1), filter);
+    atri_ptr at = atri_at(w->e, w->list, number, 2);
+    atri_store(w->e, at, x);
+    atri_store(w->e, atri_offset(w->e, at, 1), filter);
 }
 
 static int64_t x_row_size(const schedule *s) { return s->row.axis.inputs * s->row.x; }
@@ -86,6 +86,14 @@ static void list_taps(writer *w, int number, atri_reg x, atri_reg filter) {
     }
 }
 
+/* Reads what all tiles of a row need from its list. */
+static void hold_entries(writer *w) {
+    atri_emitter *e = w->e;
+    for (int i = 0; i < w->s->held; i++) w->held[i] = listed(w, atri_index(e, i));
+    for (int i = 0; i < w->s->prefetched_entries; i++)
+        w->fresh[i] = listed(w, atri_greater(e, atri_plus(e, atri_get(e, w->entries), -1 - i), atri_index(e, 0)));
+}
+
 static void emit_blocks(const writer *w, tile t, atri_reg first, atri_reg end) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
@@ -110,6 +118,7 @@ static void emit_band(writer *w, tile t) {
         ATRI_FOR (e, row, atri_index(e, 0), w->band_size, 1) {
             choose_list(w, row);
             atri_set(e, w->entries, atri_load(e, atri_at(e, w->counts, row, 1), 0));
+            hold_entries(w);
             t.y = atri_at(e, y, row, s->row.axis.outputs * s->row.y);
             emit_blocks(w, t, first, atri_lesser(e, atri_plus(e, first, s->band_blocks), w->end_block));
         }
@@ -160,7 +169,7 @@ static tile list_row(writer *w, tile row, atri_reg number) {
         list_taps(w, 0, atri_index(e, 0), atri_index(e, 0));
         /* Tiles take `together` entries at once, so pad the list with dummies, whose sums go to the spare copy of w. */
         for (int i = 1; i < s->together; i++)
-            write_entry(w, atri_plus(e, atri_get(e, w->entries), i - 1), listed(w, atri_index(e, 0), 0),
+            write_entry(w, atri_plus(e, atri_get(e, w->entries), i - 1), listed(w, atri_index(e, 0)).x,
                         atri_index(e, s->w_size));
     }
     return row;
@@ -180,6 +189,7 @@ static void emit_numbered_row(writer *w, tile row, atri_reg number, atri_reg fir
         row.turn = atri_index(e, 0);
     } else {
         row = list_row(w, row, number);
+        hold_entries(w);
     }
     emit_row(w, row, first_tile, atri_plus(e, first_tile, s->task_tiles));
 }
@@ -210,6 +220,7 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
     const schedule *s = data;
     const atri_contraction *c = &s->c;
     writer w = {e, s, .entries = atri_variable(e, atri_index(e, 0)), .listed = atri_variable(e, atri_index(e, -1))};
+    e->keeps_indices = true;
     tile start = {.x = atri_buffer(e, 0, c->given_type)};
     int result = 2 + atri_prologue_buffers(&s->prologue);
     if (s->prologue.body) {

@@ -178,7 +178,7 @@ static void add_taps(const writer *w, const tile *t, int64_t phase, int count, b
                         *weight = atri_pin(
                             atri_load(e, atri_offset(e, t->w, (k * s->down.taps + m->tap) * s->outs + out), 0));
                     atri_var sum = *sum_at(w, t->sums, m->output, out, v * phases + phase);
-                    atri_set(e, sum, atri_fma(e, values[k], *weight, atri_get(e, sum)));
+                    atri_set(e, sum, atri_pin_vector(e, atri_fma(e, values[k], *weight, atri_get(e, sum))));
                 }
             }
         }
@@ -312,7 +312,7 @@ static void sum_vector_for_w(const writer *w, const tile *t, bool masked) {
                             w, atri_load_as(e, from, s->c.sum_type, s->c.lanes, (int)(a->outputs % s->c.lanes)), 1, 0);
                     if (!*y) *y = load_columns(w, from, 1, y_mask);
                     atri_var sum = t->sums[(k * s->chunk + m->tap - t->first_tap) * s->outs + out];
-                    atri_set(e, sum, atri_fma(e, value, *y, atri_get(e, sum)));
+                    atri_set(e, sum, atri_pin_vector(e, atri_fma(e, value, *y, atri_get(e, sum))));
                 }
             }
         }
@@ -428,6 +428,7 @@ static void emit_strip(writer *w) {
 }
 
 void atri_emit_planes(atri_emitter *e, const void *data) {
+    e->keeps_indices = true;
     const schedule *s = data;
     const atri_contraction *c = &s->c;
     writer w = {e, s};

@@ -28,12 +28,10 @@ static atri_reg load_x(const writer *w, const tile *t, atri_ptr at, int in) {
 
 static atri_reg load_w(const writer *w, atri_ptr at) { return atri_pin(atri_load(w->e, at, w->s->c.lanes)); }
 
-static atri_ptr x_of(const writer *w, const tile *t, atri_reg entry) {
-    return atri_at(w->e, t->x, listed(w, entry, 0), 1);
-}
+static atri_ptr x_of(const writer *w, const tile *t, entry at) { return atri_at(w->e, t->x, at.x, 1); }
 
-static atri_ptr w_of(const writer *w, const tile *t, atri_reg entry, int in) {
-    return atri_offset(w->e, atri_at(w->e, t->w, listed(w, entry, 1), 1), (int64_t)in * w->s->c.lanes);
+static atri_ptr w_of(const writer *w, const tile *t, entry at, int in) {
+    return atri_offset(w->e, atri_at(w->e, t->w, at.w, 1), (int64_t)in * w->s->c.lanes);
 }
 
 static void prefetch_some(const writer *w, tile *t, int64_t count) {
@@ -41,28 +39,29 @@ static void prefetch_some(const writer *w, tile *t, int64_t count) {
         atri_prefetch(w->e, t->prefetches.at[t->prefetched++]);
 }
 
-static void slide_for_y(const writer *w, tile *t, atri_meetings list, atri_reg entry, int in) {
+static void slide_for_y(const writer *w, tile *t, atri_meetings list, const entry *at, int in) {
     atri_emitter *e = w->e;
-    atri_ptr x = x_of(w, t, entry), filter = w_of(w, t, entry, in);
+    atri_ptr x = x_of(w, t, *at), filter = w_of(w, t, *at, in);
     atri_reg weights[ATRI_SLIDING_TAPS] = {0}, value = NULL;
     ATRI_EACH (m, list) {
         if (m->tap == list.at->tap) prefetch_some(w, t, t->pace);
         if (atri_starts_input(list, m)) value = load_x(w, t, atri_offset(e, x, m->input * w->s->row.x), in);
         if (!weights[m->tap]) weights[m->tap] = load_w(w, atri_offset(e, filter, m->tap * w->s->row.w));
-        atri_set(e, t->sums[m->output], atri_fma(e, value, weights[m->tap], atri_get(e, t->sums[m->output])));
+        atri_reg sum = atri_fma(e, value, weights[m->tap], atri_get(e, t->sums[m->output]));
+        atri_set(e, t->sums[m->output], atri_pin_vector(e, sum));
     }
 }
 
 /* Here the taps are the sums, and a row has too few of them to hide an FMA's latency. So it takes several entries at
  * once, or keeps two sums for each tap. */
-static void slide_for_w(const writer *w, tile *t, atri_meetings list, atri_reg first_entry, int in) {
+static void slide_for_w(const writer *w, tile *t, atri_meetings list, const entry *entries, int in) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     atri_reg ys[ATRI_SLIDING_WIDTH] = {0}, sums[ATRI_SLIDING_TOGETHER][ATRI_SLIDING_TAPS][2] = {0};
     atri_ptr x[ATRI_SLIDING_TOGETHER] = {0}, filter[ATRI_SLIDING_TOGETHER] = {0};
     for (int k = 0; k < s->together; k++) {
-        x[k] = x_of(w, t, atri_plus(e, first_entry, k));
-        filter[k] = w_of(w, t, atri_plus(e, first_entry, k), in);
+        x[k] = x_of(w, t, entries[k]);
+        filter[k] = w_of(w, t, entries[k], in);
     }
     ATRI_EACH (first, list) {
         if (first->tap == list.at->tap) prefetch_some(w, t, t->pace);
@@ -111,35 +110,39 @@ static atri_ptr next_in_band(const writer *w, const tile *t, pixels p, atri_reg 
 
 /* Prefetches a line of each of `count` pixels. */
 static void plan_strided_prefetches(const writer *w, tile *t, atri_ptr start, int64_t count, int64_t pixel,
-                                    atri_reg entry) {
-    int64_t piece = entry ? ceil_div(count, w->s->trips) : count;
-    if (entry) start = atri_at(w->e, start, entry, piece * pixel);
+                                    atri_reg trip) {
+    int64_t piece = trip ? ceil_div(count, w->s->trips) : count;
+    if (trip) start = atri_at(w->e, start, trip, piece * pixel);
     for (int64_t i = 0; i < min64(piece * w->s->together, count); i++)
         ATRI_PUSH(w->e->arena, t->prefetches, atri_offset(w->e, start, i * pixel));
 }
 
 /* A tile's pixels are contiguous, but each block of lanes reads them with a stride, which the hardware prefetcher
- * misses. So each block prefetches an equal, contiguous share of the next tile, and `entry`, unless it is NULL, its
+ * misses. So each block prefetches an equal, contiguous share of the next tile, and `trip`, unless it is NULL, its
  * piece of that. Groups that take turns at a row share out the tile of a later row. */
-static void plan_prefetches(const writer *w, tile *t, pixels p, atri_reg block, atri_reg entry) {
+static void plan_prefetches(const writer *w, tile *t, pixels p, atri_reg block, atri_reg trip) {
     enum { NEAREST = 2048, MOST_LINES = 32 };
     const schedule *s = w->s;
     int64_t blocks = atri_sliding_blocks(s), turns = atri_sliding_takes_turns(s) ? s->c.groups : 1;
     if (s->band_rows > 1) {
-        plan_strided_prefetches(w, t, next_in_band(w, t, p, block), p.count, p.stride, entry);
+        /* The blocks that share a line each take some of the pixels. */
+        int64_t sharers = ATRI_LINE_BYTES / (s->block_items * atri_type_bytes(s->c.given_type));
+        atri_reg line = block, place = atri_take_digit(w->e, &line, sharers);
+        atri_ptr start = atri_at(w->e, next_in_band(w, t, p, block), place, p.stride);
+        plan_strided_prefetches(w, t, start, ceil_div(p.count, sharers), sharers * p.stride, trip);
         return;
     }
     if (s->task_blocks < blocks) { /* just its own blocks of the next tile */
         atri_ptr own = atri_at(w->e, p.start, block, s->block_items * p.item);
-        plan_strided_prefetches(w, t, atri_offset(w->e, own, p.count * p.stride), p.count, p.stride, entry);
+        plan_strided_prefetches(w, t, atri_offset(w->e, own, p.count * p.stride), p.count, p.stride, trip);
         return;
     }
     int64_t size = p.count * p.stride, element = atri_type_bytes(p.start.type), line = ATRI_LINE_BYTES / element;
-    int64_t share = ceil_div(size, turns * blocks), piece = entry ? ceil_div(share, s->trips) : share;
+    int64_t share = ceil_div(size, turns * blocks), piece = trip ? ceil_div(share, s->trips) : share;
     atri_ptr start = atri_offset(w->e, atri_at(w->e, p.start, block, share),
                                  turns > 1 ? p.later_row * p.stride : max64(size, NEAREST / element));
     if (turns > 1) start = atri_at(w->e, start, t->turn, blocks * share - p.stride / turns);
-    if (entry) start = atri_at(w->e, start, entry, piece);
+    if (trip) start = atri_at(w->e, start, trip, piece);
     for (int64_t i = 0; i < min64(min64(piece * s->together, share), MOST_LINES * line); i += line)
         ATRI_PUSH(w->e->arena, t->prefetches, atri_offset(w->e, start, i));
 }
@@ -163,44 +166,52 @@ static void store_sums(const writer *w, const tile *t) {
     if (s->y_step == 1) atri_finish(e, c->sum_type, all, t->outputs);
 }
 
-void atri_emit_sliding_tile(const writer *w, tile t, atri_reg block, int items) {
+/* Takes entry `number`, and those that go together with it. `row` is the tile before it moved to its block. */
+static void emit_trip(const writer *w, tile t, const tile *row, atri_reg block, atri_reg number, const entry *entries) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     const atri_contraction *c = &s->c;
     const atri_axis *axis = &s->row.axis;
-    atri_ptr y = t.y, fresh[2] = {0};
+    atri_reg trip = s->trips > s->together ? number : NULL;
+    if (s->prefetches_y)
+        plan_prefetches(w, &t, (pixels){row->y, t.outputs, s->row.y, s->y_item, axis->outputs, 1, axis->outputs}, block,
+                        trip);
     for (int i = 0; i < s->prefetched_entries; i++) {
-        atri_reg entry = atri_greater(e, atri_plus(e, atri_get(e, w->entries), -1 - i), atri_index(e, 0));
-        fresh[i] = x_of(w, &t, entry);
+        pixels x = {x_of(w, row, w->fresh[i]),
+                    t.outputs * axis->stride / axis->lhs_dilation,
+                    s->row.x,
+                    s->x_item,
+                    (i + 1) * axis->inputs,
+                    axis->stride,
+                    axis->inputs * c->axes[max64(c->rank - 2, 0)].stride};
+        plan_prefetches(w, &t, x, block, trip);
     }
+    t.pace = ceil_div(t.prefetches.count, (int64_t)t.outputs * shuffles(s));
+    for (int64_t tap = 0; tap < axis->taps; tap += s->chunk) {
+        atri_meetings list = atri_find_meetings(e->arena, axis, t.first, t.outputs, tap, s->chunk);
+        for (int in = 0; in < shuffles(s); in++) (c->for_filter ? slide_for_w : slide_for_y)(w, &t, list, entries, in);
+    }
+    prefetch_some(w, &t, t.prefetches.count);
+}
+
+void atri_emit_sliding_tile(const writer *w, tile row, atri_reg block, int items) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    const atri_contraction *c = &s->c;
+    tile t = row;
     t.items = items;
     t.x = atri_at(e, t.x, block, s->block_items * s->x_item);
     t.w = atri_at(e, t.w, block, s->w_block);
     t.y = atri_at(e, t.y, block, s->block_items * s->y_item);
     for (int i = 0; !c->for_filter && i < t.outputs; i++)
         t.sums[i] = atri_variable(e, atri_zero(e, c->sum_type, c->lanes));
-    ATRI_FOR (e, entry, atri_index(e, 0), atri_get(e, w->entries), s->together) {
-        atri_reg trip = s->trips > s->together ? entry : NULL;
-        if (s->prefetches_y)
-            plan_prefetches(w, &t, (pixels){y, t.outputs, s->row.y, s->y_item, axis->outputs, 1, axis->outputs}, block,
-                            trip);
-        for (int i = 0; i < s->prefetched_entries; i++) {
-            pixels x = {fresh[i],
-                        t.outputs * axis->stride / axis->lhs_dilation,
-                        s->row.x,
-                        s->x_item,
-                        (i + 1) * axis->inputs,
-                        axis->stride,
-                        axis->inputs * c->axes[max64(c->rank - 2, 0)].stride};
-            plan_prefetches(w, &t, x, block, trip);
-        }
-        t.pace = ceil_div(t.prefetches.count, (int64_t)t.outputs * shuffles(s));
-        for (int64_t tap = 0; tap < axis->taps; tap += s->chunk) {
-            atri_meetings list = atri_find_meetings(e->arena, axis, t.first, t.outputs, tap, s->chunk);
-            for (int in = 0; in < shuffles(s); in++)
-                (c->for_filter ? slide_for_w : slide_for_y)(w, &t, list, entry, in);
-        }
-        prefetch_some(w, &t, t.prefetches.count);
+    for (int64_t i = 0; i < s->held; i += s->together)
+        ATRI_IF (e, atri_compare(e, atri_get(e, w->entries), ATR_GT, atri_index(e, i)))
+            emit_trip(w, t, &row, block, atri_index(e, i), &w->held[i]);
+    ATRI_FOR (e, number, atri_index(e, 0), s->held ? atri_index(e, 0) : atri_get(e, w->entries), s->together) {
+        entry entries[ATRI_SLIDING_TOGETHER];
+        for (int k = 0; k < s->together; k++) entries[k] = listed(w, atri_plus(e, number, k));
+        emit_trip(w, t, &row, block, number, entries);
     }
     if (!c->for_filter) store_sums(w, &t);
 }

@@ -37,6 +37,16 @@ static int64_t entry_count(const schedule *s) {
     return entries;
 }
 
+/* That one row has. Under an lhs dilation, it meets only some of the taps. */
+static int64_t most_entries(const schedule *s) {
+    int64_t entries = 1;
+    for (int i = 0; i < s->axis_count; i++) {
+        const atri_axis *a = &s->axes[i].axis;
+        entries *= ceil_div(a->taps, a->lhs_dilation / gcd64(a->lhs_dilation, a->dilation));
+    }
+    return entries;
+}
+
 int64_t atri_sliding_list_size(const schedule *s) { return 2 * (entry_count(s) + s->together); }
 int64_t atri_sliding_ring_offset(const schedule *s) {
     return round_up(8 * s->band_rows * atri_sliding_list_size(s), 64);
@@ -191,13 +201,14 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
 }
 
 /* The widest tile to consider. Under a stride, neighbouring outputs share few inputs, so width gains little. The tile
- * is then narrowed until its inputs, and those that it prefetches, fit in L1. */
+ * is then narrowed until its inputs, and those that it prefetches, fit in L1. With held entries it can be half of that.
+ */
 static int64_t widest_for_l1(const atri_problem *p, const schedule *s) {
-    enum { NARROWEST = 4 };
+    int64_t narrowest = most_entries(s) <= ATRI_SLIDING_HELD ? 2 : 4;
     int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
     if (s->band_rows > 1 || !s->prefetched_entries || !s->x_item || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
     int64_t width = p->target->l1_bytes / 2 / pixel / entry_count(s) / s->row.axis.stride;
-    return width >= NARROWEST ? min64(width, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;
+    return width >= narrowest ? clamp64(width * narrowest / 4, narrowest, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;
 }
 
 static double choose_tile(const atri_problem *p, schedule *best) {
@@ -223,18 +234,24 @@ static double choose_tile(const atri_problem *p, schedule *best) {
     return least;
 }
 
-/* Bands pay in a depthwise layer whose blocks are whole cache lines, if the rows under the window outgrow L1. Lines
- * come in pairs, so a turn takes two, unless every other pixel would then split its pairs. */
+/* Bands pay in a depthwise layer if the rows under the window outgrow L1.
+ *
+ * Where a block is a whole cache line, a turn takes a pair of lines, unless every other pixel would then split its
+ * pairs. Where it is half of one, only w gains, and only if the rows of a band share their lines and spread over L1's
+ * sets. */
 static void choose_bands(const atri_problem *p, schedule *s) {
-    enum { BAND_LINES = 8 }; /* of each column of a tile; with those prefetched, they fill about half of L1 */
+    enum { BAND_BLOCKS = 8 }; /* of each column of a tile; with those prefetched, they fill up to half of L1 */
     const atri_contraction *c = &s->c;
-    int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size;
-    if (c->rank < 2 || s->mode != ATRI_LANES_OUT || s->x_item != 1 || s->block_items * size != ATRI_LINE_BYTES) return;
+    int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size, block = s->block_items * size;
+    if (c->rank < 2 || s->mode != ATRI_LANES_OUT || s->x_item != 1) return;
     const atri_axis *down = &c->axes[c->rank - 2];
     if (down->taps <= down->stride || atri_density(c) < 1 || pixel <= ATRI_LINE_PAIR) return;
     if ((down->taps + 1) * s->row.axis.inputs * pixel <= p->target->l1_bytes) return;
-    s->band_blocks = pixel % ATRI_LINE_PAIR == ATRI_LINE_BYTES ? 1 : 2;
-    s->band_rows = BAND_LINES / s->band_blocks;
+    bool halves_pay = c->for_filter && down->stride * down->dilation == 1 && pixel % ATRI_LINE_BYTES == 0 &&
+                      pixel % (ATRI_PAGE_BYTES / 2);
+    if (block != ATRI_LINE_BYTES && !(2 * block == ATRI_LINE_BYTES && halves_pay)) return;
+    s->band_blocks = block == ATRI_LINE_BYTES && pixel % ATRI_LINE_PAIR == ATRI_LINE_BYTES ? 1 : 2;
+    s->band_rows = BAND_BLOCKS / s->band_blocks;
 }
 
 /* The rows of x that a band spans, beyond those of its first output row. It may run on into the next images. */
@@ -306,6 +323,8 @@ static double plan(const atri_problem *p, void *result) {
         s.trips = max64((int64_t)((double)entry_count(&s) * atri_density(c)) * s.row.axis.lhs_dilation, 1);
         double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
         if (!s.width) continue; /* no tile fits */
+        s.held = round_up(most_entries(&s), s.together);
+        if (s.held > ATRI_SLIDING_HELD) s.held = 0;
         /* A filter that outgrows a quarter of L2 is fetched again for each tile. */
         if (s.w_size * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes / 4)
             cycles *= p->target->rates->large_filter;

@@ -10,7 +10,8 @@ enum {
     ATRI_SLIDING_LOOPS = ATRI_MAX_SPATIAL + 4,
     ATRI_SLIDING_WIDTH = 24,
     ATRI_SLIDING_TAPS = 32,
-    ATRI_SLIDING_TOGETHER = 4
+    ATRI_SLIDING_TOGETHER = 4,
+    ATRI_SLIDING_HELD = 4 /* 7 would make a 7x7 kernel a tenth faster, and take thrice as long to compile */
 };
 
 /* An axis, with the strides of its inputs, outputs and taps. The batch, groups and features are written as axes too, so
@@ -49,7 +50,8 @@ typedef struct atri_sliding_schedule {
     int64_t together, chains;   /* for w: entries that a tile takes at once, and sums that it keeps for each tap */
     int64_t prefetched_entries; /* how many of a row's last entries are prefetched */
     int64_t prefetches_y;
-    int64_t trips;          /* the entries that a row away from the edges has */
+    int64_t trips; /* the entries that a row away from the edges has */
+    int64_t held;  /* if not 0, no row has more entries than this, and they are unrolled and kept in registers */
     atri_prologue prologue; /* of x, whose rows then go through a ring in scratch */
     int64_t ring_rows;
 } atri_sliding_schedule;

@@ -6,6 +6,10 @@
 
 typedef atri_sliding_schedule schedule;
 
+typedef struct entry {
+    atri_reg x, w; /* offsets */
+} entry;
+
 typedef struct writer {
     atri_emitter *e;
     const schedule *s;
@@ -14,6 +18,7 @@ typedef struct writer {
     atri_ptr list;            /* of entries, for the row at hand */
     atri_ptr counts;          /* of the entries of each row of a band */
     atri_reg band_size;
+    entry held[ATRI_SLIDING_HELD], fresh[2]; /* all of the row's, if the schedule holds them, and those to prefetch */
     atri_reg first_block, end_block, first_group, first_tap; /* of the task */
     atri_ptr ring_tags; /* with a prologue, the row of x that each of the ring's holds */
 } writer;
@@ -30,9 +35,9 @@ typedef struct tile {
     int64_t prefetched, pace;
 } tile;
 
-/* An entry's offset in x, which is field 0, or in w. */
-static inline atri_reg listed(const writer *w, atri_reg entry, int field) {
-    return atri_load(w->e, atri_offset(w->e, atri_at(w->e, w->list, entry, 2), field), 0);
+static inline entry listed(const writer *w, atri_reg number) {
+    atri_ptr at = atri_at(w->e, w->list, number, 2);
+    return (entry){atri_load(w->e, at, 0), atri_load(w->e, atri_offset(w->e, at, 1), 0)};
 }
 
 /* One block of lanes of the tile, which has so many items, over all entries of the list. */

@@ -33,6 +33,7 @@ static atri_ptr handed(atri_emitter *e, const schedule *s) {
 
 static void start(writer *w, atri_emitter *e, const schedule *s) {
     *w = (writer){e, s, atri_winograd_layout_of(s)};
+    e->keeps_indices = true;
     w->x.rank = s->c.rank;
     w->x.lanes = s->c.lanes;
     w->x.temporary = atri_scratch(e, w->at.temporary, s->c.sum_type);
