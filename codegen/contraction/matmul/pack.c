@@ -10,7 +10,7 @@ typedef struct writer {
     const atri_panels *p;
     atri_ptr from, to;
     int64_t lines;   /* of the squares at hand */
-    atri_reg copied; /* the lines that a copy takes at once */
+    atri_reg copied; /* the lines that a copy takes at once, with `lines` of them in each turn of its loop */
 } writer;
 
 /* Emits `body` for each whole piece of `size` in `count`, and again for the `last` few, if the count has those. */
@@ -30,11 +30,14 @@ static void copy_piece(writer w, atri_reg panel, int64_t width) {
     for (int64_t i = 0; i < width; i += p->lanes)
         loaders[i / p->lanes] =
             atri_loader_for(e, p->prologue, atri_plus(e, channel, i), p->lanes, (int)min64(width - i, p->lanes));
-    ATRI_FOR (e, line, atri_index(e, 0), w.copied, 1)
-        for (int64_t i = 0; i < width; i += p->lanes)
-            atri_store(e, atri_offset(e, atri_at(e, to, line, p->packed_line), i),
-                       atri_load_operand(e, loaders[i / p->lanes],
-                                         atri_offset(e, atri_at(e, from, line, p->line_stride), i), to.type));
+    ATRI_FOR (e, line, atri_index(e, 0), w.copied, w.lines) {
+        atri_ptr source = atri_at(e, from, line, p->line_stride), target = atri_at(e, to, line, p->packed_line);
+        for (int64_t k = 0; k < w.lines; k++)
+            for (int64_t i = 0; i < width; i += p->lanes)
+                atri_store(e, atri_offset(e, target, k * p->packed_line + i),
+                           atri_load_operand(e, loaders[i / p->lanes], atri_offset(e, source, k * p->line_stride + i),
+                                             to.type));
+    }
 }
 
 static void transpose_square(writer w, atri_reg square, int64_t count) {
@@ -58,16 +61,26 @@ static void transpose_lines(writer w, atri_reg square, int64_t lines) {
     for_pieces(w, w.p->length, w.p->lanes, w.p->last_length % w.p->lanes, transpose_square);
 }
 
+static void copy_lines(atri_emitter *e, const atri_panels *p, atri_reg first, atri_reg count, int64_t unrolled) {
+    writer w = {e,        p,    atri_at(e, p->from, first, p->line_stride), atri_at(e, p->to, first, p->packed_line),
+                unrolled, count};
+    for_pieces(w, p->length, p->width, p->last_length, copy_piece);
+}
+
+/* A copy takes several lines into one panel before it goes on to the next, so that it fills whole cache lines. */
 void atri_pack_panels(atri_emitter *e, const atri_panels *p) {
     if (p->stride != 1) {
         for_pieces((writer){e, p, p->from, p->to}, p->lines, p->lanes, p->last_lines, transpose_lines);
         return;
     }
-    int64_t together = p->prologue ? ATRI_PROLOGUE_PIXELS : 1;
-    ATRI_FOR (e, line, atri_index(e, 0), p->lines, together) {
-        writer w = {e, p, atri_at(e, p->from, line, p->line_stride), atri_at(e, p->to, line, p->packed_line)};
-        w.copied = atri_index(e, together);
-        if (together > 1) w.copied = atri_lesser(e, w.copied, atri_sub(e, p->lines, line));
-        for_pieces(w, p->length, p->width, p->last_length, copy_piece);
+    atri_reg zero = atri_index(e, 0);
+    if (p->prologue) {
+        ATRI_FOR (e, line, zero, p->lines, ATRI_PROLOGUE_PIXELS)
+            copy_lines(e, p, line, atri_lesser(e, atri_index(e, ATRI_PROLOGUE_PIXELS), atri_sub(e, p->lines, line)), 1);
+        return;
     }
+    int64_t together = p->width <= p->lanes ? 8 : p->width <= 2 * p->lanes ? 4 : 2; /* up to 8 vectors */
+    atri_reg whole = atri_and(e, p->lines, atri_index(e, -together));
+    ATRI_FOR (e, line, zero, whole, together) copy_lines(e, p, line, atri_index(e, together), together);
+    if (together > 1) copy_lines(e, p, whole, atri_sub(e, p->lines, whole), 1);
 }
