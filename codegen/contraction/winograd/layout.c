@@ -49,18 +49,24 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     }
     at.x_point = atri_padded_row(s->block_tiles * at.x_row, type);
     at.y_point = atri_padded_row(s->block_tiles * at.y_row, type);
+    if (atri_winograd_overwrites_x(s)) at.x_point = at.y_point = max64(at.x_point, at.y_point);
     at.w_point = atri_padded_row(
         s->block_in * (s->c.for_filter ? at.y_row : round_up(s->block_out, atri_tile_width(s->tile))), type);
     at.spare = at.zeros + widest * size;
     at.sizes = at.spare + widest * 8;
     at.temporary = at.sizes + widest * size;
-    at.gathered = at.temporary + round_up((s->c.rank - 1) * grid * size, 64);
+    at.gathered = at.temporary + round_up((s->c.rank > 1) * grid * size, 64);
     at.staged = at.gathered + round_up(atri_winograd_gathers(s) * grid * size, 64);
     int64_t staged = atri_winograd_staged_ins(s) * atri_taps(&s->c) * atri_winograd_staged_row(s);
     at.x = at.staged + round_up(atri_winograd_stages(s) * staged * size, 64);
     bool hands_y = s->task_slabs && !s->c.for_filter, hands_w = s->task_slabs && s->c.for_filter;
     at.y = at.x + at.task_points * at.x_point * size * (s->task_out > s->block_out ? atri_winograd_in_blocks(s) : 1);
     at.w = at.y + (hands_y ? 0 : at.task_points * at.y_point * size);
+    if (atri_winograd_overwrites_x(s)) {
+        at.y = at.x;
+        at.x += at.y_point * size;
+        at.w = at.x + at.task_points * at.x_point * size;
+    }
     at.x_bands = at.w + (s->shares_filter || hands_w ? 0 : at.task_points * at.w_point * size);
     at.y_bands = at.x_bands + bands_bytes(s, true);
     at.packed = at.y_bands + bands_bytes(s, false);

@@ -48,7 +48,7 @@ typedef struct atri_grid {
 typedef struct atri_transform {
     int rank, lanes;
     atri_matrix matrices[ATRI_MAX_TRANSFORM_RANK];
-    atri_ptr temporary; /* for twice the largest grid, in the type that it computes in */
+    atri_ptr temporary; /* for the largest grid, in the type that it computes in */
     atri_norm norm;     /* by which the guard measures this operand */
     /* A *slab* is the points that share their place on the first axis. If `share_slabs` is not 0, a transform that is
      * no inverse makes only share number `share` of them. The guard's point goes with the last share. */

@@ -218,18 +218,16 @@ static void first_pass(atri_emitter *e, const atri_transform *t, cursor from, cu
 }
 
 static void all_passes(atri_emitter *e, const atri_transform *t, cursor from, const atri_grid *to, int64_t channels) {
-    atri_grid between[2] = {{t->temporary, .padded = true}};
+    atri_grid between = {t->temporary, .padded = true}; /* a middle pass works in place */
     int64_t size = round_up(channels, t->lanes);
     for (int i = t->rank - 1; i >= 0; i--) {
-        between[0].axes[i].stride = size;
+        between.axes[i].stride = size;
         size *= max64(t->matrices[i].rows, t->matrices[i].columns);
         if (size * (int64_t)atr_type_size(t->temporary.type) % 1024 == 0)
             size += t->lanes; /* avoids aliasing in L1's sets */
     }
-    between[1] = between[0];
-    between[1].base = atri_offset(e, t->temporary, size);
     for (int axis = 0; axis < t->rank; axis++) {
-        const atri_grid *next = axis == t->rank - 1 ? to : &between[axis];
+        const atri_grid *next = axis == t->rank - 1 ? to : &between;
         if (axis)
             pass(e, t, axis, 0, from, (cursor){next, next->base}, channels);
         else

@@ -110,6 +110,13 @@ static inline int64_t atri_winograd_shares(const atri_winograd_schedule *s) {
     return s->task_slabs ? ceil_div(s->points[0], s->task_slabs) : 1;
 }
 
+/* A point of X that only one product reads is dead after it. The next point of Y then takes its place, which is still
+ * in L1, and the two blocks need the scratch of one. Groups side by side must each keep to their own columns. */
+static inline bool atri_winograd_overwrites_x(const atri_winograd_schedule *s) {
+    return !s->c.for_filter && !s->task_slabs && s->block_in == s->c.in && s->task_out == s->block_out &&
+           (s->task_groups == 1 || s->c.in == s->c.out);
+}
+
 /* A product has code for one shorter register tile. For y, where tasks would need two, it takes spare rows instead. */
 static inline bool atri_winograd_pads_rows(const atri_winograd_schedule *s) {
     return s->uses_amx || (s->task_tiles % s->tile.rows && s->task_tiles < s->tiles);
