@@ -17,7 +17,8 @@ typedef struct chooser {
     const atr_options *options;
     bool fuses_fma;
     atri_uses uses;
-    atri_map growing, plans;
+    atri_map growing;
+    atri_choices choices;
     atr_value original;
 } chooser;
 
@@ -36,7 +37,7 @@ static atr_value choose_kernel(atr_value node, void *context) {
     if (node->op == ATRI_CONVOLUTION || node->op == ATRI_DOT) {
         atri_fused_operand fused = {0};
         if (!c->options->no_optimize) fused = atri_find_prologue(node, c->original, &c->uses, c->target, c->fuses_fma);
-        return atri_schedule_contraction(node, c->target, c->options, fused, &c->plans);
+        return atri_schedule_contraction(node, c->target, c->options, fused, &c->choices);
     }
     if (node->op == ATRI_CONCATENATE) return atri_schedule_concatenation(node, atri_map_get(&c->growing, c->original));
     if (atri_class_of(node) != ATRI_AGGREGATE) return NULL;

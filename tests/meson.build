@@ -20,6 +20,7 @@ suites = [
   'quota',
   'guest',
   'strategies',
+  'shared_transforms',
   'matmul',
   'prologues',
   'epilogues',

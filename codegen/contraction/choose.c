@@ -61,9 +61,16 @@ static const atri_kernel *plan_once(atri_arena *arena, atri_map *plans, const at
     return known;
 }
 
+/* Winograd's guard mends what the padding does. Swapping pays for a transform that is there, or to fill the lanes. */
+static bool may_take(const atri_strategy *strategy, const atri_mapping *m) {
+    const atri_contraction *c = &m->problem.c;
+    if (!(m->layout & (strategy->layouts ? strategy->layouts : ATRI_CHANNELS_LAST)) || isinf(m->cost)) return false;
+    return !m->needs_guard || (strategy == &atri_winograd && c->for_filter &&
+                               (m->problem.transformed || (c->in < c->lanes && c->in < c->out)));
+}
+
 static candidate plan_candidate(atri_arena *arena, atri_map *plans, const atri_strategy *strategy, atri_mapping *m) {
-    if (!(m->layout & (strategy->layouts ? strategy->layouts : ATRI_CHANNELS_LAST)) || isinf(m->cost))
-        return (candidate){.cost = INFINITY};
+    if (!may_take(strategy, m)) return (candidate){.cost = INFINITY};
     atri_kernel kernel = *plan_once(arena, plans, strategy, &m->problem);
     bool is_packed = !m->problem.c.for_filter && !strategy->reads_filter;
     candidate c = {m, strategy, kernel,
@@ -103,20 +110,33 @@ static atri_mapping *compact_mappings(const atri_compact *compact, const atri_ta
     return mappings;
 }
 
-static atr_value build(candidate *best, atr_value node) {
+static void offer_transforms(atri_mapping *mappings, const atri_map *transforms) {
+    for (atri_mapping *m = mappings; m < mappings + ATRI_MAPPINGS; m++) {
+        if (!m->form->swapped || !m->problem.c.for_filter || !m->needs_guard || isinf(m->cost)) continue;
+        atri_transformed *known = atri_map_get(transforms, m->form->operands[0]);
+        if (known && known->x == atri_mapped_x(m)) m->problem.transformed = known;
+    }
+}
+
+static atr_value build(candidate *best, atr_value node, atri_map *transforms) {
     atr_graph *graph = node->graph;
-    best->kernel.kind = kind_of(node, &best->mapping->problem.c);
-    best->kernel.flops = atri_flops(&best->mapping->problem.c);
+    atri_problem *problem = &best->mapping->problem;
+    best->kernel.kind = kind_of(node, &problem->c);
+    best->kernel.flops = atri_flops(&problem->c);
     best->kernel.ops = atri_format(&graph->arena, "%s: %s of %s and %s", atri_shape_text(graph, node->shape),
                                    atri_ops[node->op].name, atri_shape_text(graph, atri_operand(node, 0)->shape),
                                    atri_shape_text(graph, atri_operand(node, 1)->shape));
     best->mapping->keeps_filter = keeps_filter(best);
     atri_map_operands(best->mapping);
-    return atri_map_result(best->mapping, best->strategy->build(&best->mapping->problem, best->kernel), node);
+    if (!problem->c.for_filter) problem->transformed = ATRI_NEW(&graph->arena, atri_transformed, 1);
+    atr_value result = best->strategy->build(problem, best->kernel);
+    if (!problem->c.for_filter && problem->transformed->points)
+        atri_map_put(&graph->arena, transforms, best->mapping->form->operands[0], problem->transformed);
+    return atri_map_result(best->mapping, result, node);
 }
 
 atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options,
-                                    atri_fused_operand fused, atri_map *plans) {
+                                    atri_fused_operand fused, atri_choices *choices) {
     atr_value reduced = node->op == ATRI_DOT && !options->strategy ? atri_reduce_thin_dot(node, target) : NULL;
     if (reduced) return reduced;
     int64_t precision = node->op == ATRI_DOT ? node->attrs->dot.precision : node->attrs->convolution.precision;
@@ -124,13 +144,14 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
     atri_compact compact = atri_find_compact(node);
     atri_mapping *mappings[] = {atri_find_mappings(node, target, exact, fused),
                                 compact_mappings(&compact, target, exact)};
+    offer_transforms(mappings[0], &choices->transforms);
     candidate best = {.cost = INFINITY};
     bool forced = false;
     atri_text rivals = {.arena = &node->graph->arena};
     atri_printf(&rivals, "estimated cycles:");
     for (int s = 0; s < ATRI_LENGTH(strategies); s++) {
         if (exact && !strategies[s]->exact) continue;
-        candidate cheapest = plan_strategy(rivals.arena, plans, strategies[s], mappings);
+        candidate cheapest = plan_strategy(rivals.arena, &choices->plans, strategies[s], mappings);
         if (!cheapest.mapping) continue;
         bool asked = options->strategy && !strcmp(options->strategy, strategies[s]->name);
         atri_printf(&rivals, " %s %.3g%s", strategies[s]->name, cheapest.cost, asked ? " (forced)" : "");
@@ -141,5 +162,6 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
     ATRI_ASSERT(best.mapping);
     if (has_prologue(&best)) atri_printf(&rivals, "; with a prologue");
     best.mapping->problem.rivals = rivals.chars;
-    return best.is_compact ? atri_spread(&compact, build(&best, compact.node)) : build(&best, node);
+    atr_value result = build(&best, best.is_compact ? compact.node : node, &choices->transforms);
+    return best.is_compact ? atri_spread(&compact, result) : result;
 }

@@ -171,14 +171,14 @@ static atri_mapping map_onto(const atri_form *p, bool for_filter, atri_layouts l
     return m;
 }
 
-/* With its operands swapped, a convolution may be mostly padding. And the padding then meets the other operand, where
- * it can turn an Inf into a NaN. So that needs a reason, even for a forced strategy. */
-static bool may_swap(const atri_mapping *m, const atri_mapping *unswapped, double fewest_flops) {
+/* With its operands swapped, a convolution may be mostly padding. And the padding then meets the other operand. So that
+ * needs a reason, even for a forced strategy, or else the guard. */
+static void limit_swap(atri_mapping *m, const atri_mapping *unswapped, double fewest_flops) {
     const atri_contraction *c = &m->problem.c;
     bool is_padded = false;
     for (int i = 0; i < c->rank; i++) is_padded |= atri_is_padded(&c->axes[i]);
-    if (atri_flops(c) > 4 * fewest_flops) return false;
-    return !is_padded || isinf(unswapped->cost) || 2 * atri_flops(c) <= atri_flops(&unswapped->problem.c);
+    if (atri_flops(c) > 4 * fewest_flops) m->cost = INFINITY;
+    m->needs_guard = is_padded && !isinf(unswapped->cost) && 2 * atri_flops(c) > atri_flops(&unswapped->problem.c);
 }
 
 static void offer_prologue(atri_mapping *m, atri_fused_operand fused) {
@@ -204,16 +204,20 @@ atri_mapping *atri_find_mappings(atr_value node, const atri_target *target, bool
         if (!isinf(mappings[i].cost)) fewest = fmin(fewest, atri_flops(&mappings[i].problem.c));
     }
     for (atri_mapping *m = mappings; m < mappings + ATRI_MAPPINGS; m++)
-        if (m->form->swapped && !may_swap(m, m - 2, fewest)) m->cost = INFINITY;
+        if (m->form->swapped) limit_swap(m, m - 2, fewest);
     for (atri_mapping *m = mappings; m < mappings + ATRI_MAPPINGS; m++) /* these repeat the channels-last ones */
         if (m->layout == ATRI_EITHER_WAY && !m->problem.c.planar_x && !m->problem.c.planar_y) m->cost = INFINITY;
     return mappings;
 }
 
+atr_value atri_mapped_x(const atri_mapping *m) {
+    return atri_as_type(atri_reorder(m->form->operands[0], m->form->lhs.dims, m->lhs_order), m->problem.c.given_type);
+}
+
 void atri_map_operands(atri_mapping *m) {
     const atri_form *p = m->form;
     atr_type given = m->problem.c.given_type;
-    m->problem.x = atri_as_type(atri_reorder(p->operands[0], p->lhs.dims, m->lhs_order), given);
+    m->problem.x = atri_mapped_x(m);
     atr_value other = p->operands[1];
     if (!m->keeps_filter || m->problem.c.for_filter)
         other = atri_reorder(other, p->rhs.dims, m->rhs_order);

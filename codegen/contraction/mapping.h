@@ -17,10 +17,12 @@ typedef struct atri_mapping {
     atri_layouts layout;
     atr_dims lhs_order, rhs_order, out_order;
     double cost, filter_cost; /* of those transposes, and of w's alone; INFINITY rules it out */
+    bool needs_guard;         /* its padding meets the other operand, where it could turn an Inf into a NaN */
     bool keeps_filter;        /* w is not transposed after all, and keeps the layout of problem.stored */
 } atri_mapping;
 
 atri_mapping *atri_find_mappings(atr_value node, const atri_target *target, bool exact, atri_fused_operand fused);
+atr_value atri_mapped_x(const atri_mapping *m);
 /* Gives the mapping's problem its operands. */
 void atri_map_operands(atri_mapping *m);
 /* What replaces the node, given the result of a strategy's `build`. */

@@ -23,6 +23,13 @@ typedef enum atri_layouts {
     ATRI_EITHER_WAY = 8,     /* x or y is channels-first if it is stored so, and else channels-last */
 } atri_layouts;
 
+/* A transform of x that a kernel has stored. An input gradient's is that of dy, and the layer's filter gradient can
+ * take it over by swapping its operands. */
+typedef struct atri_transformed {
+    atr_value x, points;
+    const void *schedule; /* of that kernel */
+} atri_transformed;
+
 /* What a strategy is asked to compute. */
 typedef struct atri_problem {
     atri_contraction c;
@@ -34,9 +41,10 @@ typedef struct atri_problem {
     /* If no window meets padding or holes, the definition is just these loops around result += x * other. */
     bool is_plain;
     atri_plain_loops loops;
-    atri_fused_operand fused; /* what a strategy may load in place of one operand, which has its channels last */
-    const char *rivals;       /* each strategy's estimate, for the schedule's dump */
-    bool divides;             /* the schedule is chosen, and is now priced for the target's cores: see divide.h */
+    atri_fused_operand fused;      /* what a strategy may load in place of one operand, which has its channels last */
+    atri_transformed *transformed; /* for y, `build` may fill it in; for w, it is one to take, or NULL */
+    const char *rivals;            /* each strategy's estimate, for the schedule's dump */
+    bool divides;                  /* the schedule is chosen, and is now priced for the target's cores: see divide.h */
 } atri_problem;
 
 /* A strategy has three parts. `plan` decides everything, and writes it down in a schedule, which is plain data. `build`
@@ -63,9 +71,14 @@ typedef struct atri_strategy {
 extern const atri_strategy atri_matmul, atri_direct, atri_im2col, atri_sliding, atri_planes, atri_winograd, atri_fft,
     atri_amx;
 
-/* What replaces a convolution or a dot. `plans` starts empty, and keeps those made for one graph. */
+/* What the contractions of one graph hand on to later ones. It starts empty. */
+typedef struct atri_choices {
+    atri_map plans, transforms;
+} atri_choices;
+
+/* What replaces a convolution or a dot. */
 atr_value atri_schedule_contraction(atr_value node, const atri_target *target, const atr_options *options,
-                                    atri_fused_operand fused, atri_map *plans);
+                                    atri_fused_operand fused, atri_choices *choices);
 
 /* ---- What the strategies' cost models and builders share ---- */
 

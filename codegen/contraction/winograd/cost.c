@@ -46,9 +46,9 @@ static effort effort_again(const atri_rates *rate, int rank, const atri_matrix *
 static double elements_read(const schedule *s) {
     const atri_contraction *c = &s->c;
     double shares = (double)atri_winograd_shares(s), x = atri_x_elements(c);
-    double other = c->for_filter ? atri_y_elements(c) * (double)atri_winograd_in_blocks(s)
+    double other = c->for_filter ? atri_y_elements(c) * (double)(s->shared_y.block ? 1 : atri_winograd_in_blocks(s))
                                  : (double)(!s->shares_filter * atri_filter_size(c) * atri_winograd_parts(s));
-    return shares * (x * (double)ceil_div(c->out, s->task_out) + other);
+    return shares * (x * (double)(s->shared_x.block ? 1 : ceil_div(c->out, s->task_out)) + other);
 }
 
 /* The elements that are fetched in vain, where a task's groups have only a short run of each pixel of x or of y. */
@@ -137,6 +137,7 @@ static double share_spilled(const estimate *e) {
     const atri_rates *rate = e->p->target->rates;
     double point_bytes = (double)((e->at.task_points - 1) * atri_type_bytes(s->c.sum_type));
     double live = (double)(e->at.size - e->at.x) + (s->shares_filter ? 0.5 * point_bytes * (double)e->at.w_point : 0);
+    live += 0.5 * point_bytes * (double)(s->block_tiles * (s->shared_x.block + s->shared_y.block));
     if (s->task_slabs) live += point_bytes * (double)(s->c.for_filter ? e->at.w_point : e->at.y_point);
     live /= (double)e->p->target->l2_bytes;
     return fmin(fmax(live - rate->spill_start, 0) / rate->spill_range, 1) + fmax(log2(live / rate->far_spill), 0);
@@ -165,6 +166,22 @@ static double image_cycles(const estimate *e, bool of_x) {
            ((double)s->tiles * tile + band_cycles(e->p, s, of_x));
 }
 
+/* For all that transform an operand, or else read the one that is shared. */
+static double operand_cycles(estimate *e, bool of_x) {
+    const schedule *s = e->s;
+    const atri_rates *rate = e->p->target->rates;
+    double readers = of_x ? (double)ceil_div(s->c.out, s->task_out) : ceil(e->ins);
+    if (!atri_winograd_shared(s, of_x)) return readers * image_cycles(e, of_x);
+    estimate once = *e;
+    once.spilled = 1;
+    double trip = atri_traffic(e->p, points_of(e) * (double)(s->tiles * (of_x ? s->c.in : s->c.out)), s->c.sum_type);
+    if (!e->p->divides && !(of_x && atri_winograd_borrows(e->p)))
+        e->after += image_cycles(&once, of_x) + trip * rate->shared_image + rate->barrier;
+    double bytes = trip * e->p->target->bytes_per_cycle;
+    bool is_cached = bytes < (double)(ATRI_LAST_CACHE_IN_L2S * e->p->target->l2_bytes);
+    return (of_x ? ceil(e->outs) : readers) * trip * (is_cached ? rate->cached_filter : rate->distant_filter);
+}
+
 static double guard_cycles(const estimate *e) {
     const schedule *s = e->s;
     const atri_contraction *c = &s->c;
@@ -180,14 +197,13 @@ static void estimate_for_w(estimate *e) {
     const atri_contraction *c = &s->c;
     const atri_rates *rate = e->p->target->rates;
     double parts = (double)atri_winograd_parts(s);
-    e->y *= ceil(e->ins);
     e->w = parts * (double)(c->groups * c->in) * e->outs *
            effort_for(effort_in(e, s->efforts.w, s->efforts.other_again, false), s->block_out, c->lanes);
     double multiplying = atri_product_cycles(e->p, s->tile, s->block_in, s->block_out, (double)s->tiles / e->blocks);
     double adding =
         (double)e->at.w_point / (double)(s->task_groups * c->lanes) * rate->filter_sums * (1 + 2 * e->spilled);
     e->product = e->blocks * (multiplying + rate->point + adding);
-    if (atri_winograd_guards_later(s)) e->after = atri_traffic(e->p, parts * (double)atri_filter_size(c), c->sum_type);
+    if (atri_winograd_guards_later(s)) e->after += atri_traffic(e->p, parts * (double)atri_filter_size(c), c->sum_type);
 }
 
 static void estimate_for_y(estimate *e) {
@@ -206,13 +222,15 @@ static void estimate_for_y(estimate *e) {
     double filter = (double)c->groups * e->ins * e->outs * points_of(e) * (double)e->at.w_point;
     double l2s = filter * (double)atr_type_size(c->sum_type) / (double)e->p->target->l2_bytes;
     double slow = l2s < 0.5 ? 0 : l2s < ATRI_LAST_CACHE_IN_L2S ? rate->cached_filter : rate->distant_filter;
-    if (!e->p->fixed_filter) e->after = once + atri_traffic(e->p, filter, c->sum_type) * (rate->shared_filter + slow);
+    if (!e->p->fixed_filter) e->after += once + atri_traffic(e->p, filter, c->sum_type) * (rate->shared_filter + slow);
     e->w = atri_traffic(e->p, filter * e->blocks, c->sum_type) * slow;
 }
 
 static double cycles_of_products(const estimate *e) {
     const schedule *s = e->s;
-    double images = (double)(e->at.x_point + s->c.for_filter * e->at.y_point) / (double)s->task_groups;
+    int64_t x = s->shared_x.block ? s->block_tiles * s->block_in : e->at.x_point;
+    int64_t y = s->shared_y.block ? s->block_tiles * s->block_out : e->at.y_point;
+    double images = (double)(x + s->c.for_filter * y) / (double)s->task_groups;
     double loaded = (images + (double)(!s->c.for_filter * e->at.w_point)) / s->c.lanes;
     double point = e->product + e->blocks * loaded * e->p->target->rates->product_load;
     if (s->uses_amx) point = amx_cycles(s) + point / points_of(e);
@@ -232,8 +250,8 @@ double atri_winograd_cycles(const atri_problem *p, const void *data) {
                   (double)c->out / (double)s->block_out,
                   (double)blocks};
     e.spilled = share_spilled(&e);
-    e.x = image_cycles(&e, true) * (double)ceil_div(c->out, s->task_out);
-    e.y = image_cycles(&e, false);
+    e.x = operand_cycles(&e, true);
+    e.y = c->for_filter ? operand_cycles(&e, false) : image_cycles(&e, false);
     (c->for_filter ? estimate_for_w : estimate_for_y)(&e);
     double products = cycles_of_products(&e);
     if (p->fixed_filter) e.w = fixed_filter_cycles(p, s, e.blocks, products) + (s->shares_filter ? 0 : e.w);

@@ -29,6 +29,9 @@ bool atri_complete_winograd(const atri_problem *p, void *candidate) {
     if (s->task_out < c->out || c->for_filter) s->block_out = s->task_out;
     if (s->task_groups > 1 && (s->block_in < c->in || s->block_out < c->out || s->task_slabs)) return false;
     if (!atri_winograd_fits_phases(s)) return false;
+    if (!atri_winograd_lies_within(s->block_in, s->shared_x, c->in) ||
+        !atri_winograd_lies_within(s->block_out, s->shared_y, c->out))
+        return false;
     /* A product has one shorter tile on each side, so only the last block may end in one. */
     if (c->out % s->block_out && s->block_out % atri_tile_width(s->tile)) return false;
     if (c->for_filter) return c->in % s->block_in == 0 || s->block_in % s->tile.rows == 0;

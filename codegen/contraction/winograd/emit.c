@@ -14,10 +14,11 @@
  *                 part[range] = inverse transform(W)
  *             w = the sum of the parts, and guard it
  *
- * A task keeps its transformed blocks in scratch, so they never reach memory. The exception is a filter that is small
- * or fixed, which is transformed once beforehand. toom.c makes the matrices, transform.c applies them, and plan.c
- * chooses the tiles and blocks. multiply.c has the products, and finish.c the inverse transforms. bands.c transposes
- * channels-first images, and filter.c filters. The last point holds the magnitudes for guard.h.
+ * A task keeps its transformed blocks in scratch, so they never reach memory. The exceptions are transformed once
+ * beforehand: a filter that is small or fixed, and an image that many tasks need. toom.c makes the matrices,
+ * transform.c applies them, and plan.c chooses the tiles and blocks. multiply.c has the products, and finish.c the
+ * inverse transforms. bands.c transposes channels-first images, and filter.c filters. The last point holds the
+ * magnitudes for guard.h.
  *
  * On many cores, tasks may share out a block's points. Their products then go to memory, and a second kernel makes the
  * inverse transforms. */
@@ -28,7 +29,7 @@ int64_t atri_winograd_part_size(const schedule *s) {
 }
 
 static atri_ptr handed(atri_emitter *e, const schedule *s) {
-    return atri_buffer(e, 3 + takes_filter(s), s->c.sum_type);
+    return atri_buffer(e, result_buffer(s) + 1, s->c.sum_type);
 }
 
 static void start(writer *w, atri_emitter *e, const schedule *s) {
@@ -81,6 +82,15 @@ static atri_ptr in_scratch(const writer *w, int64_t offset, int64_t point) {
     return atri_at(w->e, atri_scratch(w->e, offset, w->s->c.sum_type), w->first_point, -point);
 }
 
+/* Where the block's tiles and features lie in a shared image. */
+static atri_ptr in_shared(const writer *w, const block *b, bool of_x, int buffer) {
+    atri_emitter *e = w->e;
+    const atri_shared_image *image = atri_winograd_shared(w->s, of_x);
+    atri_reg number = of_x ? b->in : b->out, column = atri_take_digit(e, &number, image->block);
+    atri_ptr at = atri_at(e, atri_buffer(e, buffer, w->s->c.sum_type), number, w->at.points * image->point);
+    return atri_at(e, at, atri_step_by(e, column, b->tile, image->row), 1);
+}
+
 /* Emits `action` for a whole block of in or of out features, and for the shorter last one. */
 static void for_channels(const writer *w, block b, bool of_in, void (*action)(const writer *, const block *)) {
     int64_t size = of_in ? w->s->block_in : w->s->block_out, all = of_in ? w->s->c.in : w->s->c.out;
@@ -121,15 +131,16 @@ static void transform_x(const writer *w, const block *b) {
             atri_grid from =
                 gathers ? gather_phases(w, b, tile) : atri_tile_grid(w, b, true, tile, atri_add(e, b->in, k));
             atri_grid to = atri_point_grid(w, atri_at(e, b->x, atri_step_by(e, k, i, w->at.x_row), 1), w->at.x_point);
+            if (w->s->shared_x.block) to.ahead = w->at.x_row;
             atri_emit_transform(e, &w->x, &from, &to, w->s->task_groups * channels);
         }
     }
 }
 
 /* What scratch held in the rows past the last tile may be subnormal, which a Xeon multiplies very slowly. */
-static void clear_spare_rows(const writer *w, const block *b) {
+static void clear_spare_rows(const writer *w, const block *b, atri_reg end) {
     atri_emitter *e = w->e;
-    ATRI_FOR (e, row, b->tiles, atri_winograd_rows_multiplied(e, w->s, b->tiles), 1)
+    ATRI_FOR (e, row, b->tiles, end, 1)
         ATRI_FOR (e, point, w->first_point, w->end_point, 1)
             atri_clear(e, atri_at(e, atri_at(e, b->x, point, w->at.x_point), row, w->at.x_row), w->at.x_row);
 }
@@ -141,8 +152,17 @@ static void transform_y(const writer *w, const block *b) {
         atri_move_band(w, b, false, tile);
         atri_grid from = atri_tile_grid(w, b, false, tile, b->out);
         atri_grid to = atri_point_grid(w, atri_at(e, b->y, i, w->at.y_row), w->at.y_point);
+        if (w->s->shared_y.block) to.ahead = w->at.y_row;
         atri_emit_transform(e, &w->y, &from, &to, w->s->task_groups * b->channels);
     }
+}
+
+/* Gives the block its X, or for w its Y. */
+static void find_operand(const writer *w, block *b, bool of_x) {
+    if (atri_winograd_shared(w->s, of_x))
+        *(of_x ? &b->x : &b->y) = in_shared(w, b, of_x, shared_buffer(w->s, of_x));
+    else
+        for_channels(w, *b, of_x, of_x ? transform_x : transform_y);
 }
 
 /* For the staged in features from `first` on. */
@@ -222,9 +242,14 @@ static void block_for_y(const writer *w, block b, atri_reg first_out) {
             b.in = atri_times(e, i, s->block_in);
             if (s->task_out > s->block_out)
                 b.x = atri_at(e, x, i, w->at.task_points * w->at.x_point); /* kept for all of them */
-            ATRI_IF (e, atri_compare(e, out, ATR_EQ, first_out)) {
-                for_channels(w, b, true, transform_x);
-                if (atri_winograd_pads_rows(s)) clear_spare_rows(w, &b);
+            if (s->shared_x.block) {
+                find_operand(w, &b, true);
+            } else {
+                ATRI_IF (e, atri_compare(e, out, ATR_EQ, first_out)) {
+                    find_operand(w, &b, true);
+                    if (atri_winograd_pads_rows(s))
+                        clear_spare_rows(w, &b, atri_winograd_rows_multiplied(e, s, b.tiles));
+                }
             }
             for_groups(w, b, multiply_for_y);
         }
@@ -263,8 +288,8 @@ void atri_emit_winograd(atri_emitter *e, const void *data) {
         b.tile = tile;
         b.tiles = atri_lesser(e, atri_sub(e, end, tile), atri_index(e, s->block_tiles));
         if (c->for_filter) {
-            for_channels(w, b, true, transform_x);
-            for_channels(w, b, false, transform_y);
+            find_operand(w, &b, true);
+            find_operand(w, &b, false);
             for_groups(w, b, multiply_for_w);
         } else {
             block_for_y(w, b, b.out);
@@ -302,3 +327,30 @@ void atri_emit_winograd_filter(atri_emitter *e, const void *data) {
     b.end = atri_lesser(e, atri_plus(e, first, s->side_rows), ins_of(w, &b));
     for_channels(w, b, false, transform_w);
 }
+
+/* A task has one block of features, and a range of tiles. Its buffers are the image and its transform. */
+static void emit_shared(atri_emitter *e, const schedule *s, bool of_x) {
+    writer *w = ATRI_NEW(e->arena, writer, 1);
+    start(w, e, s);
+    atri_clear(e, w->zeros, max64(s->block_in, s->block_out));
+    take_share(w, atri_index(e, 0));
+    w->group = atri_index(e, 0);
+    const atri_shared_image *image = atri_winograd_shared(s, of_x);
+    block b = {.part = e->task};
+    b.in = b.out =
+        atri_times(e, atri_take_digit(e, &b.part, ceil_div(of_x ? s->c.in : s->c.out, image->block)), image->block);
+    b.tile = atri_times(e, b.part, s->task_tiles);
+    b.tiles = atri_block_size(e, b.tile, s->task_tiles, s->tiles);
+    b.x = b.y = in_shared(w, &b, of_x, 1);
+    const atri_reg *outer = e->buffers;
+    atri_reg operand = atri_buffer(e, 0, ATR_U8).address, operands[] = {operand, operand};
+    e->buffers = operands;
+    for_channels(w, b, of_x, of_x ? transform_x : transform_y);
+    e->buffers = outer;
+    if (s->c.for_filter) return;
+    ATRI_IF (e, atri_compare(e, b.part, ATR_EQ, atri_index(e, atri_winograd_parts(s) - 1)))
+        clear_spare_rows(w, &b, atri_sub(e, atri_index(e, image->point / image->row), b.tile));
+}
+
+void atri_emit_winograd_x(atri_emitter *e, const void *data) { emit_shared(e, data, true); }
+void atri_emit_winograd_y(atri_emitter *e, const void *data) { emit_shared(e, data, false); }

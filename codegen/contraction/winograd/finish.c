@@ -24,6 +24,17 @@ static void find_floors(const writer *w, atri_ptr products, atri_ptr floors, int
     }
 }
 
+/* Each point is a stream of its own. Where they have left L2, short rows do not get the hardware's prefetchers going.
+ */
+static atri_grid product_grid(const writer *w, atri_ptr row, int64_t point) {
+    enum { SHORT_ROW = 5 * ATRI_LINE_BYTES };
+    atri_grid grid = atri_point_grid(w, row, point);
+    int64_t size = atri_type_bytes(row.type);
+    if (w->at.y_row * size <= SHORT_ROW && w->at.points * point * size > w->e->target->l2_bytes / 2)
+        grid.ahead = w->at.y_row;
+    return grid;
+}
+
 /* A visit to each pixel of a tile of y that is inside the image. */
 typedef struct visit {
     const writer *w;
@@ -118,7 +129,7 @@ static void finish_tile(const writer *w, const block *b, atri_reg tile, atri_ptr
                         int64_t channels) {
     atri_emitter *e = w->e;
     const atri_contraction *c = &w->s->given;
-    atri_grid from = atri_point_grid(w, products, w->at.y_point), to = atri_tile_grid(w, b, false, tile, out);
+    atri_grid from = product_grid(w, products, w->at.y_point), to = atri_tile_grid(w, b, false, tile, out);
     from.padded = w->s->c.out == c->out; /* or else other phases follow */
     atri_emit_inverse_transform(e, &w->y, &from, &to, channels, w->sizes);
     if (!from.padded) out = atri_take_digit(e, &out, c->out);
@@ -151,7 +162,7 @@ static void finish_in_feature(const writer *w, const block *b, const filter_view
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     atri_ptr buffers[] = {image_buffer(e, s, true), image_buffer(e, s, false), result->base};
-    atri_grid from = atri_point_grid(w, atri_at(e, b->w, k, w->at.y_row), w->at.w_point);
+    atri_grid from = product_grid(w, atri_at(e, b->w, k, w->at.y_row), w->at.w_point);
     atri_grid to = atri_tap_grid(w, result, atri_add(e, b->in, k), b->out);
     atri_emit_inverse_transform(e, &w->w, &from, &to, b->channels, w->sizes);
     atri_ptr last = atri_offset(e, from.base, (w->at.points - 1) * w->at.w_point);
@@ -164,7 +175,8 @@ static void finish_in_feature(const writer *w, const block *b, const filter_view
 
 void atri_winograd_finish_w(const writer *w, const block *b) {
     atri_emitter *e = w->e;
-    atri_ptr result = atri_at(e, atri_buffer(e, 2, w->s->c.sum_type), b->part, atri_winograd_part_size(w->s));
+    atri_ptr result =
+        atri_at(e, atri_buffer(e, result_buffer(w->s), w->s->c.sum_type), b->part, atri_winograd_part_size(w->s));
     int64_t ins = atri_winograd_staged_ins(w->s);
     ATRI_FOR (e, first, b->first, b->end, ins) {
         filter_view view = atri_view_filter(w, result, atri_add(e, b->in, first), b->out);

@@ -49,6 +49,8 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     }
     at.x_point = atri_padded_row(s->block_tiles * at.x_row, type);
     at.y_point = atri_padded_row(s->block_tiles * at.y_row, type);
+    if (s->shared_x.block) at.x_row = s->shared_x.row, at.x_point = s->shared_x.point;
+    if (s->shared_y.block) at.y_row = s->shared_y.row, at.y_point = s->shared_y.point;
     if (atri_winograd_overwrites_x(s)) at.x_point = at.y_point = max64(at.x_point, at.y_point);
     at.w_point = atri_padded_row(
         s->block_in * (s->c.for_filter ? at.y_row : round_up(s->block_out, atri_tile_width(s->tile))), type);
@@ -60,8 +62,9 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     int64_t staged = atri_winograd_staged_ins(s) * atri_taps(&s->c) * atri_winograd_staged_row(s);
     at.x = at.staged + round_up(atri_winograd_stages(s) * staged * size, 64);
     bool hands_y = s->task_slabs && !s->c.for_filter, hands_w = s->task_slabs && s->c.for_filter;
-    at.y = at.x + at.task_points * at.x_point * size * (s->task_out > s->block_out ? atri_winograd_in_blocks(s) : 1);
-    at.w = at.y + (hands_y ? 0 : at.task_points * at.y_point * size);
+    int64_t x_blocks = s->shared_x.block ? 0 : s->task_out > s->block_out ? atri_winograd_in_blocks(s) : 1;
+    at.y = at.x + x_blocks * at.task_points * at.x_point * size;
+    at.w = at.y + (hands_y || s->shared_y.block ? 0 : at.task_points * at.y_point * size);
     if (atri_winograd_overwrites_x(s)) {
         at.y = at.x;
         at.x += at.y_point * size;
@@ -93,6 +96,21 @@ int64_t atri_winograd_handed_size(const schedule *s) {
 int64_t atri_winograd_filter_size(const schedule *s) {
     atri_winograd_layout at = atri_winograd_layout_of(s);
     return s->c.groups * atri_winograd_in_blocks(s) * atri_winograd_out_blocks(s) * at.points * at.w_point;
+}
+
+/* For y, the last register tile may have spare rows, and a division for the cores may choose another height. */
+void atri_winograd_share(schedule *s, bool of_x) {
+    atri_winograd_layout at = atri_winograd_layout_of(s);
+    int64_t row = atri_padded_row(of_x ? at.x_row : at.y_row, s->c.sum_type); /* as a product for w needs */
+    int64_t spare = s->c.for_filter ? 0 : max64(s->tile.rows, ATRI_TRANSPOSED_TILE_ROWS) - 1;
+    *(of_x ? &s->shared_x : &s->shared_y) = (atri_shared_image){
+        of_x ? s->block_in : s->block_out, row, atri_padded_row((s->tiles + spare) * row, s->c.sum_type)};
+}
+
+int64_t atri_winograd_shared_size(const schedule *s, bool of_x) {
+    const atri_shared_image *image = atri_winograd_shared(s, of_x);
+    return image ? ceil_div(of_x ? s->c.in : s->c.out, image->block) * atri_winograd_layout_of(s).points * image->point
+                 : 0;
 }
 
 bool atri_winograd_writes_ranges(const schedule *s) {

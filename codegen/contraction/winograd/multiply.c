@@ -62,7 +62,8 @@ static bool lies_in_rows(const schedule *s, int axis) { return axis < s->c.rank 
 static y_share share_of_y(const atri_emitter *e, const writer *w) {
     const schedule *s = w->s;
     bool is_large = atri_y_elements(&s->c) * (double)atr_type_size(s->c.result_type) > (double)e->target->l2_bytes;
-    if (!is_large || s->c.out > s->given.out || s->task_slabs || s->c.planar_y) return (y_share){0};
+    if (!is_large || s->c.out > s->given.out || s->task_slabs || s->c.planar_y || s->shared_y.block)
+        return (y_share){0};
     int64_t rows = 1, pixels = 1;
     for (int i = 0; i < s->c.rank; i++) *(lies_in_rows(s, i) ? &rows : &pixels) *= s->outputs[i];
     int64_t tiles = ceil_div(s->block_tiles, max64(w->at.points / rows, 1));
@@ -84,15 +85,25 @@ static atri_ptr start_of_share(atri_emitter *e, const products *all, y_share sha
     return grid.base;
 }
 
+/* What a product reads of one point of X, or for w of Y. */
+static atri_region region_of(const writer *w, bool of_x) {
+    const atri_shared_image *image = atri_winograd_shared(w->s, of_x);
+    if (!image) return (atri_region){1, of_x ? w->at.x_point : w->at.y_point};
+    return (atri_region){min64(w->s->block_tiles, w->s->tiles), of_x ? w->s->block_in : w->s->block_out, image->row};
+}
+
 /* Also prefetches the next point's blocks, where they may be beyond L2. */
 static void prefetch(atri_emitter *e, const products *all, atri_reg point, atri_product *p, bool on_amx) {
     const writer *w = all->w;
     const schedule *s = w->s;
     bool for_filter = s->c.for_filter;
     bool is_far = s->task_slabs || w->at.points * w->at.w_point * atri_type_bytes(p->c.type) >= e->target->l2_bytes / 2;
-    atri_region filter = {1, w->at.w_point}, x = {1, w->at.x_point};
+    bool x_is_far = is_far || s->shared_x.block, y_is_far = s->shared_y.block;
+    atri_region filter = {1, w->at.w_point};
     y_share y = share_of_y(e, w);
-    int64_t lines = is_far * (atri_region_lines(filter, p->c.type) + atri_region_lines(x, p->c.type)) +
+    int64_t lines = is_far * atri_region_lines(filter, p->c.type) +
+                    x_is_far * atri_region_lines(region_of(w, true), p->c.type) +
+                    y_is_far * atri_region_lines(region_of(w, false), p->c.type) +
                     (y.rows ? atri_region_lines(y.region, all->y.type) : 0);
     if (!lines) return;
     int64_t tiles = max64((for_filter ? s->block_in : s->block_tiles) / s->tile.rows, 1) *
@@ -100,7 +111,8 @@ static void prefetch(atri_emitter *e, const products *all, atri_reg point, atri_
     atri_pace_prefetches(p, tiles, for_filter ? s->block_tiles : s->block_in, lines);
     if (on_amx) p->queue.burst = ceil_div(lines, atri_amx_product_steps(atri_winograd_sizes(s, s->block_tiles)));
     if (is_far) atri_enqueue(e, &p->queue, atri_offset(e, for_filter ? p->c : p->b, filter.columns), filter, NULL);
-    if (is_far) atri_enqueue(e, &p->queue, atri_offset(e, p->a, x.columns), x, NULL);
+    if (x_is_far) atri_enqueue(e, &p->queue, atri_offset(e, p->a, w->at.x_point), region_of(w, true), NULL);
+    if (y_is_far) atri_enqueue(e, &p->queue, atri_offset(e, p->b, w->at.y_point), region_of(w, false), NULL);
     if (y.rows) atri_enqueue(e, &p->queue, start_of_share(e, all, y, point), y.region, all->needs_y);
 }
 

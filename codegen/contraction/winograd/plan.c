@@ -4,11 +4,13 @@
 #include "codegen/long_sums.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef atri_winograd_schedule schedule;
 
 typedef struct search {
     const atri_problem *p;
+    const schedule *lender; /* whose shared x every candidate takes, or NULL */
     schedule best;
     double least;
 } search;
@@ -68,6 +70,18 @@ static block_sizes find_block_sizes(int64_t channels, int lanes, bool must_divid
     return sizes;
 }
 
+static void try_tiles(search *q, schedule s) { (s.c.for_filter ? try_tiles_for_w : try_tiles_for_y)(q, s); }
+
+/* Shares the operands that tasks would transform more than once, unless the workspace would grow by too much. */
+static void try_sharing(search *q, schedule s) {
+    enum { MOST_L2S = 4 * ATRI_LAST_CACHE_IN_L2S };
+    if (s.c.groups > 1 || s.uses_amx) return;
+    if (s.block_out < s.c.out && !q->lender) atri_winograd_share(&s, true);
+    if (s.c.for_filter && s.block_in < s.c.in) atri_winograd_share(&s, false);
+    int64_t size = atri_winograd_shared_size(&s, true) + atri_winograd_shared_size(&s, false);
+    if (size && size * atri_type_bytes(s.c.sum_type) <= MOST_L2S * q->p->target->l2_bytes) try_tiles(q, s);
+}
+
 static void try_block(search *q, schedule s) {
     const atri_contraction *c = &s.c;
     s.tile = atri_choose_tile(q->p, c->for_filter ? s.block_in : round_up(s.tiles, 12), s.block_out,
@@ -78,7 +92,8 @@ static void try_block(search *q, schedule s) {
         s.tile.vectors = (int)gcd64(s.block_out / c->lanes, s.tile.vectors);
     while (c->for_filter && c->in % s.block_in && s.block_in % s.tile.rows) s.tile.rows--;
     s.task_out = s.block_out;
-    (c->for_filter ? try_tiles_for_w : try_tiles_for_y)(q, s);
+    try_tiles(q, s);
+    try_sharing(q, s);
     s.task_out = c->out;
     if (!c->for_filter && s.block_out < c->out) try_tiles_for_y(q, s);
 }
@@ -100,7 +115,9 @@ enum { MOST_NOISE = 50, USUAL_SUM = 64 };
 static void try_blocks(search *q, schedule s, double noise) {
     block_sizes ins = find_block_sizes(s.c.in, s.c.lanes, s.uses_amx),
                 outs = find_block_sizes(s.c.out, s.c.lanes, s.uses_amx);
+    if (q->lender) s.shared_x = q->lender->shared_x;
     ATRI_EACH (in, ins) {
+        if (!atri_winograd_lies_within(*in, s.shared_x, s.c.in)) continue;
         if (!s.c.for_filter && !s.uses_amx && noise * sqrt((double)*in / USUAL_SUM) > MOST_NOISE) continue;
         ATRI_EACH (out, outs) {
             s.block_in = *in;
@@ -141,6 +158,7 @@ static void try_filterings(search *q, const atri_contraction *c, const atri_filt
     int order = 0;
     for (int i = 0; i < c->rank; i++) {
         s.outputs[i] = axes[i]->y.columns;
+        if (q->lender && s.outputs[i] != q->lender->outputs[i]) return;
         s.points[i] = axes[i]->x.rows;
         s.tiles *= axes[i]->tiles;
         s.line_tiles *= i ? axes[i]->tiles : 1;
@@ -151,7 +169,7 @@ static void try_filterings(search *q, const atri_contraction *c, const atri_filt
     if (!order || noise > MOST_NOISE) return;
     if (c->planar_x || c->planar_y) s.bands = atri_plan_bands(&s, axes);
     atri_winograd_efforts(q->p, &s, axes);
-    bool splits = q->p->target->amx && c->given_type == ATR_F32 && c->sum_type == ATR_F32 &&
+    bool splits = !q->lender && q->p->target->amx && c->given_type == ATR_F32 && c->sum_type == ATR_F32 &&
                   c->lanes == ATRI_AMX_TILE && min64(c->in, c->out) >= ATRI_AMX_BLOCK;
     bool only_amx = splits && q->p->target->amx == ATRI_AMX_MODEL; /* which is there to test those kernels */
     for (s.uses_amx = only_amx; s.uses_amx <= splits; s.uses_amx++)
@@ -178,14 +196,22 @@ static bool may_keep_filter(const schedule *s) {
     return !s->shares_filter && !atri_winograd_merges(s) && !atri_winograd_guards_later(s);
 }
 
+static bool has_same_tiles(const atri_contraction *a, const atri_contraction *b) {
+    return a->rank == b->rank && a->batch == b->batch && a->in == b->in && a->groups == b->groups &&
+           a->planar_x == b->planar_x && a->sum_type == b->sum_type && !memcmp(a->axes, b->axes, sizeof a->axes);
+}
+
 double atri_plan_winograd(const atri_problem *p, void *result) {
     const atri_contraction *c = &p->c;
     if (!c->rank || c->rank > ATRI_MAX_TRANSFORM_RANK || !atri_is(c->sum_type, ATRI_FLOAT)) return INFINITY;
     search q = {.p = p, .least = INFINITY};
+    if (atri_winograd_borrows(p)) q.lender = p->transformed->schedule;
+    if (q.lender && (atri_winograd_merges(q.lender) || !has_same_tiles(&q.lender->c, c))) return INFINITY;
     atri_contraction merged;
     try_contraction(&q, c);
-    if (atri_merge_phases(c, &merged)) try_contraction(&q, &merged);
+    if (!q.lender && atri_merge_phases(c, &merged)) try_contraction(&q, &merged);
     if (!isinf(q.least) && may_keep_filter(&q.best)) q.best.c.stored = q.best.given.stored = p->stored;
     *(schedule *)result = q.best;
-    return q.least;
+    return q.least +
+           atri_winograd_stages(&q.best) * (double)atri_filter_size(c) / c->lanes * p->target->rates->transpose;
 }

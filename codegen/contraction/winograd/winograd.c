@@ -39,6 +39,49 @@ static atr_value transform_filter(const atri_problem *p, schedule s, atr_value w
     return atri_kernel_node(filter_kernel(p, s), ATR_VALUES(w), shape);
 }
 
+static atr_value transform_image(const atri_problem *p, schedule s, bool of_x) {
+    enum { TASK_TILES = 8 };
+    int64_t size = atri_winograd_shared_size(&s, of_x),
+            blocks = of_x ? atri_winograd_in_blocks(&s) : atri_winograd_out_blocks(&s);
+    int64_t multiple = atri_is_planar(&s.c, of_x) ? s.bands.tiles : 1;
+    double cycles = atri_traffic(p, (double)size, s.c.sum_type);
+    s.task_tiles = multiple * atri_items_for_cores(p->target, cycles, blocks, ceil_div(s.tiles, multiple),
+                                                   ceil_div(TASK_TILES, multiple));
+    atri_kernel kernel = {"winograd",
+                          ATRI_SIDE_KERNEL,
+                          .ops = "Winograd's transform of an image",
+                          .why = "for all tasks of the kernels that read it",
+                          .emit = of_x ? atri_emit_winograd_x : atri_emit_winograd_y,
+                          .schedule = &s,
+                          .schedule_size = sizeof s,
+                          .tasks = blocks * atri_winograd_parts(&s),
+                          .scratch_bytes = atri_winograd_layout_of(&s).size,
+                          .cycles = cycles};
+    return atri_kernel_node(&kernel, ATR_VALUES(of_x ? p->x : p->other),
+                            atri_array(p->x->graph, s.c.sum_type, ATR_DIMS(size)));
+}
+
+static atr_value shared_x(const atri_problem *p, const schedule *s) {
+    if (atri_winograd_borrows(p)) return p->transformed->points;
+    atr_value points = transform_image(p, *s, true);
+    if (!s->c.for_filter)
+        *p->transformed = (atri_transformed){p->x, points, atri_copy(&p->x->graph->arena, s, sizeof *s)};
+    return points;
+}
+
+static atr_values operands_of(const atri_problem *p, const schedule *s) {
+    atri_arena *arena = &p->x->graph->arena;
+    atri_nodes operands = {0};
+    ATRI_PUSH(arena, operands, p->x);
+    ATRI_PUSH(arena, operands, p->other);
+    if (s->shares_filter)
+        ATRI_PUSH(arena, operands,
+                  transform_filter(p, *s, atri_winograd_merges(s) ? atri_merge_filter(s, p->other) : p->other));
+    if (s->shared_x.block) ATRI_PUSH(arena, operands, shared_x(p, s));
+    if (s->shared_y.block) ATRI_PUSH(arena, operands, transform_image(p, *s, false));
+    return atri_values(operands);
+}
+
 /* The filter's transform takes the kernel's place, and the kernel follows it. */
 static void start_with_filter(const atri_problem *p, atri_kernel *kernel) {
     const schedule *s = kernel->schedule;
@@ -84,6 +127,10 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
                 " in and %" PRId64 " out; registers hold %d rows by %d vectors%s",
                 s->task_tiles, s->task_out, s->block_tiles, s->block_in, s->block_out, s->tile.rows, s->tile.vectors,
                 s->shares_filter ? "; one transformed filter" : "");
+    if (s->shared_x.block)
+        atri_printf(&why, "%s",
+                    atri_winograd_borrows(p) ? "; the transformed x of an earlier kernel" : "; one transformed x");
+    if (s->shared_y.block) atri_printf(&why, "; one transformed y");
     if (atri_winograd_merges(s)) atri_printf(&why, "; phases merged into the features");
     if (s->c.planar_x || s->c.planar_y) atri_printf(&why, "; transposed in bands of %" PRId64 " tiles", s->bands.tiles);
     if (s->c.stored.tap) atri_printf(&why, "; the filter stays as it is stored");
@@ -119,14 +166,12 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
                 &(atri_divider){atri_winograd_cycles, atri_search_winograd_cuts, describe, atri_complete_winograd});
     if (c->for_filter) {
         atr_dims dims = ATR_DIMS(atri_winograd_parts(&s), atri_winograd_part_size(&s));
-        atr_value parts = atri_contraction_node(p, kernel, ATR_VALUES(p->x, p->other), c->sum_type, dims);
+        atr_value parts = atri_contraction_node(p, kernel, operands_of(p, &s), c->sum_type, dims);
         return atri_winograd_guards_later(&s) ? guard_later(p, &s, parts) : parts;
     }
     int64_t channels = c->groups * p->c.out;
     if (!c->planar_y) kernel.channels = channels;
-    atr_value w = p->other, operands[] = {p->x, w, NULL};
-    if (s.shares_filter) operands[2] = transform_filter(p, s, atri_winograd_merges(&s) ? atri_merge_filter(&s, w) : w);
-    return atri_contraction_node(p, kernel, (atr_values){2 + (int)s.shares_filter, operands}, c->result_type,
+    return atri_contraction_node(p, kernel, operands_of(p, &s), c->result_type,
                                  c->planar_y ? ATR_DIMS(atri_pixels(&p->c) * channels)
                                              : ATR_DIMS(atri_pixels(&p->c), channels));
 }

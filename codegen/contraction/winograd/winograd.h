@@ -24,6 +24,13 @@ typedef struct atri_bands {
     atri_band_size x, y;
 } atri_bands;
 
+/* An operand that several blocks of the other features would each transform may be *shared*. A kernel before then
+ * transforms it once, into [blocks of features, points, tiles, features]. Else this is all 0. */
+typedef struct atri_shared_image {
+    int64_t block;      /* of features; a task's block lies within one */
+    int64_t row, point; /* strides */
+} atri_shared_image;
+
 typedef struct atri_winograd_schedule {
     atri_contraction c;     /* what is tiled and multiplied */
     atri_contraction given; /* what is in memory, and is guarded; the two differ where phases.c has merged phases */
@@ -37,7 +44,8 @@ typedef struct atri_winograd_schedule {
     int64_t task_groups;
     int64_t shares_filter; /* a kernel before this one transforms the filter, for all tasks */
     int64_t hands_filter;  /* that kernel is not in the graph, but comes with a division for the cores */
-    int64_t uses_amx;      /* for every point but the guard's, which would overflow */
+    atri_shared_image shared_x, shared_y;
+    int64_t uses_amx; /* for every point but the guard's, which would overflow */
     /* If not 0, a task multiplies only so many slabs of points (see toom.h), and a second kernel makes the inverse
      * transforms. For y, a task then has one block of tiles. */
     int64_t task_slabs;
@@ -68,9 +76,22 @@ static inline int64_t atri_winograd_out_blocks(const atri_winograd_schedule *s) 
     return ceil_div(s->c.out, s->block_out);
 }
 
+static inline const atri_shared_image *atri_winograd_shared(const atri_winograd_schedule *s, bool of_x) {
+    const atri_shared_image *image = of_x ? &s->shared_x : &s->shared_y;
+    return image->block ? image : NULL;
+}
+
+/* Does each block of so many of the features lie within one of the image's? It does if that is not shared. */
+static inline bool atri_winograd_lies_within(int64_t block, atri_shared_image image, int64_t features) {
+    return image.block % block == 0 || image.block == features;
+}
+
+/* Does it take its shared x from another kernel? Then it has that one's tiles. */
+static inline bool atri_winograd_borrows(const atri_problem *p) { return p->c.for_filter && p->transformed; }
+
 /* The blocks of in, or else of out, that one task has. */
 static inline int64_t atri_winograd_task_blocks(const atri_winograd_schedule *s, bool of_in) {
-    if (of_in) return s->c.for_filter ? 1 : atri_winograd_in_blocks(s);
+    if (of_in) return s->c.for_filter || s->shared_x.block ? 1 : atri_winograd_in_blocks(s);
     return ceil_div(s->task_out, s->block_out);
 }
 
@@ -113,8 +134,8 @@ static inline int64_t atri_winograd_shares(const atri_winograd_schedule *s) {
 /* A point of X that only one product reads is dead after it. The next point of Y then takes its place, which is still
  * in L1, and the two blocks need the scratch of one. Groups side by side must each keep to their own columns. */
 static inline bool atri_winograd_overwrites_x(const atri_winograd_schedule *s) {
-    return !s->c.for_filter && !s->task_slabs && s->block_in == s->c.in && s->task_out == s->block_out &&
-           (s->task_groups == 1 || s->c.in == s->c.out);
+    return !s->c.for_filter && !s->task_slabs && !s->shared_x.block && s->block_in == s->c.in &&
+           s->task_out == s->block_out && (s->task_groups == 1 || s->c.in == s->c.out);
 }
 
 /* A product has code for one shorter register tile. For y, where tasks would need two, it takes spare rows instead. */
@@ -134,6 +155,9 @@ bool atri_winograd_writes_ranges(const atri_winograd_schedule *s);
 int64_t atri_winograd_handed_blocks(const atri_winograd_schedule *s);
 int64_t atri_winograd_handed_size(const atri_winograd_schedule *s);
 int64_t atri_winograd_filter_size(const atri_winograd_schedule *s); /* the elements of a shared one */
+/* Makes x, or y, shared, in the schedule's own blocks of features. */
+void atri_winograd_share(atri_winograd_schedule *s, bool of_x);
+int64_t atri_winograd_shared_size(const atri_winograd_schedule *s, bool of_x);
 /* Does each block of features lie within one phase, or have whole phases? */
 bool atri_winograd_fits_phases(const atri_winograd_schedule *s);
 
@@ -171,5 +195,7 @@ int64_t atri_winograd_part_size(const atri_winograd_schedule *s);
 void atri_emit_winograd(atri_emitter *e, const void *data);
 void atri_emit_winograd_inverses(atri_emitter *e, const void *data);
 void atri_emit_winograd_filter(atri_emitter *e, const void *data);
+void atri_emit_winograd_x(atri_emitter *e, const void *data);
+void atri_emit_winograd_y(atri_emitter *e, const void *data);
 
 #endif

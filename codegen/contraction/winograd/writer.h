@@ -29,13 +29,17 @@ static inline atri_reg ins_of(const writer *w, const block *b) {
     return atri_block_size(w->e, b->in, w->s->block_in, w->s->c.in);
 }
 
-/* For y, the kernel's buffers are x, w, then W if the graph has that, and y. A handed buffer, which comes last, has W
- * if that is handed, and then the products. */
+/* The kernel's buffers are its two operands, those of W, X and Y that the graph has, and its result. A handed buffer,
+ * which comes last, has W if that is handed, and then the products. */
 static inline bool takes_filter(const schedule *s) { return s->shares_filter && !s->hands_filter; }
+static inline int shared_buffer(const schedule *s, bool of_x) {
+    return 2 + takes_filter(s) + (!of_x && s->shared_x.block);
+}
+static inline int result_buffer(const schedule *s) { return shared_buffer(s, false) + (s->shared_y.block > 0); }
 
 static inline atri_ptr image_buffer(atri_emitter *e, const schedule *s, bool of_x) {
     if (of_x || s->c.for_filter) return atri_buffer(e, !of_x, s->c.given_type);
-    return atri_buffer(e, 2 + takes_filter(s), s->c.result_type);
+    return atri_buffer(e, result_buffer(s), s->c.result_type);
 }
 
 /* ---- grids.c ---- */
