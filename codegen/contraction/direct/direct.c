@@ -96,7 +96,9 @@ static double cycles_of(const atri_problem *p, const void *data) {
     double table = 2 * rate->tile + rate->table_axis * c->rank + rate->table_entry * (c->rank ? taps : 0);
     /* Each filling of the tables fetches its group of x again. With groups, it hops through an x that outgrows L2. */
     double x = atri_x_elements(c), fetched = (tables - 1) * x / (double)c->groups;
-    bool hops = c->groups > 1 && x * (double)atr_type_size(c->sum_type) > 2 * (double)p->target->l2_bytes;
+    double size = (double)atr_type_size(c->sum_type), l2s = x * size / (double)p->target->l2_bytes;
+    double hops = c->groups > 1 && l2s > 2;
+    if (l2s > ATRI_LAST_CACHE_IN_L2S) hops *= fmax(rate->short_hop / ((double)c->in * size), 1);
     double arithmetic = tiles * ((double)c->groups * tile + ins * tables * table);
     double cycles = atri_with_traffic(p, arithmetic) +
                     atri_traffic(p, fetched * rate->refetch + hops * x * rate->hopping, c->sum_type) +

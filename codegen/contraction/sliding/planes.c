@@ -101,7 +101,8 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
         rate->unaligned_load * (inputs * stride + (s->c.for_filter ? others : 0)) + (s->c.for_filter ? 0 : others);
     *code = fmas + 2 * inputs * stride + others;
     return fmax(fmax(arithmetic, loads) / ATRI_FMAS_PER_CYCLE, ATRI_FMA_LATENCY * chain) + rate->load * loads +
-           rate->loop + rate->crowded_load * crowded_share(p, s) * (inputs + (s->c.for_filter ? others : 0));
+           rate->loop + s->c.for_filter * chunks * rate->bursts +
+           rate->crowded_load * crowded_share(p, s) * (inputs + (s->c.for_filter ? others : 0));
 }
 
 /* How many times the kernel has the code of a tile. */
@@ -110,6 +111,19 @@ static int64_t copies_of_tile(const schedule *s) {
     if (!s->peels) return tiles > 3 ? 2 : 1;
     atri_planes_interior(s, &first, &end);
     return tiles - max64(end - first - 1, 0);
+}
+
+/* A tile of y reads all in features. If a strip's rows of those outgrow L2, each tile fetches its lines of them again.
+ */
+static double refetch_cycles(const atri_problem *p, const schedule *s) {
+    if (s->c.for_filter) return 0;
+    double rows = (double)(s->c.in * s->slab.taps) * atri_inputs_loaded(&s->down, s->rows, s->down.taps);
+    int64_t size = atri_type_bytes(s->c.given_type);
+    double run = fmax((double)atri_planes_advance(s), (double)ATRI_LINE_BYTES / (double)size);
+    double fetched = rows * run * (double)(atri_planes_column_tiles(s) * (s->c.out / s->outs));
+    return atri_share_evicted(rows * (double)(s->along.inputs * size), p->target->l2_bytes) *
+           atri_traffic(p, fmax(fetched - rows * (double)s->along.inputs, 0), s->c.given_type) *
+           p->target->rates->reread;
 }
 
 static double strip_cycles(const atri_problem *p, const schedule *s) {
@@ -124,7 +138,7 @@ static double strip_cycles(const atri_problem *p, const schedule *s) {
     double ends = s->c.for_filter ? trips * sums * rate->accumulate + trips * columns * rate->loop
                                   : columns * (sums * rate->unaligned_load + planes * rate->loop);
     double cycles = (double)s->c.out / (double)s->outs * (columns * trips * trip + ends);
-    return cycles * (1 + rate->code * code) + rate->block;
+    return cycles * (1 + rate->code * code) + rate->block + refetch_cycles(p, s);
 }
 
 /* The registers that a tile needs, beside one for x. */

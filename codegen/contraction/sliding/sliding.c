@@ -325,9 +325,9 @@ static double plan(const atri_problem *p, void *result) {
         if (!s.width) continue; /* no tile fits */
         s.held = round_up(most_entries(&s), s.together);
         if (s.held > ATRI_SLIDING_HELD) s.held = 0;
-        /* A filter that outgrows a quarter of L2 is fetched again for each tile. */
-        if (s.w_size * (int64_t)atr_type_size(c->sum_type) > p->target->l2_bytes / 4)
-            cycles *= p->target->rates->large_filter;
+        /* A filter that outgrows L2 is fetched again for each tile. */
+        cycles *= 1 + (p->target->rates->large_filter - 1) *
+                          atri_share_evicted((double)(s.w_size * atri_type_bytes(c->sum_type)), p->target->l2_bytes);
         cycles = choose_tasks(p, &s, atri_with_traffic(p, cycles) * p->target->rates->sliding) +
                  atri_traffic(p, 2 * (double)s.w_size, c->sum_type);
         if (cycles < least) *best = s;
