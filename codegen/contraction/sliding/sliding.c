@@ -206,7 +206,8 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
 static int64_t widest_for_l1(const atri_problem *p, const schedule *s) {
     int64_t narrowest = most_entries(s) <= ATRI_SLIDING_HELD ? 2 : 4;
     int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
-    if (s->band_rows > 1 || !s->prefetched_entries || !s->x_item || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
+    bool is_far = s->prefetched_entries || s->prologue.body;
+    if (s->band_rows > 1 || !is_far || !s->x_item || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
     int64_t width = p->target->l1_bytes / 2 / pixel / entry_count(s) / s->row.axis.stride;
     return width >= narrowest ? clamp64(width * narrowest / 4, narrowest, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;
 }
