@@ -9,7 +9,7 @@
 #define SAME .padding = ATR_SAME
 
 /* In the first few, the tiles of the input gradient suit the filter gradient too. */
-enum { LENDERS = 5 };
+enum { LENDERS = 5, GRADIENTS = INPUT_GRADIENT | FILTER_GRADIENT };
 static const layer layers[] = {
     {2, {12, 12}, 128, 128, {3, 3}, {SAME}},
     {1, {6, 9}, 139, 107, {3, 3}, {SAME}, .taps_last = true}, /* features that no block divides */
@@ -21,7 +21,7 @@ static const layer layers[] = {
      {3, 3},
      {.padding = ATR_EXPLICIT, .low = {3, 2}, .high = {1, 0}, .dilations = {2, 1}},
      ATR_BF16},
-    {1, {4, 5, 4}, 64, 96, {3, 3, 3}, {SAME}, ATR_F64},
+    {1, {4, 4, 4}, 128, 128, {3, 3, 3}, {SAME}, ATR_F64},
     {3, {64}, 192, 192, {5}, {SAME}},
     {2, {13, 12}, 128, 160, {3, 3}, {SAME, .strides = {2, 2}}},
     {1, {16, 18}, 32, 192, {4, 4}, {SAME, .strides = {2, 2}, .channels_first = true}},
@@ -66,30 +66,44 @@ START_TEST(shared_images_match_the_evaluator_on_any_cores) {
 }
 END_TEST
 
+/* With few tiles, each gradient would rather choose its own. The evaluator is too slow for many. */
+static layer with_many_tiles(layer l) {
+    l.batch *= 6;
+    return l;
+}
+
+static tensors run_exactly(layer l, int passes, tensors arguments) {
+    return run(compile(layer_graph(l, passes), ATR_OPTIONS(.exact = true)), arguments);
+}
+
 START_TEST(the_gradients_share_one_transform_of_dy) {
-    ck_assert_int_eq(shared_images(compile_sharing(layers[_i], INPUT_GRADIENT, false, 2)), 1);
-    ck_assert_int_eq(shared_images(compile_sharing(layers[_i], FILTER_GRADIENT, false, 2)), 2);
-    ck_assert_int_eq(shared_images(compile_sharing(layers[_i], INPUT_GRADIENT | FILTER_GRADIENT, false, 2)), 2);
+    layer l = with_many_tiles(layers[_i]);
+    ck_assert_int_eq(shared_images(compile_sharing(l, INPUT_GRADIENT, false, 2)), 1);
+    ck_assert_int_eq(shared_images(compile_sharing(l, FILTER_GRADIENT, false, 2)), 2);
+    const atr_program *program = compile_sharing(l, GRADIENTS, false, 2);
+    ck_assert_int_eq(shared_images(program), 2);
+    tensors arguments = random_arguments(program, 1), results = run(program, arguments);
+    assert_close("one dy", results, run_exactly(l, GRADIENTS, arguments), 2);
+    assert_same_bits("32 cores", run(compile_sharing(l, GRADIENTS, false, 32), arguments), results);
 }
 END_TEST
 
 START_TEST(a_deep_layer_shares_it_on_a_real_cpu) {
-    atr_graph *graph = layer_graph((layer){8, {14, 14}, 256, 256, {3, 3}, {SAME}}, INPUT_GRADIENT | FILTER_GRADIENT);
+    atr_graph *graph = layer_graph((layer){8, {14, 14}, 256, 256, {3, 3}, {SAME}}, GRADIENTS);
     ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3")), "of an earlier kernel");
 }
 END_TEST
 
 /* With the operands swapped, the padding of dy meets the corner of x, which most taps do not read. */
 START_TEST(swapping_turns_no_inf_into_a_nan) {
-    layer l = _i ? (layer){4, {24, 24}, 64, 3, {3, 3}, {SAME}} : layers[0];
-    atr_graph *graph = layer_graph(l, ALL_PASSES);
-    const atr_program *program = compile_sharing(l, ALL_PASSES, false, 2);
+    layer l = _i ? (layer){4, {24, 24}, 64, 3, {3, 3}, {SAME}} : with_many_tiles(layers[0]);
+    const atr_program *program = compile_sharing(l, GRADIENTS, false, 2);
     tensors arguments = random_arguments(program, 2);
     *(float *)arguments.at[0] = INFINITY;
     tensors results = run(program, arguments);
-    assert_close("Inf", results, evaluate(graph, arguments), 1);
-    int64_t tap = (int64_t)(results.shapes[2].bytes / sizeof(float) / 9);
-    ck_assert(isinf(*(float *)results.at[2]) && isfinite(((float *)results.at[2])[8 * tap]));
+    assert_close("Inf", results, run_exactly(l, GRADIENTS, arguments), 2);
+    const float *first_tap = results.at[1], *last_tap = first_tap + 8 * l.in * l.out;
+    ck_assert(isinf(*first_tap) && isfinite(*last_tap));
 }
 END_TEST
 

@@ -82,5 +82,5 @@ void atri_pack_panels(atri_emitter *e, const atri_panels *p) {
     int64_t together = p->width <= p->lanes ? 8 : p->width <= 2 * p->lanes ? 4 : 2; /* up to 8 vectors */
     atri_reg whole = atri_and(e, p->lines, atri_index(e, -together));
     ATRI_FOR (e, line, zero, whole, together) copy_lines(e, p, line, atri_index(e, together), together);
-    if (together > 1) copy_lines(e, p, whole, atri_sub(e, p->lines, whole), 1);
+    copy_lines(e, p, whole, atri_sub(e, p->lines, whole), 1);
 }
