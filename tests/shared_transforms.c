@@ -9,7 +9,7 @@
 #define SAME .padding = ATR_SAME
 
 /* In the first few, the tiles of the input gradient suit the filter gradient too. */
-enum { LENDERS = 5, GRADIENTS = INPUT_GRADIENT | FILTER_GRADIENT };
+enum { LENDERS = 4, GRADIENTS = INPUT_GRADIENT | FILTER_GRADIENT };
 static const layer layers[] = {
     {2, {12, 12}, 128, 128, {3, 3}, {SAME}},
     {1, {6, 9}, 139, 107, {3, 3}, {SAME}, .taps_last = true}, /* features that no block divides */
@@ -21,7 +21,7 @@ static const layer layers[] = {
      {3, 3},
      {.padding = ATR_EXPLICIT, .low = {3, 2}, .high = {1, 0}, .dilations = {2, 1}},
      ATR_BF16},
-    {1, {4, 4, 4}, 128, 128, {3, 3, 3}, {SAME}, ATR_F64},
+    {1, {4, 5, 4}, 64, 96, {3, 3, 3}, {SAME}, ATR_F64},
     {3, {64}, 192, 192, {5}, {SAME}},
     {2, {13, 12}, 128, 160, {3, 3}, {SAME, .strides = {2, 2}}},
     {1, {16, 18}, 32, 192, {4, 4}, {SAME, .strides = {2, 2}, .channels_first = true}},

@@ -120,7 +120,7 @@ static double refetch_cycles(const atri_problem *p, const schedule *s) {
     double rows = (double)(s->c.in * s->slab.taps) * atri_inputs_loaded(&s->down, s->rows, s->down.taps);
     int64_t size = atri_type_bytes(s->c.given_type);
     double run = fmax((double)atri_planes_advance(s), (double)ATRI_LINE_BYTES / (double)size);
-    double fetched = rows * run * (double)(atri_planes_column_tiles(s) * (s->c.out / s->outs));
+    double fetched = rows * run * (double)(atri_planes_column_tiles(s) * s->c.out) / (double)s->outs;
     return atri_share_evicted(rows * (double)(s->along.inputs * size), p->target->l2_bytes) *
            atri_traffic(p, fmax(fetched - rows * (double)s->along.inputs, 0), s->c.given_type) *
            p->target->rates->reread;

@@ -41,6 +41,6 @@ static inline entry listed(const writer *w, atri_reg number) {
 }
 
 /* One block of lanes of the tile, which has so many items, over all entries of the list. */
-void atri_emit_sliding_tile(const writer *w, tile t, atri_reg block, int items);
+void atri_emit_sliding_tile(const writer *w, tile row, atri_reg block, int items);
 
 #endif
