@@ -11,7 +11,7 @@ enum {
     ATRI_SLIDING_WIDTH = 24,
     ATRI_SLIDING_TAPS = 32,
     ATRI_SLIDING_TOGETHER = 4,
-    ATRI_SLIDING_HELD = 4 /* 7 would make a 7x7 kernel a tenth faster, and take thrice as long to compile */
+    ATRI_SLIDING_HELD = 4 /* more make a lone 7x7 layer a tenth faster, but a network much slower to compile */
 };
 
 /* An axis, with the strides of its inputs, outputs and taps. The batch, groups and features are written as axes too, so

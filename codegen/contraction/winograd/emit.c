@@ -157,7 +157,7 @@ static void transform_y(const writer *w, const block *b) {
     }
 }
 
-/* Gives the block its X, or for w its Y. */
+/* For w: gives the block its X, or its Y. */
 static void find_operand(const writer *w, block *b, bool of_x) {
     if (atri_winograd_shared(w->s, of_x))
         *(of_x ? &b->x : &b->y) = in_shared(w, b, of_x, shared_buffer(w->s, of_x));
@@ -243,10 +243,10 @@ static void block_for_y(const writer *w, block b, atri_reg first_out) {
             if (s->task_out > s->block_out)
                 b.x = atri_at(e, x, i, w->at.task_points * w->at.x_point); /* kept for all of them */
             if (s->shared_x.block) {
-                find_operand(w, &b, true);
+                b.x = in_shared(w, &b, true, shared_buffer(s, true));
             } else {
                 ATRI_IF (e, atri_compare(e, out, ATR_EQ, first_out)) {
-                    find_operand(w, &b, true);
+                    for_channels(w, b, true, transform_x);
                     if (atri_winograd_pads_rows(s))
                         clear_spare_rows(w, &b, atri_winograd_rows_multiplied(e, s, b.tiles));
                 }
