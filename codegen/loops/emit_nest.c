@@ -77,21 +77,25 @@ static atri_ptr in_later_rows(writer *w, const atri_affine *index, atri_ptr at, 
     return atri_offset(w->e, at, row > 0 ? round_up(distance, w->rows * row) : distance);
 }
 
-/* Hardware prefetching falls behind on several streams at once, and above all on stores. */
+/* Hardware prefetching falls behind on several streams at once, and above all on stores. In a strip of short runs,
+ * each run is a stream along the continuing loop. */
 static void prefetch_streams(writer *w) {
-    enum { DISTANCE = 2048, LINE = 64 };
+    enum { DISTANCE = 2048, LINE = 64, RUN_DISTANCE = 4 * LINE, RUNS_AHEAD = 2 };
+    int continuing = atri_continuing_loop(w->nest);
     for (int i = 0; i < w->nest->term_count; i++) {
         const atri_term *term = &w->nest->terms[i];
         if (term->kind != ATRI_TERM_LOAD && term->kind != ATRI_TERM_STORE) continue;
         int64_t size = (int64_t)atr_type_size(term->type), extent = w->nest->loops[w->last].extent, low, high;
         atri_affine_range(&term->index, w->nest->loops, 0, &low, &high);
-        bool is_whole_row = w->last && extent < w->nest->lanes;
+        bool is_whole_row = w->last && extent < w->nest->lanes && continuing < 0;
         bool streams = is_whole_row ? term->index.at[w->last - 1] == extent
                                     : term->index.at[w->last] == 1 && (w->count >= w->nest->lanes || w->rows);
         if (!streams || high - low < w->e->target->l2_bytes / size) continue;
         if (steady_span(w, &term->index) < 4 * DISTANCE / size) continue;
         atri_ptr at = atri_at(w->e, w->buffers[term->buffer], atri_term_base(w, &term->index), 1);
-        at = w->rows ? in_later_rows(w, &term->index, at, DISTANCE / size) : atri_offset(w->e, at, DISTANCE / size);
+        int64_t step = continuing < 0 ? 0 : term->index.at[continuing];
+        at = w->rows ? in_later_rows(w, &term->index, at, DISTANCE / size)
+                     : atri_offset(w->e, at, (step ? max64(RUNS_AHEAD * step * size, RUN_DISTANCE) : DISTANCE) / size);
         for (int64_t k = 0; k < w->count; k += LINE / size) atri_prefetch(w->e, atri_offset(w->e, at, k));
     }
 }

@@ -174,10 +174,26 @@ bool atri_is_transposed(const atri_nest *nest, const atri_term *term) {
     return nest->transposing && runs_across(nest, term, nest->loop_count - 2);
 }
 
+/* Where a load hops from one short run to the next, as in packing a filter, the loop that fills the gaps. */
+static int loop_between_runs(const atri_nest *nest) {
+    enum { SHORTEST = 16, LONGEST = 256, FEWEST_IN_GAP = 4 }; /* the first two in bytes */
+    int last = nest->loop_count - 1;
+    if (last < 2 || nest->coalesced || nest->slice_extent || atri_reduction_count(nest)) return -1;
+    int64_t run = nest->loops[last].extent;
+    for (const atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++) {
+        const int64_t *at = term->index.at;
+        if (term->kind != ATRI_TERM_LOAD || at[last] != 1 || at[last - 2] != run) continue;
+        int64_t bytes = run * atri_type_bytes(term->type);
+        if (bytes >= SHORTEST && bytes <= LONGEST && at[last - 1] >= FEWEST_IN_GAP * run) return last - 2;
+    }
+    return -1;
+}
+
 int atri_continuing_loop(const atri_nest *nest) {
     enum { SHORT_SIDE = 64 };
     int across = nest->loop_count - 2;
-    for (int i = 0; nest->transposing && i < nest->term_count; i++) {
+    if (!nest->transposing) return loop_between_runs(nest);
+    for (int i = 0; i < nest->term_count; i++) {
         const atri_term *term = &nest->terms[i];
         if (!atri_is_output(term) && !atri_is_transposed(nest, term)) continue;
         int64_t side = nest->loops[across + atri_is_output(term)].extent;

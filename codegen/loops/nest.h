@@ -107,8 +107,8 @@ bool atri_keeps_to_slices(const atri_nest *nest, int buffer, int64_t elements);
 bool atri_may_overwrite(const atri_nest *nest, int output, int input);
 /* Is this load one that a transposing nest sends through its tile? */
 bool atri_is_transposed(const atri_nest *nest, const atri_term *term);
-/* In a transposing nest, the outer loop along which memory goes on from a short side of the tile, or -1. A filter's
- * taps are such a side, and its input features that loop. */
+/* The outer loop along which memory goes on from a short side of a transposed tile, or from a load's short run of the
+ * lanes' loop; or -1. A filter's taps are such a side, and its input features that loop. */
 int atri_continuing_loop(const atri_nest *nest);
 
 /* Is the term a guard whose index has no dynamic part, and fits 32 bits along with its limit? */

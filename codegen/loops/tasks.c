@@ -155,11 +155,12 @@ static void block_loops(atri_nest *nest, int64_t budget) {
 /* With a short side, a task takes a narrow strip of the other, and follows it a long way along the continuing loop.
  * Then it uses whole cache lines on both sides. */
 static void block_strips(atri_nest *nest, int continuing, int64_t budget) {
-    enum { STRIP = 32 };
-    int64_t taken = 1;
+    enum { STRIP = 32, STRIP_OF_RUNS = 16 };
+    int64_t taken = 1, strip = nest->transposing ? STRIP : STRIP_OF_RUNS;
     for (int i = 0; i < nest->loop_count; i++) {
         atri_loop *loop = &nest->loops[i];
-        loop->block = i < nest->loop_count - 2 ? 1 : loop->extent < 2 * STRIP ? loop->extent : STRIP;
+        bool is_whole = loop->extent < 2 * strip || (loop == lane_loop(nest) && !nest->transposing);
+        loop->block = i < nest->loop_count - 2 ? 1 : is_whole ? loop->extent : strip;
         taken *= loop->block;
     }
     set_block(&nest->loops[continuing], 4 * budget / taken, 1);
