@@ -43,8 +43,8 @@ void atri_fetch_burst(atri_emitter *e, atri_burst *burst, int64_t done, int64_t 
 typedef struct atri_queue {
     int64_t burst; /* about how many lines a slot fetches */
     int count;
-    atri_stream streams[3];
-    atri_reg ends[3];
+    atri_stream streams[4];
+    atri_reg ends[4];
     atri_reg slots; /* that all of them take */
 } atri_queue;
 

@@ -15,6 +15,7 @@ typedef struct products {
     atri_reg first_point, end_point;
     atri_ptr y;
     atri_reg group, needs_y;
+    atri_ptr next_filter;
 } products;
 
 static atri_product product_of(atri_emitter *e, const products *all, atri_reg point) {
@@ -85,6 +86,42 @@ static atri_ptr start_of_share(atri_emitter *e, const products *all, y_share sha
     return grid.base;
 }
 
+/* Where a task transforms a large filter itself, the products prefetch the taps of its next block. Those are `count`
+ * regions, and each is shared out among so many points. */
+typedef struct filter_share {
+    int64_t count, stride, points;
+    atri_region region;
+} filter_share;
+
+static filter_share share_of_filter(const atri_emitter *e, const writer *w) {
+    const schedule *s = w->s;
+    const atri_contraction *c = &s->c;
+    bool is_large = atri_filter_size(c) * atri_type_bytes(c->given_type) > e->target->l2_bytes / 2;
+    if (c->for_filter || s->shares_filter || s->task_slabs || c->groups > 1 || !is_large) return (filter_share){0};
+    atri_filter_layout at = atri_filter_layout_of(c);
+    int64_t tap = max64(at.tap, -at.tap), count = tap == 1 ? 1 : atri_taps(c);
+    atri_region region = at.in < at.out ? (atri_region){s->block_out, s->block_in * at.in, at.out}
+                                        : (atri_region){s->block_in, s->block_out * at.out, at.in};
+    return (filter_share){count, tap, max64(w->at.points / count, 1), region};
+}
+
+/* After a block's last in features come the next block's first, which may be the next task's. */
+static atri_ptr next_filter(const writer *w, const block *b, atri_reg is_last) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_filter_layout at = atri_filter_layout_of(&s->c);
+    atri_reg zero = atri_index(e, 0), in = atri_select(e, is_last, zero, atri_plus(e, b->in, s->block_in));
+    atri_reg out = atri_select(e, is_last, atri_plus(e, b->out, s->block_out), b->out);
+    out = atri_select(e, atri_within(e, out, s->c.out), out, zero);
+    return atri_at(e, atri_at(e, atri_buffer(e, 1, s->c.given_type), in, at.in), out, at.out);
+}
+
+static void enqueue_filter(atri_emitter *e, const products *all, filter_share f, atri_reg point, atri_queue *queue) {
+    atri_reg share = atri_take_digit(e, &point, f.points);
+    share = atri_select(e, atri_within(e, point, f.count), share, atri_index(e, f.points));
+    atri_enqueue_share(e, queue, atri_at(e, all->next_filter, point, f.stride), f.region, share, f.points);
+}
+
 /* What a product reads of one point of X, or for w of Y. */
 static atri_region region_of(const writer *w, bool of_x) {
     const atri_shared_image *image = atri_winograd_shared(w->s, of_x);
@@ -101,10 +138,12 @@ static void prefetch(atri_emitter *e, const products *all, atri_reg point, atri_
     bool x_is_far = is_far || s->shared_x.block, y_is_far = s->shared_y.block;
     atri_region filter = {1, w->at.w_point};
     y_share y = share_of_y(e, w);
+    filter_share taps = share_of_filter(e, w);
     int64_t lines = is_far * atri_region_lines(filter, p->c.type) +
                     x_is_far * atri_region_lines(region_of(w, true), p->c.type) +
                     y_is_far * atri_region_lines(region_of(w, false), p->c.type) +
-                    (y.rows ? atri_region_lines(y.region, all->y.type) : 0);
+                    (y.rows ? atri_region_lines(y.region, all->y.type) : 0) +
+                    (taps.count ? ceil_div(atri_region_lines(taps.region, s->c.given_type), taps.points) : 0);
     if (!lines) return;
     int64_t tiles = max64((for_filter ? s->block_in : s->block_tiles) / s->tile.rows, 1) *
                     ceil_div(s->block_out, atri_tile_width(s->tile));
@@ -114,6 +153,7 @@ static void prefetch(atri_emitter *e, const products *all, atri_reg point, atri_
     if (x_is_far) atri_enqueue(e, &p->queue, atri_offset(e, p->a, w->at.x_point), region_of(w, true), NULL);
     if (y_is_far) atri_enqueue(e, &p->queue, atri_offset(e, p->b, w->at.y_point), region_of(w, false), NULL);
     if (y.rows) atri_enqueue(e, &p->queue, start_of_share(e, all, y, point), y.region, all->needs_y);
+    if (taps.count) enqueue_filter(e, all, taps, point, &p->queue);
 }
 
 static void multiply_in_vectors(atri_emitter *e, const void *context) {
@@ -139,6 +179,7 @@ void atri_winograd_multiply(const writer *w, const block *b, atri_reg accumulate
                     w->group};
     all.needs_y = s->c.for_filter ? atri_bits(e, ATR_PRED, 0, 1)
                                   : atri_compare(e, b->in, ATR_GE, atri_index(e, s->c.in - s->block_in));
+    all.next_filter = next_filter(w, b, all.needs_y);
     ATRI_RANGE (e, point, amx_points(w)) {
         atri_product p = product_of(e, &all, point);
         prefetch(e, &all, point, &p, true);
@@ -148,6 +189,6 @@ void atri_winograd_multiply(const writer *w, const block *b, atri_reg accumulate
     /* Inline, LLVM would keep the transforms' constants in registers throughout, and spill the sums. */
     atri_reg *uses[] = {&all.b.tiles, &all.b.x.address, &all.b.w.address, &all.b.y.address, &all.accumulate,
                         &all.ins,     &all.outs,        &all.first_point, &all.end_point,   &all.b.tile,
-                        &all.b.out,   &all.y.address,   &all.group,       &all.needs_y};
+                        &all.b.out,   &all.y.address,   &all.group,       &all.needs_y,     &all.next_filter.address};
     atri_emit_apart(e, NULL, ATRI_LENGTH(uses), uses, multiply_in_vectors, &all);
 }
