@@ -109,6 +109,12 @@ static atri_ptr pixel_of(const writer *w, const signal *from, atri_reg place, in
     return atri_choose(w->e, real, atri_at(w->e, from->base, pixel, from->features), outside);
 }
 
+/* The hardware does not follow a vector from pixel to pixel. */
+static void prefetch_pixel(const writer *w, const signal *s, atri_ptr at) {
+    enum { PIXELS_AHEAD = 32 };
+    if (s->features > w->s->c.lanes) atri_prefetch(w->e, atri_offset(w->e, at, PIXELS_AHEAD * s->features));
+}
+
 /* Loads two tiles as the real and imaginary parts of a signal, and transforms it. */
 static void analyze(const writer *w, const signal *from, atri_norm norm, int count, atri_ptr spectrum) {
     atri_emitter *e = w->e;
@@ -120,6 +126,7 @@ static void analyze(const writer *w, const signal *from, atri_norm norm, int cou
         atri_reg parts[2];
         for (int half = 0; half < 2; half++) {
             atri_ptr at = pixel_of(w, from, i, half, zeros);
+            prefetch_pixel(w, from, at);
             parts[half] = atri_splat_lanes(
                 e, atri_load_as(e, at, c->sum_type, from->features > 1 ? c->lanes : 0, count), c->lanes);
         }
@@ -160,6 +167,8 @@ static void synthesize_y(const writer *w, atri_ptr spectrum, const work *on, int
                           .other = on->w.base,
                           .x_varies = c->groups > 1,
                           .other_varies = true};
+    atri_guarded copy = pixel; /* loading from y would wait for its line */
+    copy.values = atri_stack(e, y->base.type, c->lanes);
     atri_reg no = atri_bits(e, ATR_PRED, 0, 0);
     atri_var blank = atri_variable(e, no);
     atri_store(e, pixel.floors, floors_of(w, atri_add_lanes(e, atri_load(e, pixel.floors, c->lanes), summed_lanes)));
@@ -169,10 +178,12 @@ static void synthesize_y(const writer *w, atri_ptr spectrum, const work *on, int
             atri_reg value = atri_add_lanes(e, sample(w, spectrum, atri_sub(e, output, first), half), summed_lanes);
             pixel.places[0] = output;
             pixel.values = atri_at(e, y->base, output, y->features);
+            prefetch_pixel(w, y, pixel.values);
             atri_store_as(e, pixel.values, c->sum_type, value, count);
+            atri_store_as(e, copy.values, c->sum_type, value, c->lanes);
             atri_reg after_blank = atri_get(e, blank);
             atri_set(e, blank, no);
-            ATRI_IF (e, atri_has_suspects(e, c, &pixel)) atri_set(e, blank, atri_correct(e, c, &pixel, after_blank));
+            ATRI_IF (e, atri_has_suspects(e, c, &copy)) atri_set(e, blank, atri_correct(e, c, &pixel, after_blank));
         }
     }
 }
