@@ -6,6 +6,8 @@
 #include "ir/eval/eval.h"
 #include "support/integer.h"
 
+#include <math.h>
+
 int64_t atri_inputs(const atri_contraction *c) {
     int64_t inputs = 1;
     for (int i = 0; i < c->rank; i++) inputs *= c->axes[i].inputs;
@@ -49,15 +51,17 @@ static int64_t high_padding(const atri_axis *axis) {
 
 bool atri_is_padded(const atri_axis *axis) { return axis->low > 0 || high_padding(axis) > 0; }
 
-double atri_unpadded_share(const atri_axis *a) {
+double atri_unpadded_share(const atri_axis *a, double overhang) {
     enum { SAMPLES = 16 };
-    int64_t step = ceil_div(a->taps, SAMPLES), inside = 0, all = 0;
+    int64_t step = ceil_div(a->taps, SAMPLES), all = 0;
+    double taken = 0;
     for (int64_t tap = step / 2; tap < a->taps; tap += step, all += a->outputs) {
         int64_t place = tap * a->dilation - a->low, end = (a->inputs - 1) * a->lhs_dilation + 1;
-        inside += clamp64(ceil_div(end - place, a->stride), 0, a->outputs) -
-                  clamp64(ceil_div(-place, a->stride), 0, a->outputs);
+        int64_t inside = clamp64(ceil_div(end - place, a->stride), 0, a->outputs) -
+                         clamp64(ceil_div(-place, a->stride), 0, a->outputs);
+        if (inside) taken += fmin((double)inside + overhang, (double)a->outputs);
     }
-    return (double)max64(inside, 1) / (double)all;
+    return fmax(taken, 1) / (double)all;
 }
 
 double atri_flops(const atri_contraction *c) {

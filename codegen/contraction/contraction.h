@@ -47,8 +47,8 @@ int64_t atri_period(const atri_axis *axis);
 /* The share of all taps of all outputs that meet an input, and not a hole of an lhs dilation. */
 double atri_density(const atri_contraction *c);
 bool atri_is_padded(const atri_axis *axis);
-/* About what share of an axis' products meet no padding. */
-double atri_unpadded_share(const atri_axis *axis);
+/* About what share of an axis' products meet no padding, where each tap also takes `overhang` outputs that do. */
+double atri_unpadded_share(const atri_axis *axis, double overhang);
 double atri_flops(const atri_contraction *c);
 /* Elements from one input, or output, to the next on each axis. Entry `rank` is the batch's. */
 atr_dims atri_x_strides(const atri_contraction *c);

@@ -174,6 +174,12 @@ void atri_tile_finish(atri_emitter *e, const atri_tile *tile, const atri_ptr *c)
     atri_finish(e, tile->shape.type, all, tile->rows * vectors);
 }
 
+void atri_tile_prefetch(atri_emitter *e, const atri_tile *tile, const atri_ptr *c, int64_t ahead) {
+    for (int r = 0; r < tile->rows; r++)
+        for (int64_t i = 0; i < tile->columns; i += ATRI_LINE_BYTES / atri_type_bytes(c->type))
+            atri_prefetch(e, atri_offset(e, c[r], ahead + i));
+}
+
 void atri_pace_prefetches(atri_product *p, int64_t tiles, int64_t depth, int64_t lines) {
     enum { BURST = 6, SHORTEST_SEGMENT = 8 };
     p->tiles = tiles;
@@ -218,8 +224,14 @@ static void add_pairs(atri_emitter *e, atri_tile *tile) {
     tile->columns /= 2;
 }
 
-static void product_tile(atri_emitter *e, const atri_product *p, atri_reg segment, atri_reg row, atri_reg panel,
-                         int rows, int columns) {
+typedef struct place {
+    atri_reg row, panel;
+    int rows, columns;
+} place;
+
+static void product_tile(atri_emitter *e, const atri_product *p, atri_reg segment, place at) {
+    atri_reg row = at.row, panel = at.panel;
+    int rows = at.rows, columns = at.columns;
     atri_reg a_panel = row, a_row = p->a_panel_rows ? atri_take_digit(e, &a_panel, p->a_panel_rows) : row;
     atri_ptr a = atri_at(e, atri_at(e, p->a, a_panel, p->a_panel), a_row, p->a_row);
     atri_ptr b = atri_at(e, p->b, panel, p->b_panel), c[ATRI_MAX_TILE_ROWS] = {0};
@@ -244,6 +256,7 @@ static void product_tile(atri_emitter *e, const atri_product *p, atri_reg segmen
     if (!p->sums.address) {
         ATRI_IF (e, p->accumulate) atri_tile_add(e, &tile, c);
         (p->c_is_result ? atri_tile_finish : atri_tile_store)(e, &tile, c);
+        if (p->prefetches_c) atri_tile_prefetch(e, &tile, c, p->tile.rows * p->c_row);
         return;
     }
     atri_ptr sums[ATRI_MAX_TILE_ROWS];
@@ -256,20 +269,25 @@ static void product_tile(atri_emitter *e, const atri_product *p, atri_reg segmen
     ATRI_IF (e, atri_not(e, p->finishes)) atri_tile_store(e, &whole, sums);
 }
 
-static void product_panel(atri_emitter *e, const atri_product *p, atri_reg segment, atri_reg panel, int columns) {
-    atri_reg tiles = p->rows, rest = atri_take_digit(e, &tiles, p->tile.rows), whole = atri_sub(e, p->rows, rest);
-    ATRI_FOR (e, row, atri_index(e, 0), whole, p->tile.rows)
-        product_tile(e, p, segment, row, panel, p->tile.rows, columns);
-    if (!p->last_rows) return;
-    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0)))
-        product_tile(e, p, NULL, whole, panel, p->last_rows, columns);
+/* Emits the loops over the rows and the panels, of which those with a size in `at` are already open. */
+static void product_tiles(atri_emitter *e, const atri_product *p, atri_reg segment, place at) {
+    if (at.rows && at.columns) {
+        product_tile(e, p, at.rows == p->tile.rows ? segment : NULL, at);
+        return;
+    }
+    bool on_rows = !at.rows && (at.columns || p->by_rows);
+    int size = on_rows ? p->tile.rows : (int)atri_tile_width(p->tile), last = on_rows ? p->last_rows : p->last_columns;
+    atri_reg count = on_rows ? p->rows : p->columns, rest = atri_take_digit(e, &count, size);
+    atri_reg end = on_rows ? atri_sub(e, p->rows, rest) : count, *index = on_rows ? &at.row : &at.panel;
+    *(on_rows ? &at.rows : &at.columns) = size;
+    ATRI_FOR (e, i, atri_index(e, 0), end, on_rows ? size : 1) {
+        *index = i;
+        product_tiles(e, p, segment, at);
+    }
+    if (!last) return;
+    *(on_rows ? &at.rows : &at.columns) = last;
+    *index = end;
+    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0))) product_tiles(e, p, segment, at);
 }
 
-/* A panel of B stays in L1 while all rows of A go by, since a tile reads far less of A than of B. */
-void atri_emit_product(atri_emitter *e, const atri_product *p) {
-    atri_reg segment = segment_of(e, p), panels = p->columns,
-             rest = atri_take_digit(e, &panels, atri_tile_width(p->tile));
-    ATRI_FOR (e, panel, atri_index(e, 0), panels, 1) product_panel(e, p, segment, panel, (int)atri_tile_width(p->tile));
-    if (!p->last_columns) return;
-    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0))) product_panel(e, p, segment, panels, p->last_columns);
-}
+void atri_emit_product(atri_emitter *e, const atri_product *p) { product_tiles(e, p, segment_of(e, p), (place){0}); }

@@ -71,6 +71,8 @@ void atri_tile_add(atri_emitter *e, const atri_tile *tile, const atri_ptr *c);
 void atri_tile_store(atri_emitter *e, const atri_tile *tile, const atri_ptr *c);
 /* Stores into the kernel's result, through any epilogue. */
 void atri_tile_finish(atri_emitter *e, const atri_tile *tile, const atri_ptr *c);
+/* Prefetches the tile that lies `ahead` elements further on. */
+void atri_tile_prefetch(atri_emitter *e, const atri_tile *tile, const atri_ptr *c, int64_t ahead);
 
 /* C = A B, or C += A B, on matrices with fixed strides. */
 typedef struct atri_product {
@@ -83,6 +85,9 @@ typedef struct atri_product {
     atri_reg accumulate;    /* a pred */
     atri_ptr a, b, c;
     bool c_is_result, is_paired;
+    /* A panel of B usually stays in L1 while all rows go by, since a tile reads far less of A than of B. A shallow
+     * product is better off writing C `by_rows`, in the order of memory. Each tile may then prefetch the one below. */
+    bool by_rows, prefetches_c;
     int64_t a_row, a_step, b_panel, b_step, c_row; /* a panel is one tile's columns */
     int64_t a_panel_rows, a_panel;                 /* if not 0, A is in panels of some tiles' rows, this far apart */
     /* If it has an address, C accumulates there, in panels of `sums_rows` rows, until the product that `finishes` it.

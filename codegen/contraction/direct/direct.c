@@ -44,12 +44,12 @@ static int64_t sums_size(const schedule *s) {
 double atri_direct_taps_taken(const schedule *s) {
     const atri_contraction *c = &s->c;
     double taps = (double)atri_taps(c) * atri_density(c);
-    for (int i = 0; i < c->rank - 1; i++) {
-        int64_t row = atri_phase_outputs(&c->axes[c->rank - 1]);
-        double straddling = i == c->rank - 2 ? (double)(s->tile.rows - gcd64(row, s->tile.rows)) / (double)row : 0;
-        taps *= 1 - (1 - atri_unpadded_share(&c->axes[i])) * fmax(1 - straddling, 0);
-    }
-    return taps;
+    if (!c->rank) return taps;
+    const atri_axis *last = &c->axes[c->rank - 1];
+    int64_t row = atri_phase_outputs(last);
+    double straddling = (double)(s->tile.rows - gcd64(row, s->tile.rows)) / (double)row;
+    for (int i = 0; i < c->rank - 1; i++) taps *= atri_unpadded_share(&c->axes[i], i == c->rank - 2 ? straddling : 0);
+    return taps * atri_unpadded_share(last, (double)((s->tile.rows - 1) * atri_period(last)));
 }
 
 int64_t atri_direct_blocks_at_once(const schedule *s, const atri_target *target) {

@@ -44,7 +44,7 @@ static inline int64_t atri_direct_column_tasks(const atri_direct_schedule *s) {
     return ceil_div(s->c.groups * atri_direct_group_blocks(s), s->task_blocks);
 }
 
-/* About how many taps a tile takes. It skips the padding of the axes but the last, unless it straddles two rows. */
+/* About how many taps a tile takes. It skips those that all of its pixels find in the padding. */
 double atri_direct_taps_taken(const atri_direct_schedule *s);
 /* How many blocks reuse one table: as many as have their filters in L2 together. */
 int64_t atri_direct_blocks_at_once(const atri_direct_schedule *s, const atri_target *target);

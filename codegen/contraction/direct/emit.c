@@ -184,9 +184,7 @@ static void finish_tile(writer *w, const atri_tile *tile, atri_reg group, atri_r
                   atri_step_by(e, atri_times(e, group, s->c.out), panel, atri_tile_width(s->tile)), rows);
     atri_tile_finish(e, tile, rows);
     int64_t next = s->tile.rows * s->c.groups * s->c.out * (s->c.rank ? atri_period(&s->c.axes[s->c.rank - 1]) : 1);
-    for (int r = 0; r < s->tile.rows; r++)
-        for (int64_t i = 0; i < tile->columns; i += ATRI_LINE_BYTES / (int64_t)atr_type_size(w->y.type))
-            atri_prefetch(e, atri_offset(e, rows[r], next + i));
+    atri_tile_prefetch(e, tile, rows, next);
 }
 
 static void emit_tile(writer *w, atri_reg group, atri_reg panel, int columns) {

@@ -113,14 +113,14 @@ static void prefetch_next(atri_emitter *e, const schedule *s, atri_reg number, c
     atri_region a = region_of(rows, s->rows.a, s->block_depth, s->depth.a), c = {rows, columns, s->rows.c};
     atri_region b = s->b_packing == ATRI_PREPACKED ? (atri_region){panels, panel_size(s), width * s->columns.b}
                                                    : region_of(s->block_depth, s->depth.b, columns, s->columns.b);
-    int64_t lines = s->prefetches_a * atri_region_lines(a, at->a.type) +
-                    s->prefetches_c * atri_region_lines(c, at->c.type) +
+    bool queues_c = s->prefetches_c && !s->by_rows;
+    int64_t lines = s->prefetches_a * atri_region_lines(a, at->a.type) + queues_c * atri_region_lines(c, at->c.type) +
                     s->prefetches_b * atri_region_lines(b, at->b.type) / row_blocks(s);
     atri_pace_prefetches(p, tiles, s->block_depth, lines);
     block next = find_block(e, s, atri_plus(e, number, 1));
     atri_reg is_new = s->keeps_a ? atri_compare(e, next.column_block, ATR_EQ, atri_index(e, 0)) : NULL;
     if (s->prefetches_a) atri_enqueue(e, &p->queue, next.a, a, is_new);
-    if (s->prefetches_c) atri_enqueue(e, &p->queue, next.c, c, next.finishes);
+    if (queues_c) atri_enqueue(e, &p->queue, next.c, c, next.finishes);
     if (!s->prefetches_b) return;
     next = find_block(e, s, atri_plus(e, atri_sub(e, number, at->row_block), row_blocks(s)));
     atri_enqueue_share(e, &p->queue, next.b, b, at->row_block, max64(s->task_rows / s->block_rows, 1));
@@ -198,6 +198,8 @@ static void emit(atri_emitter *e, const void *data) {
                 .c = at.c,
                 .c_is_result = true,
                 .is_paired = s->is_paired,
+                .by_rows = s->by_rows,
+                .prefetches_c = s->by_rows && s->prefetches_c,
                 .c_row = s->rows.c,
                 .sums_rows = s->task_rows,
                 .finishes = at.finishes,

@@ -28,6 +28,7 @@ typedef struct atri_matmul_schedule {
     int64_t task_rows, task_columns, task_depths; /* the last counts blocks */
     int64_t task_batches;                         /* if it is more than 1, a task has the whole of each */
     int64_t prefetches_a, prefetches_b, prefetches_c;
+    int64_t by_rows;     /* see atri_product */
     int64_t keeps_a;     /* a task's A stays in L2 between its blocks of columns */
     int64_t result_size; /* of one part */
 } atri_matmul_schedule;

@@ -231,6 +231,7 @@ static void set_blocks(const atri_problem *p, schedule *s) {
     int64_t for_b = (int64_t)(l2 * p->target->rates->b_block), for_rows = (int64_t)(l2 * p->target->rates->row_block);
     s->block_columns = block_within(s->task_columns, for_b / s->block_depth, atri_tile_width(s->tile));
     s->block_rows = block_within(s->task_rows, for_rows / row_footprint(s), row_multiple(s));
+    s->by_rows = atri_matmul_depths(s) == 1 && (double)s->block_depth < p->target->rates->shallow;
     set_prefetches(p, s);
 }
 

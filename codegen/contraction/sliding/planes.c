@@ -250,7 +250,7 @@ static double plan_with(const atri_problem *p, schedule *s, bool is_padded) {
     atri_axis *axes[] = {&s->along, &s->down, &s->slab};
     for (int i = 0; i < 3; i++) *axes[i] = i < c->rank ? c->axes[c->rank - 1 - i] : (atri_axis){1, 1, 1, 1, 1, 0, 1};
     double cycles = choose_tile(p, s) * (double)(c->batch * c->groups * s->slab.outputs) *
-                    atri_unpadded_share(&s->slab) * atri_unpadded_share(&s->down);
+                    atri_unpadded_share(&s->slab, 0) * atri_unpadded_share(&s->down, 0);
     if (isinf(cycles)) return INFINITY;
     int64_t low, high;
     find_margins(p, s, &low, &high);

@@ -172,7 +172,7 @@ static double row_cycles(const atri_problem *p, const schedule *s) {
     double code, trip = trip_cycles(p, s, &code), runs = (double)atri_run_count(a, s->width);
     if (runs * code > MOST_CODE) return INFINITY;
     double trips = (double)ceil_div(entry_count(s), s->together) * atri_density(&s->c) * (double)a->lhs_dilation;
-    for (int i = 0; i < s->c.rank; i++) trips *= atri_unpadded_share(&s->c.axes[i]);
+    for (int i = 0; i < s->c.rank; i++) trips *= atri_unpadded_share(&s->c.axes[i], 0);
     double ends =
         (p->c.for_filter ? 0 : (double)s->width * (s->mode == ATRI_LANES_IN ? rate->lane_sum : rate->accumulate)) +
         rate->tile;
@@ -181,19 +181,27 @@ static double row_cycles(const atri_problem *p, const schedule *s) {
            (rate->block + rate->entry * (double)entry_count(s)) / (double)s->repeat.axis.outputs;
 }
 
-/* How many rows of x a tile prefetches: those that the output row above did not bring into cache. None if the tensors
- * fit in L2, or if pixels are long and in a fast last-level cache, where the hardware prefetcher keeps up. */
+/* Is all of x and y in L2? Or are pixels long and in a fast last-level cache, where the hardware prefetcher keeps up?
+ */
+static bool is_near(const atri_problem *p, const schedule *s) {
+    enum { LONG_PIXEL = 2048, FAST = 5 };
+    const atri_contraction *c = &s->c;
+    int64_t size = atri_type_bytes(c->given_type);
+    int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
+    bool is_followed = s->x_item && c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
+    return bytes < 2 * (is_followed ? ATRI_LAST_CACHE_IN_L2S : 1) * p->target->l2_bytes;
+}
+
+/* How many rows of x a tile prefetches: those that the output row above did not bring into cache. */
 static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
-    enum { LONG_PIXEL = 2048, LAST_CACHE_IN_L2S = 32, FAST = 5, ROW_SHARE = 8 };
+    enum { ROW_SHARE = 8 };
     const atri_contraction *c = &s->c;
     int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
-    int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
     bool has_short_rows = c->rank > 1 && atri_x_strides(c).at[c->rank - 2] * size < l2 / ROW_SHARE;
     if (!s->x_item && !(atri_sliding_takes_turns(s) && has_short_rows)) return 0;
     if (s->prologue.body) return 0; /* loading the ring does it */
     if (s->band_rows > 1) return min64(c->axes[c->rank - 2].stride, 2);
-    bool followed = s->x_item && c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
-    if (bytes < (followed ? LAST_CACHE_IN_L2S : 2) * l2) return 0;
+    if (is_near(p, s)) return 0;
     if (c->rank == 1) return 1;
     const atri_axis *down = &c->axes[c->rank - 2];
     bool kept = (down->taps - 1) * down->dilation < l2 / 2 / (atri_x_strides(c).at[c->rank - 2] * size);
@@ -238,8 +246,8 @@ static double choose_tile(const atri_problem *p, schedule *best) {
 /* Bands pay in a depthwise layer if the rows under the window outgrow L1.
  *
  * Where a block is a whole cache line, a turn takes a pair of lines, unless every other pixel would then split its
- * pairs. Where it is half of one, only w gains, and only if the rows of a band share their lines and spread over L1's
- * sets. */
+ * pairs. Where it is half of one, only w gains, and only if the rows of a band are near, share their lines and
+ * spread over L1's sets. */
 static void choose_bands(const atri_problem *p, schedule *s) {
     enum { BAND_BLOCKS = 8 }; /* of each column of a tile; with those prefetched, they fill up to half of L1 */
     const atri_contraction *c = &s->c;
@@ -249,7 +257,7 @@ static void choose_bands(const atri_problem *p, schedule *s) {
     if (down->taps <= down->stride || atri_density(c) < 1 || pixel <= ATRI_LINE_PAIR) return;
     if ((down->taps + 1) * s->row.axis.inputs * pixel <= p->target->l1_bytes) return;
     bool halves_pay = c->for_filter && down->stride * down->dilation == 1 && pixel % ATRI_LINE_BYTES == 0 &&
-                      pixel % (ATRI_PAGE_BYTES / 2);
+                      pixel % (ATRI_PAGE_BYTES / 2) && is_near(p, s);
     if (block != ATRI_LINE_BYTES && !(2 * block == ATRI_LINE_BYTES && halves_pay)) return;
     s->band_blocks = block == ATRI_LINE_BYTES && pixel % ATRI_LINE_PAIR == ATRI_LINE_BYTES ? 1 : 2;
     s->band_rows = BAND_BLOCKS / s->band_blocks;
