@@ -61,12 +61,12 @@ static const atri_kernel *plan_once(atri_arena *arena, atri_map *plans, const at
     return known;
 }
 
-/* Winograd's guard mends what the padding does. Swapping pays for a transform that is there, or to fill the lanes. */
+/* A swap that needs a guard pays for a transform that is there, or to fill the lanes. */
 static bool may_take(const atri_strategy *strategy, const atri_mapping *m) {
     const atri_contraction *c = &m->problem.c;
     if (!(m->layout & (strategy->layouts ? strategy->layouts : ATRI_CHANNELS_LAST)) || isinf(m->cost)) return false;
-    return !m->needs_guard || (strategy == &atri_winograd && c->for_filter &&
-                               (m->problem.transformed || (c->in < c->lanes && c->in < c->out)));
+    return !m->needs_guard ||
+           (strategy->mends_swap && c->for_filter && (m->problem.borrowed || (c->in < c->lanes && c->in < c->out)));
 }
 
 static candidate plan_candidate(atri_arena *arena, atri_map *plans, const atri_strategy *strategy, atri_mapping *m) {
@@ -113,8 +113,8 @@ static atri_mapping *compact_mappings(const atri_compact *compact, const atri_ta
 static void offer_transforms(atri_mapping *mappings, const atri_map *transforms) {
     for (atri_mapping *m = mappings; m < mappings + ATRI_MAPPINGS; m++) {
         if (!m->form->swapped || !m->problem.c.for_filter || !m->needs_guard || isinf(m->cost)) continue;
-        atri_transformed *known = atri_map_get(transforms, m->form->operands[0]);
-        if (known && known->x == atri_mapped_x(m)) m->problem.transformed = known;
+        const atri_transformed *known = atri_map_get(transforms, m->form->operands[0]);
+        if (known && known->x == atri_mapped_x(m)) m->problem.borrowed = known;
     }
 }
 
@@ -128,10 +128,9 @@ static atr_value build(candidate *best, atr_value node, atri_map *transforms) {
                                    atri_shape_text(graph, atri_operand(node, 1)->shape));
     best->mapping->keeps_filter = keeps_filter(best);
     atri_map_operands(best->mapping);
-    if (!problem->c.for_filter) problem->transformed = ATRI_NEW(&graph->arena, atri_transformed, 1);
+    problem->lent = ATRI_NEW(&graph->arena, atri_transformed, 1);
     atr_value result = best->strategy->build(problem, best->kernel);
-    if (!problem->c.for_filter && problem->transformed->points)
-        atri_map_put(&graph->arena, transforms, best->mapping->form->operands[0], problem->transformed);
+    if (problem->lent->points) atri_map_put(&graph->arena, transforms, best->mapping->form->operands[0], problem->lent);
     return atri_map_result(best->mapping, result, node);
 }
 

@@ -41,10 +41,11 @@ typedef struct atri_problem {
     /* If no window meets padding or holes, the definition is just these loops around result += x * other. */
     bool is_plain;
     atri_plain_loops loops;
-    atri_fused_operand fused;      /* what a strategy may load in place of one operand, which has its channels last */
-    atri_transformed *transformed; /* for y, `build` may fill it in; for w, it is one to take, or NULL */
-    const char *rivals;            /* each strategy's estimate, for the schedule's dump */
-    bool divides;                  /* the schedule is chosen, and is now priced for the target's cores: see divide.h */
+    atri_fused_operand fused; /* what a strategy may load in place of one operand, which has its channels last */
+    const atri_transformed *borrowed; /* for w: a transform of x that it may take, or NULL */
+    atri_transformed *lent;           /* for y: where `build` may leave one */
+    const char *rivals;               /* each strategy's estimate, for the schedule's dump */
+    bool divides; /* the schedule is chosen, and is now priced for the target's cores: see divide.h */
 } atri_problem;
 
 /* A strategy has three parts. `plan` decides everything, and writes it down in a schedule, which is plain data. `build`
@@ -65,6 +66,7 @@ typedef struct atri_strategy {
     /* Does it take w as the problem has it stored? Likewise. */
     bool (*keeps_filter)(const void *schedule);
     bool reads_filter; /* as it is given, so that no packing op takes in the filter's transpose */
+    bool mends_swap;   /* for w, it takes a mapping that needs a guard */
     unsigned layouts;  /* the set of those that it takes; 0 means channels-last */
 } atri_strategy;
 

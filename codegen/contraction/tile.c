@@ -125,20 +125,19 @@ static int unroll_of(atri_tile_shape shape) { return shape.rows * shape.vectors 
 
 void atri_tile_product(atri_emitter *e, const atri_tile *tile, const atri_ptr *a, int64_t a_step, atri_ptr b,
                        int64_t b_step, atri_reg depth, atri_prefetch_stream ahead) {
-    int unroll = tile->rows < tile->shape.rows ? 1 : unroll_of(tile->shape); /* a short one is rare */
+    bool is_short = tile->rows < tile->shape.rows; /* which is rare */
+    int unroll = is_short ? 1 : unroll_of(tile->shape);
     bool has_rest = max64(tile->depth_multiple, 1) % unroll;
-    bool kept = e->keeps_indices;
-    e->keeps_indices = tile->rows < tile->shape.rows; /* Xeons are slower to issue an FMA with an indexed operand */
     atri_reg whole = has_rest ? atri_and(e, depth, atri_index(e, -unroll)) : depth;
     for (int pass = 0; pass <= has_rest; pass++, unroll = 1) {
         ATRI_FOR (e, k, pass ? whole : atri_index(e, 0), pass ? depth : whole, unroll) {
+            if (!pass) k_loop.keeps_index = is_short; /* Xeons are slower to issue an FMA with an indexed operand */
             atri_ptr rows[ATRI_MAX_TILE_ROWS], row_of_b = atri_at(e, b, k, b_step);
             for (int r = 0; r < tile->rows; r++) rows[r] = atri_at(e, a[r], k, a_step);
             if (ahead.step && !pass)
                 atri_prefetch(e, atri_at(e, (atri_ptr){ahead.start.address, ATR_U8}, atri_mul(e, k, ahead.step), 1));
             for (int i = 0; i < unroll; i++) step(e, tile, rows, i * a_step, atri_offset(e, row_of_b, i * b_step));
         }
-        e->keeps_indices = kept;
     }
 }
 

@@ -192,7 +192,8 @@ typedef struct atri_scope {
     struct LLVMOpaqueBasicBlock *body, *exit;
     atri_reg index, end;
     int64_t step;
-    int64_t number; /* among the emitter's loops */
+    int64_t number;   /* among the emitter's loops */
+    bool keeps_index; /* it starts as the emitter's `keeps_indices` */
     bool open;
 } atri_scope;
 
@@ -212,7 +213,8 @@ void atri_place_label(atri_emitter *e, atri_label label);
 void atri_jump(atri_emitter *e, atri_label to);
 void atri_jump_if(atri_emitter *e, atri_reg condition, atri_label to);
 
-/* Each of these emits the C block that follows it, at most once. Do not leave the block by break or return. */
+/* Each of these emits the C block that follows it, at most once. Do not leave the block by break or return.
+ * The scope of a loop over `i` is called `i_loop`. */
 #define ATRI_FOR(e, i, begin, end, step)                                                                               \
     for (atri_scope i##_loop = atri_begin_loop(e, begin, end, step); i##_loop.open; atri_end_loop(e, &i##_loop))       \
         for (atri_reg i = i##_loop.index; i; (i) = NULL) /* NOLINT(bugprone-macro-parentheses): declares i */

@@ -94,7 +94,7 @@ void atri_set(atri_emitter *e, atri_var variable, atri_reg value) { LLVMBuildSto
 
 /* A loop tests at its foot. One that is known to run once, or never, leaves no loop behind. */
 atri_scope atri_begin_loop(atri_emitter *e, atri_reg begin, atri_reg end, int64_t step) {
-    atri_scope loop = {.index = begin, .end = end, .step = step, .open = true};
+    atri_scope loop = {.index = begin, .end = end, .step = step, .keeps_index = e->keeps_indices, .open = true};
     bool known = LLVMIsAConstantInt(begin) && LLVMIsAConstantInt(end);
     if (known) {
         int64_t length = LLVMConstIntGetSExtValue(end) - LLVMConstIntGetSExtValue(begin);
@@ -131,7 +131,7 @@ static atri_reg hide_index(atri_emitter *e, const atri_scope *loop) {
 void atri_end_loop(atri_emitter *e, atri_scope *loop) {
     loop->open = false;
     if (!loop->body) return;
-    atri_reg index = e->loops > loop->number || e->keeps_indices ? hide_index(e, loop) : loop->index;
+    atri_reg index = e->loops > loop->number || loop->keeps_index ? hide_index(e, loop) : loop->index;
     atri_reg next = LLVMBuildNSWAdd(e->builder, index, atri_index(e, loop->step), "");
     LLVMBasicBlockRef foot = LLVMGetInsertBlock(e->builder);
     LLVMAddIncoming(loop->index, &next, &foot, 1);

@@ -37,14 +37,15 @@ static int64_t entry_count(const schedule *s) {
     return entries;
 }
 
-/* That one row has. Under an lhs dilation, it meets only some of the taps. */
-static int64_t most_entries(const schedule *s) {
+/* For `held`. Under an lhs dilation, a row meets only some of the taps. */
+static int64_t held_entries(const schedule *s) {
     int64_t entries = 1;
     for (int i = 0; i < s->axis_count; i++) {
         const atri_axis *a = &s->axes[i].axis;
         entries *= ceil_div(a->taps, a->lhs_dilation / gcd64(a->lhs_dilation, a->dilation));
     }
-    return entries;
+    entries = round_up(entries, s->together);
+    return entries <= ATRI_SLIDING_HELD ? entries : 0;
 }
 
 int64_t atri_sliding_list_size(const schedule *s) { return 2 * (entry_count(s) + s->together); }
@@ -212,7 +213,7 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
  * is then narrowed until its inputs, and those that it prefetches, fit in L1. With held entries it can be half of that.
  */
 static int64_t widest_for_l1(const atri_problem *p, const schedule *s) {
-    int64_t narrowest = most_entries(s) <= ATRI_SLIDING_HELD ? 2 : 4;
+    int64_t narrowest = s->held ? 2 : 4;
     int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
     bool is_far = s->prefetched_entries || s->prologue.body;
     if (s->band_rows > 1 || !is_far || !s->x_item || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
@@ -232,6 +233,7 @@ static double choose_tile(const atri_problem *p, schedule *best) {
     for (int form = 0; form < (p->c.for_filter ? 2 * ATRI_SLIDING_TOGETHER : 1); form++) {
         s.together = 1 + form / 2;
         s.chains = 1 + form % 2;
+        s.held = held_entries(&s);
         if ((s.together * s.chains + 1) * s.chunk > registers || s.together > entry_count(&s)) continue;
         int64_t widest = min64(p->c.for_filter ? a->outputs : registers - s.chunk, widest_for_l1(p, &s));
         for (s.width = atri_period(a); s.width <= widest; s.width += atri_period(a)) {
@@ -332,8 +334,6 @@ static double plan(const atri_problem *p, void *result) {
         s.trips = max64((int64_t)((double)entry_count(&s) * atri_density(c)) * s.row.axis.lhs_dilation, 1);
         double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
         if (!s.width) continue; /* no tile fits */
-        s.held = round_up(most_entries(&s), s.together);
-        if (s.held > ATRI_SLIDING_HELD) s.held = 0;
         /* A filter that outgrows L2 is fetched again for each tile. */
         cycles *= 1 + (p->target->rates->large_filter - 1) *
                           atri_share_evicted((double)(s.w_size * atri_type_bytes(c->sum_type)), p->target->l2_bytes);

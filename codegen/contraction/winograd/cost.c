@@ -175,7 +175,7 @@ static double operand_cycles(estimate *e, bool of_x) {
     estimate once = *e;
     once.spilled = 1;
     double trip = atri_traffic(e->p, points_of(e) * (double)(s->tiles * (of_x ? s->c.in : s->c.out)), s->c.sum_type);
-    if (!e->p->divides && !(of_x && atri_winograd_borrows(e->p)))
+    if (!e->p->divides && !(of_x && e->p->borrowed))
         e->after += image_cycles(&once, of_x) + trip * rate->shared_image + rate->barrier;
     double bytes = trip * e->p->target->bytes_per_cycle;
     bool is_cached = bytes < (double)(ATRI_LAST_CACHE_IN_L2S * e->p->target->l2_bytes);

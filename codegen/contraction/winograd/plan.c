@@ -205,7 +205,7 @@ double atri_plan_winograd(const atri_problem *p, void *result) {
     const atri_contraction *c = &p->c;
     if (!c->rank || c->rank > ATRI_MAX_TRANSFORM_RANK || !atri_is(c->sum_type, ATRI_FLOAT)) return INFINITY;
     search q = {.p = p, .least = INFINITY};
-    if (atri_winograd_borrows(p)) q.lender = p->transformed->schedule;
+    if (p->borrowed) q.lender = p->borrowed->schedule;
     if (q.lender && (atri_winograd_merges(q.lender) || !has_same_tiles(&q.lender->c, c))) return INFINITY;
     atri_contraction merged;
     try_contraction(&q, c);

@@ -62,10 +62,9 @@ static atr_value transform_image(const atri_problem *p, schedule s, bool of_x) {
 }
 
 static atr_value shared_x(const atri_problem *p, const schedule *s) {
-    if (atri_winograd_borrows(p)) return p->transformed->points;
+    if (p->borrowed) return p->borrowed->points;
     atr_value points = transform_image(p, *s, true);
-    if (!s->c.for_filter)
-        *p->transformed = (atri_transformed){p->x, points, atri_copy(&p->x->graph->arena, s, sizeof *s)};
+    if (!s->c.for_filter) *p->lent = (atri_transformed){p->x, points, atri_copy(&p->x->graph->arena, s, sizeof *s)};
     return points;
 }
 
@@ -128,8 +127,7 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
                 s->task_tiles, s->task_out, s->block_tiles, s->block_in, s->block_out, s->tile.rows, s->tile.vectors,
                 s->shares_filter ? "; one transformed filter" : "");
     if (s->shared_x.block)
-        atri_printf(&why, "%s",
-                    atri_winograd_borrows(p) ? "; the transformed x of an earlier kernel" : "; one transformed x");
+        atri_printf(&why, "%s", p->borrowed ? "; the transformed x of an earlier kernel" : "; one transformed x");
     if (s->shared_y.block) atri_printf(&why, "; one transformed y");
     if (atri_winograd_merges(s)) atri_printf(&why, "; phases merged into the features");
     if (s->c.planar_x || s->c.planar_y) atri_printf(&why, "; transposed in bands of %" PRId64 " tiles", s->bands.tiles);
@@ -186,4 +184,5 @@ const atri_strategy atri_winograd = {"winograd",
                                      atri_emit_winograd,
                                      .keeps_filter = keeps_filter,
                                      .reads_filter = true,
+                                     .mends_swap = true,
                                      .layouts = ATRI_CHANNELS_LAST | ATRI_EITHER_WAY};

@@ -86,9 +86,6 @@ static inline bool atri_winograd_lies_within(int64_t block, atri_shared_image im
     return image.block % block == 0 || image.block == features;
 }
 
-/* Does it take its shared x from another kernel? Then it has that one's tiles. */
-static inline bool atri_winograd_borrows(const atri_problem *p) { return p->c.for_filter && p->transformed; }
-
 /* The blocks of in, or else of out, that one task has. */
 static inline int64_t atri_winograd_task_blocks(const atri_winograd_schedule *s, bool of_in) {
     if (of_in) return s->c.for_filter || s->shared_x.block ? 1 : atri_winograd_in_blocks(s);
