@@ -160,6 +160,9 @@ atri_reg atri_gather(atri_emitter *e, atri_ptr base, atri_reg indices, atri_reg 
 atri_reg atri_pin(atri_reg load);
 /* Likewise for what computes a whole vector. Otherwise LLVM may put off a chain of sums, and spill all its terms. */
 atri_reg atri_pin_vector(atri_emitter *e, atri_reg vector);
+/* LLVM splits a vector of two or four registers into independent chains. Short of registers, it would finish one before
+ * it starts the next, and wait out every latency. This makes them all get here first. */
+atri_reg atri_keep_abreast(atri_emitter *e, atri_reg vector, atr_type type);
 void atri_prefetch(atri_emitter *e, atri_ptr at);
 void atri_prefetch_to_l2(atri_emitter *e, atri_ptr at);
 

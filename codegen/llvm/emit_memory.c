@@ -150,14 +150,49 @@ atri_reg atri_pin(atri_reg load) {
     return load;
 }
 
-atri_reg atri_pin_vector(atri_emitter *e, atri_reg vector) {
-    bool has_zmm = e->target->needs & ATRI_FEATURE(AVX512F);
-    if (e->target->vector_bytes == 64 && !has_zmm) return vector; /* tests give any CPU vectors that span registers */
-    LLVMTypeRef type = LLVMTypeOf(vector), function = LLVMFunctionType(type, &type, 1, false);
-    const char *same_register = e->target->needs & ATRI_FEATURE(AARCH64) ? "=w,0" : "=v,0";
-    atri_reg nothing = LLVMGetInlineAsm(function, "", 0, same_register, strlen(same_register), true, false,
+static bool is_arm(const atri_emitter *e) { return e->target->needs & ATRI_FEATURE(AARCH64); }
+
+/* Tests give any CPU vectors that span registers. */
+static bool has_vector_registers(const atri_emitter *e) {
+    return e->target->vector_bytes < 64 || e->target->needs & ATRI_FEATURE(AVX512F);
+}
+
+/* Assembly that does nothing, but that LLVM cannot see through. */
+static atri_reg pass_through(atri_emitter *e, LLVMTypeRef result, int count, atri_reg *values, const char *constraints,
+                             bool is_volatile) {
+    LLVMTypeRef *types = ATRI_NEW(e->arena, LLVMTypeRef, count);
+    for (int i = 0; i < count; i++) types[i] = LLVMTypeOf(values[i]);
+    LLVMTypeRef function = LLVMFunctionType(result, types, (unsigned)count, false);
+    atri_reg nothing = LLVMGetInlineAsm(function, "", 0, constraints, strlen(constraints), is_volatile, false,
                                         LLVMInlineAsmDialectATT, false);
-    return LLVMBuildCall2(e->builder, function, nothing, &vector, 1, "");
+    return LLVMBuildCall2(e->builder, function, nothing, values, (unsigned)count, "");
+}
+
+atri_reg atri_pin_vector(atri_emitter *e, atri_reg vector) {
+    if (!has_vector_registers(e)) return vector;
+    return pass_through(e, LLVMTypeOf(vector), 1, &vector, is_arm(e) ? "=w,0" : "=v,0", true);
+}
+
+atri_reg atri_keep_abreast(atri_emitter *e, atri_reg vector, atr_type type) {
+    enum { MOST = 4 };
+    int lanes = e->target->vector_bytes / (int)atr_type_size(type), count = atri_lanes(vector) / lanes;
+    if ((count != 2 && count != MOST) || atri_lanes(vector) % lanes || !has_vector_registers(e)) return vector;
+    atri_reg parts[MOST];
+    LLVMTypeRef types[MOST];
+    int picks[ATRI_MAX_LANES];
+    for (int k = 0; k < count; k++) {
+        for (int i = 0; i < lanes; i++) picks[i] = k * lanes + i;
+        types[k] = LLVMTypeOf(parts[k] = atri_shuffle(e, vector, NULL, lanes, picks));
+    }
+    static const char *const same_registers[2][2] = {{"=v,=v,0,1", "=v,=v,=v,=v,0,1,2,3"},
+                                                     {"=w,=w,0,1", "=w,=w,=w,=w,0,1,2,3"}};
+    atri_reg all = pass_through(e, LLVMStructTypeInContext(e->context, types, (unsigned)count, false), count, parts,
+                                same_registers[is_arm(e)][count == MOST], false);
+    for (int k = 0; k < count; k++) parts[k] = LLVMBuildExtractValue(e->builder, all, (unsigned)k, "");
+    for (int i = 0; i < count * lanes; i++) picks[i] = i;
+    for (; count > 1; count /= 2, lanes *= 2)
+        for (int k = 0; k < count; k += 2) parts[k / 2] = atri_shuffle(e, parts[k], parts[k + 1], 2 * lanes, picks);
+    return parts[0];
 }
 
 static void prefetch(atri_emitter *e, atri_ptr at, uint64_t locality) {

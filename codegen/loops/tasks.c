@@ -51,12 +51,12 @@ static double cycles_per_element(body_cost cost, const atri_target *target) {
 
 /* LLVM splits a vector that is wider than the target's into independent chains, which hides latency. */
 static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *target) {
-    enum { LONG_BODY = 24, HUGE_BODY = 160 };
+    enum { LONG_BODY = 24, CROWDED_BODY = 120, HUGE_BODY = 160 };
     int64_t extent = lane_loop(nest)->extent, lanes = target->vector_bytes / cost.widest, chains = 1;
     if (nest->transposing) return (int)lanes;
     if (lane_loop(nest)->reduced && cost.instructions < LONG_BODY && extent >= 32 * lanes) chains = 4;
     if (cost.instructions >= LONG_BODY && cost.instructions < HUGE_BODY && extent % (2 * lanes) == 0) chains = 2;
-    if (chains == 2 && 2 * cost.instructions < HUGE_BODY && extent % (4 * lanes) == 0) chains = 4;
+    if (chains == 2 && cost.instructions < CROWDED_BODY && extent % (4 * lanes) == 0) chains = 4;
     lanes = min64(lanes * chains, ATRI_MAX_LANES / 2);
     while (lanes >= 2 * extent) lanes /= 2;
     return lanes > 1 ? (int)lanes : 0;

@@ -106,7 +106,7 @@ static inline atri_reg horner(floats f, atri_reg x, const double *terms, int cou
     while (terms[count - 1] == 0) count--;
     atri_reg sum = number(f, terms[--count]);
     while (count) sum = mad(f, sum, x, number(f, terms[--count]));
-    return sum;
+    return atri_keep_abreast(f->e, sum, f->type);
 }
 
 #define POLYNOMIAL(f, x, table) horner(f, x, (table)[(f)->row], ATRI_LENGTH((table)[0]))
