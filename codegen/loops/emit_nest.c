@@ -77,10 +77,21 @@ static atri_ptr in_later_rows(writer *w, const atri_affine *index, atri_ptr at, 
     return atri_offset(w->e, at, row > 0 ? round_up(distance, w->rows * row) : distance);
 }
 
-/* Hardware prefetching falls behind on several streams at once, and above all on stores. In a strip of short runs,
- * each run is a stream along the continuing loop. */
+enum { DISTANCE = 2048, LINE = 64 }; /* bytes */
+
+/* How far ahead a stream is prefetched. In a strip of short runs, each run is a stream along the continuing loop. A
+ * slice of some channels goes on in the next rows, and not in the gaps between them. */
+static int64_t elements_ahead(const writer *w, const atri_term *term) {
+    enum { RUN_DISTANCE = 4 * LINE, SLICE_DISTANCE = 8 * LINE, RUNS_AHEAD = 2 };
+    int64_t size = atri_type_bytes(term->type), run = w->nest->loops[w->last].extent;
+    int continuing = atri_continuing_loop(w->nest);
+    if (continuing >= 0) return max64(RUNS_AHEAD * term->index.at[continuing], RUN_DISTANCE / size);
+    int64_t row = w->last ? term->index.at[w->last - 1] : 0;
+    return row > run && run * size <= DISTANCE ? ceil_div(SLICE_DISTANCE, run * size) * row : DISTANCE / size;
+}
+
+/* Hardware prefetching falls behind on several streams at once, and above all on stores. */
 static void prefetch_streams(writer *w) {
-    enum { DISTANCE = 2048, LINE = 64, RUN_DISTANCE = 4 * LINE, RUNS_AHEAD = 2 };
     int continuing = atri_continuing_loop(w->nest);
     for (int i = 0; i < w->nest->term_count; i++) {
         const atri_term *term = &w->nest->terms[i];
@@ -93,9 +104,8 @@ static void prefetch_streams(writer *w) {
         if (!streams || high - low < w->e->target->l2_bytes / size) continue;
         if (steady_span(w, &term->index) < 4 * DISTANCE / size) continue;
         atri_ptr at = atri_at(w->e, w->buffers[term->buffer], atri_term_base(w, &term->index), 1);
-        int64_t step = continuing < 0 ? 0 : term->index.at[continuing];
-        at = w->rows ? in_later_rows(w, &term->index, at, DISTANCE / size)
-                     : atri_offset(w->e, at, (step ? max64(RUNS_AHEAD * step * size, RUN_DISTANCE) : DISTANCE) / size);
+        int64_t ahead = elements_ahead(w, term);
+        at = w->rows ? in_later_rows(w, &term->index, at, ahead) : atri_offset(w->e, at, ahead);
         for (int64_t k = 0; k < w->count; k += LINE / size) atri_prefetch(w->e, atri_offset(w->e, at, k));
     }
 }
@@ -150,13 +160,14 @@ static int64_t tile_rows(const writer *w) {
 
 /* A tile touches too many rows for the hardware to follow. So it fetches one further along the longest of its loops. */
 static void prefetch_for_tile(writer *w, const atri_term *term, atri_ptr at) {
-    enum { DISTANCE = 32, TILES_AHEAD = 2, STAYS_IN_CACHE = 1 << 12 };
+    enum { ELEMENTS_AHEAD = 32, TILES_AHEAD = 2, STAYS_IN_CACHE = 1 << 12 };
     const atri_loop *across = &w->nest->loops[w->last - 1], *along = across + 1;
     int continuing = atri_continuing_loop(w->nest);
     if (continuing >= 0)
         atri_prefetch(w->e, atri_offset(w->e, at, TILES_AHEAD * term->index.at[continuing]));
     else if (across->extent * along->extent >= STAYS_IN_CACHE)
-        atri_prefetch(w->e, atri_offset(w->e, at, DISTANCE * term->index.at[w->last - (across->block > along->block)]));
+        atri_prefetch(w->e,
+                      atri_offset(w->e, at, ELEMENTS_AHEAD * term->index.at[w->last - (across->block > along->block)]));
 }
 
 static void fill_tile(writer *w, int number) {
