@@ -2,6 +2,7 @@
 #ifndef ATRI_TARGET_H
 #define ATRI_TARGET_H
 
+#include "atrous.h"
 #include "support/arena.h"
 
 #include <stdbool.h>
@@ -32,6 +33,11 @@ typedef struct atri_target {
     const atri_rates *rates;
     int cores; /* that the plan is cut for. They may change how outputs are divided, but never the order of a sum */
 } atri_target;
+
+/* Has it an instruction for that? AVX2 masks loads of 32 bits and more, and SSE and NEON none. */
+static inline bool atri_masks_loads(const atri_target *target, atr_type type) {
+    return target->has_masks || (target->vector_bytes >= 32 && atr_type_size(type) >= 4);
+}
 
 /* `cpu` and `triple` may be NULL for the host's. Fails on a name that is not in the table. */
 atri_target *atri_find_target(atri_arena *arena, const char *cpu, const char *triple);

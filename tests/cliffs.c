@@ -411,6 +411,50 @@ START_TEST(a_shuffle_of_few_channels_fills_its_vectors) {
 }
 END_TEST
 
+/* ShuffleNet's units: half of the channels pass, and are interleaved with what is made of the others. */
+START_TEST(a_chain_of_channel_shuffles_gathers_nothing) {
+    atr_graph *graph = new_graph();
+    atr_value x = F32(graph, 50, 116);
+    for (int i = 0; i < 3; i++) {
+        x = atr_concatenate(ATR_VALUES(part(x, 1, 0, 58), atr_tanh(part(x, 1, 58, 116))), 1);
+        x = atr_reshape(atr_transpose(atr_reshape(x, ATR_DIMS(50, 2, 58)), ATR_DIMS(0, 2, 1)), ATR_DIMS(50, 116));
+    }
+    atr_return(graph, ATR_VALUES(x));
+    ASSERT_CONTAINS(checked_schedule(graph), "remap");
+    ck_assert(!strstr(print(graph, ATR_LLVM, NAMED_CPU), "gather"));
+    checked_schedule(gradient_of(graph));
+}
+END_TEST
+
+START_TEST(a_strided_slice_of_a_pad_is_shuffled) {
+    static const atr_type types[] = {ATR_F32, ATR_F64, ATR_U8};
+    int64_t stride = 2 + _i / 3, width = 41 + 37 * _i;
+    atr_graph *graph = new_graph();
+    atr_value x = atr_parameter(graph, types[_i % 3], ATR_DIMS(3, width));
+    x = atr_pad(x, atr_scalar(graph, types[_i % 3], 7), ATR_DIMS(1, 5), ATR_DIMS(0, 11), ATR_NO_DIMS);
+    atr_return(graph, ATR_VALUES(atr_slice(x, ATR_DIMS(0, _i % 2), ATR_DIMS(4, width + 16), ATR_DIMS(1, stride))));
+    checked_schedule(graph);
+    assert_matches_evaluator("wide", graph, compile_wide(graph, NULL));
+    if (types[_i % 3] != ATR_U8) ck_assert(!strstr(print(graph, ATR_LLVM, NAMED_CPU), "gather"));
+}
+END_TEST
+
+START_TEST(a_transpose_into_few_channels_fills_its_vectors) {
+    atr_graph *graph = new_graph();
+    atr_return(graph, ATR_VALUES(atr_transpose(atr_abs(F32(graph, 5, 2 + _i, 301)), ATR_DIMS(0, 2, 1))));
+    ASSERT_CONTAINS(checked_schedule(graph), " x 301, 8 lanes");
+}
+END_TEST
+
+/* Like the packing of a filter. No strip or task divides these. */
+START_TEST(short_runs_are_transposed_in_strips) {
+    atr_graph *graph = new_graph();
+    atr_return(graph, ATR_VALUES(atr_transpose(F32(graph, 2, 75, 150, 5 + 11 * _i), ATR_DIMS(0, 2, 1, 3))));
+    checked_schedule(graph);
+    assert_matches_evaluator("for many cores", graph, compile(graph, ATR_OPTIONS(.cores = 32)));
+}
+END_TEST
+
 START_TEST(tiny_outer_and_vector_products_pack_nothing) {
     const char *dots[] = {"x = f32[500,3,4] parameter(0) w = f32[500,2,4] parameter(1) y = f32[500,3,2] dot(x, w), "
                           "lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={2}, rhs_contracting_dims={2}",
@@ -441,6 +485,10 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_flip_of_few_channels_fills_its_vectors);
     tcase_add_loop_test(tests, random_images_of_few_channels_match_the_evaluator, 0, 60);
     tcase_add_test(tests, a_shuffle_of_few_channels_fills_its_vectors);
+    tcase_add_test(tests, a_chain_of_channel_shuffles_gathers_nothing);
+    tcase_add_loop_test(tests, a_strided_slice_of_a_pad_is_shuffled, 0, 9);
+    tcase_add_loop_test(tests, a_transpose_into_few_channels_fills_its_vectors, 0, 2);
+    tcase_add_loop_test(tests, short_runs_are_transposed_in_strips, 0, 3);
     tcase_add_loop_test(tests, tiny_outer_and_vector_products_pack_nothing, 0, 3);
 }
 

@@ -112,6 +112,17 @@ START_TEST(depthwise_rows_take_turns_in_bands) {
 }
 END_TEST
 
+START_TEST(bands_of_half_lines_are_for_tensors_in_cache) {
+    const atr_options *options = ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "sliding");
+    layer l = {2, {9, 14}, 576, 576, {3, 3}, {SAME, .groups = 576}};
+    atr_graph *graph = layer_graph(l, FILTER_GRADIENT);
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, options), "in bands of");
+    assert_matches_evaluator("bands", graph, compile(graph, ATR_OPTIONS(.strategy = "sliding")));
+    l.batch = 64;
+    ck_assert(!strstr(print(layer_graph(l, FILTER_GRADIENT), ATR_SCHEDULE, options), "in bands of"));
+}
+END_TEST
+
 #define PLANAR .channels_first = true
 
 static const layer planar[] = {
@@ -201,6 +212,7 @@ static const struct {
     {"matmul", ALL_PASSES, {4, {28, 28}, 96, 64, {1, 1}}},
     {"matmul", ALL_PASSES, {2, {28, 28}, 96, 128, {1, 1}, {.strides = {2, 2}, .channels_first = true}}},
     {"direct", INPUT_GRADIENT, {4, {28, 28}, 64, 64, {2, 2}, {.strides = {3, 3}}}},
+    {"direct", FORWARD, {1, {33, 33}, 64, 64, {3, 3}, {SAME, .dilations = {18, 18}}}}, /* most taps meet padding */
     {"im2col", FILTER_GRADIENT, {4, {28, 28}, 64, 64, {2, 2}, {.strides = {3, 3}}}},
     {"sliding", ALL_PASSES, {4, {28, 28}, 64, 64, {3, 3}, {SAME, .groups = 64}}},
     {"planes", ALL_PASSES, {1, {128, 128}, 1, 1, {7, 7}, {SAME}}},
@@ -360,6 +372,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, strategies_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, wide_vectors_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, depthwise_rows_take_turns_in_bands, 0, ATRI_LENGTH(long_pixels));
+    tcase_add_test(tests, bands_of_half_lines_are_for_tensors_in_cache);
     tcase_add_loop_test(tests, winograd_merges_the_phases_of_few_features, 0, ATRI_LENGTH(strided_and_thin));
     tcase_add_loop_test(tests, winograd_transposes_channels_first_images_itself, 0, 2 * ATRI_LENGTH(planar));
     tcase_add_loop_test(tests, a_lone_channels_first_layer_needs_no_transposing_kernel, 0, 3);

@@ -28,6 +28,16 @@ atri_reg atri_load_strided(atri_emitter *e, atri_ptr from, int64_t stride, int l
     return vector;
 }
 
+atri_reg atri_load_strided_masked(atri_emitter *e, atri_ptr from, int64_t stride, atri_reg mask) {
+    if (stride == 1) return atri_load_masked(e, from, mask);
+    int lanes = atri_lanes(mask), wide = lanes, picks[ATRI_MAX_LANES];
+    while (wide < stride * lanes) wide *= 2;
+    for (int i = 0; i < wide; i++) picks[i] = i % stride ? lanes : (int)min64(i / stride, lanes);
+    atri_reg all = atri_load_masked(e, from, atri_shuffle(e, mask, atri_zero(e, ATR_PRED, lanes), wide, picks));
+    for (int i = 0; i < lanes; i++) picks[i] = i * (int)stride;
+    return atri_shuffle(e, all, NULL, lanes, picks);
+}
+
 void atri_store_strided(atri_emitter *e, atri_ptr to, int64_t stride, atri_reg value, int count) {
     if (stride == 1 || !atri_lanes(value)) {
         atri_store_unmasked(e, to, value, count);

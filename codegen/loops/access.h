@@ -4,6 +4,8 @@
 
 #include "codegen/llvm/emit.h"
 
+enum { ATRI_SHUFFLED_STRIDE = 4 }; /* up to this, a wide load and a shuffle beat a transpose or a gather */
+
 /* Can one wide load and a shuffle fetch `count` elements that lie within `span`? */
 static inline bool atri_fits_shuffle(int64_t span, int64_t count) {
     return span <= 4 * count && span <= ATRI_MAX_LANES;
@@ -12,6 +14,8 @@ static inline bool atri_fits_shuffle(int64_t span, int64_t count) {
 atri_reg atri_load_shuffled(atri_emitter *e, atri_ptr from, const int64_t *offsets, int lanes, int count);
 /* The first `count` lanes are `stride` elements apart in memory. */
 atri_reg atri_load_strided(atri_emitter *e, atri_ptr from, int64_t stride, int lanes, int count);
+/* Touches only the lanes of `mask`. All lanes together span at most ATRI_MAX_LANES elements. */
+atri_reg atri_load_strided_masked(atri_emitter *e, atri_ptr from, int64_t stride, atri_reg mask);
 void atri_store_strided(atri_emitter *e, atri_ptr to, int64_t stride, atri_reg value, int count);
 
 /* Transposes `count` vectors that have `count` lanes each, a power of two. */

@@ -52,13 +52,14 @@ static atri_reg load(writer *w, int number) {
     atri_reg guard = w->values[term->operands[0]];
     int64_t stride = lanes ? term->index.at[w->last] : 0;
     bool ragged = is_ragged(w, &term->index), masked = guard && atri_lanes(guard);
-    if (ragged || (guard && stride != 0 && stride != 1)) {
+    int64_t widest = masked && !atri_masks_loads(e->target, term->type) ? 1 : ATRI_SHUFFLED_STRIDE;
+    if (ragged || (guard && (stride < 0 || stride > widest || stride * lanes > ATRI_MAX_LANES))) {
         return atri_gather(e, w->buffers[term->buffer], index_value(w, &term->index, ATR_S64),
                            atri_real_lanes(w, guard));
     }
     atri_ptr from = atri_at(e, w->buffers[term->buffer], atri_term_base(w, &term->index), 1);
     if (w->nest->coalesced && w->dependences[number] & ~w->uniform) return load_coalesced(w, term, from);
-    if (masked && stride) return atri_load_masked(e, from, atri_real_lanes(w, guard));
+    if (masked && stride) return atri_load_strided_masked(e, from, stride, atri_real_lanes(w, guard));
     if (masked) guard = atri_any(e, atri_real_lanes(w, guard));
     if (guard) from = atri_choose(e, guard, from, atri_table(e, term->type, ATRI_MAX_LANES, NULL));
     return stride ? atri_load_strided(e, from, stride, lanes, w->count) : atri_load(e, from, 0);

@@ -2,6 +2,7 @@
 #include "codegen/loops/nest.h"
 
 #include "codegen/long_sums.h"
+#include "codegen/loops/access.h"
 #include "ir/build/build.h"
 #include "support/integer.h"
 
@@ -165,9 +166,8 @@ static void arrange_reduction(atri_nest *nest, const atri_target *target) {
 }
 
 static bool runs_across(const atri_nest *nest, const atri_term *term, int loop) {
-    enum { SHUFFLED_STRIDE = 4 }; /* up to this, a wide load and a shuffle do better */
     return term->kind == ATRI_TERM_LOAD && term->index.dynamic == ATRI_NO_TERM && term->operands[0] == ATRI_NO_TERM &&
-           term->index.at[loop] == 1 && term->index.at[nest->loop_count - 1] > SHUFFLED_STRIDE;
+           term->index.at[loop] == 1 && term->index.at[nest->loop_count - 1] > ATRI_SHUFFLED_STRIDE;
 }
 
 bool atri_is_transposed(const atri_nest *nest, const atri_term *term) {
@@ -254,6 +254,22 @@ static bool find_load_across(atri_nest *nest, int loop) {
     return false;
 }
 
+/* A last loop that takes turns among a few rows, as in a shuffle of channels or pixels, would leave most lanes empty.
+ * It goes outside the loop that they run along, though stores are then strided. Guarded loads would be gathered, so for
+ * them that pays with more rows. */
+static bool arrange_interleaving(atri_nest *nest) {
+    enum { FEW_ROWS = 3, FEW_GUARDED_ROWS = 8, LONG_ROW = 16 };
+    int last = nest->loop_count - 1;
+    if (!last || nest->loops[last - 1].extent < LONG_ROW) return false;
+    for (const atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++) {
+        if (term->kind != ATRI_TERM_LOAD || term->index.at[last - 1] != 1 || term->index.at[last] < LONG_ROW) continue;
+        if (nest->loops[last].extent > (term->operands[0] == ATRI_NO_TERM ? FEW_ROWS : FEW_GUARDED_ROWS)) continue;
+        sink_loop(nest, last - 1, last);
+        return true;
+    }
+    return false;
+}
+
 static void arrange_transpose(atri_nest *nest) {
     for (int loop = nest->loop_count - 2; loop >= 0; loop--) {
         if (nest->loops[loop].extent < 4 || !find_load_across(nest, loop)) continue;
@@ -273,7 +289,7 @@ void atri_arrange_loops(atri_nest *nest, const atri_target *target) {
     merge_loops(nest);
     if (!nest->loop_count) nest->loops[nest->loop_count++] = (atri_loop){1, 1, false};
     if (!atri_reduction_count(nest)) {
-        arrange_transpose(nest);
+        if (!arrange_interleaving(nest)) arrange_transpose(nest);
         return;
     }
     arrange_reduction(nest, target);

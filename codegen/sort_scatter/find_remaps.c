@@ -72,13 +72,15 @@ static bool reshape(const finder *f, const atri_remap *from, atri_remap *to) {
 
 static bool find_remap(finder *f, atr_value node, atri_remap *remap);
 
-/* The parts must agree on every other axis. A part with sources that are new must have only those. */
-static bool concatenate(finder *f, atr_value node, atri_remap *to) {
+/* The parts must agree on every other axis. A part with sources that are new must have only those. Parts that are
+ * `stored` are sources themselves, which makes a slice of a wider tensor agree with the rest. */
+static bool concatenate(finder *f, atr_value node, bool stored, atri_remap *to) {
     int64_t axis = node->attrs->axes.at[0], *joined = ATRI_NEW(f->arena, int64_t, atri_dim(node, axis)), *next = joined;
-    atr_dims dims = to->dims;
+    atr_dims dims = node->shape->dims;
     ATRI_EACH (operand, node->operands) {
         atri_remap part;
         if (!find_remap(f, *operand, &part)) return false;
+        if (stored) part = as_source(f, *operand);
         if (next == joined) {
             *to = part;
             to->sources = (atri_nodes){0};
@@ -107,7 +109,9 @@ static bool follow(finder *f, atr_value node, atri_remap *to) {
     const atri_attrs *attrs = node->attrs;
     atri_remap from;
     *to = (atri_remap){node->shape->dims};
-    if (node->op == ATRI_CONCATENATE) return concatenate(f, node, to);
+    if (node->op == ATRI_CONCATENATE)
+        return concatenate(f, node, false, to) ||
+               (atri_dim(node, atri_rank(node) - 1) >= SHORT_ROW && concatenate(f, node, true, to));
     if (!find_remap(f, atri_operand(node, 0), &from)) return false;
     *to = from;
     to->dims = node->shape->dims;

@@ -264,8 +264,7 @@ static double plan(const atri_problem *p, void *result) {
     const atri_contraction *c = &p->c;
     if (!is_supported(c)) return INFINITY;
     if (p->is_plain && atri_taps(c) == 1 && min64(c->in, c->out) >= c->lanes) return INFINITY; /* matmul's */
-    /* AVX2 masks loads of 32 bits and more, and SSE and NEON none. */
-    bool must_pad = !p->target->has_masks && (p->target->vector_bytes < 32 || c->given_type != c->sum_type);
+    bool must_pad = !atri_masks_loads(p->target, c->given_type);
     double cycles = plan_with(p, result, must_pad);
     if (must_pad || c->rank == 1 || !may_crowd(p, c->axes[c->rank - 1].inputs)) return cycles;
     schedule padded;
