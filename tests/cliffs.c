@@ -222,8 +222,9 @@ START_TEST(a_stencil_masks_only_its_edges) {
     atr_value right = atr_pad(x, zero, ATR_DIMS(0, -2), ATR_DIMS(0, 2), ATR_NO_DIMS);
     atr_value y = atr_sub(left, right);
     atr_return(graph, ATR_VALUES(_i % 2 ? atr_reverse(y, ATR_DIMS(1)) : y));
+    int begin = _i % 2 ? 2 : 1 + _i, end = _i % 2 ? 299 - _i : 298; /* of which it takes the whole vectors */
     ASSERT_CONTAINS(checked_schedule(graph),
-                    atri_format(&test_arena, "unmasked from %d to %d", _i % 2 ? 2 : 1 + _i, _i % 2 ? 299 - _i : 298));
+                    atri_format(&test_arena, "unmasked from %d to %d", (begin + 7) / 8 * 8, end / 8 * 8));
     assert_matches_evaluator("wide vectors", graph, compile_wide(graph, NULL));
 }
 END_TEST
@@ -426,6 +427,33 @@ START_TEST(a_chain_of_channel_shuffles_gathers_nothing) {
 }
 END_TEST
 
+/* The branches of an Inception module, with widths that vectors divide or do not. */
+static atr_value joined_branches(atr_graph *graph, int64_t extra) {
+    atr_value parts[4];
+    for (int i = 0; i < 4; i++) parts[i] = F32(graph, 9, 11, 32 * (1 + i % 3) + extra);
+    return atr_concatenate((atr_values){4, parts}, 2);
+}
+
+START_TEST(each_part_of_a_concatenation_has_its_own_code) {
+    atr_graph *graph = new_graph();
+    atr_value y = joined_branches(graph, _i / 3 * 5);
+    atr_return(graph, ATR_VALUES(_i % 3 ? atr_sum(y, _i % 3 == 1 ? ATR_DIMS(2) : ATR_DIMS(0, 1)) : atr_exp(y)));
+    ck_assert_int_eq(occurrences(checked_schedule(graph), "unmasked from"), 4);
+    assert_matches_evaluator("wide", graph, compile_wide(graph, NULL));
+    if (_i < 3) ck_assert(!strstr(print(graph, ATR_ASM, NAMED_CPU), "maskmov"));
+}
+END_TEST
+
+START_TEST(a_concatenation_under_a_window_is_stored) {
+    atr_graph *graph = new_graph();
+    atr_window window = {.size = sizeof window, .dims = {3, 3, 1}};
+    atr_value least = atr_scalar(graph, ATR_F32, -INFINITY);
+    atr_return(graph, ATR_VALUES(atr_reduce_window(ATR_VALUES(joined_branches(graph, 0)), ATR_VALUES(least), &window,
+                                                   binary_body(ATR_F32, atr_max))));
+    ck_assert(!strstr(checked_schedule(graph), "concatenate reduce-window"));
+}
+END_TEST
+
 START_TEST(a_strided_slice_of_a_pad_is_shuffled) {
     static const atr_type types[] = {ATR_F32, ATR_F64, ATR_U8};
     int64_t stride = 2 + _i / 3, width = 41 + 37 * _i;
@@ -486,6 +514,8 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, random_images_of_few_channels_match_the_evaluator, 0, 60);
     tcase_add_test(tests, a_shuffle_of_few_channels_fills_its_vectors);
     tcase_add_test(tests, a_chain_of_channel_shuffles_gathers_nothing);
+    tcase_add_loop_test(tests, each_part_of_a_concatenation_has_its_own_code, 0, 6);
+    tcase_add_test(tests, a_concatenation_under_a_window_is_stored);
     tcase_add_loop_test(tests, a_strided_slice_of_a_pad_is_shuffled, 0, 9);
     tcase_add_loop_test(tests, a_transpose_into_few_channels_fills_its_vectors, 0, 2);
     tcase_add_loop_test(tests, short_runs_are_transposed_in_strips, 0, 3);

@@ -23,7 +23,7 @@ typedef struct info {
     bool updated;  /* some op writes over it, if it can */
     int users;
     double sliced; /* how many times over its slices read it */
-    bool computes; /* it does more than move data */
+    bool computes; /* it costs more than a load */
     /* Of a head, with the heads below it that are not stored: */
     int weight, read_count;
     atr_value node, reads[REPEATED_READS + 1];
@@ -148,11 +148,18 @@ static void store(finder *f, info *self) {
     self->stored = true;
 }
 
+/* A loop tries every part of a concatenation, and takes the rows of a transposed gather an element at a time. */
+static bool is_dear_move(atr_value node) {
+    if (node->op != ATRI_TRANSPOSE) return node->op == ATRI_CONCATENATE;
+    for (node = atri_operand(node, 0); node->op == ATRI_RESHAPE;) node = atri_operand(node, 0);
+    return node->op == ATRI_GATHER;
+}
+
 /* From the operands up. */
 static void weigh_heads(finder *f, atri_nodes order) {
     ATRI_EACH (node, order) {
         info *self = info_of(f, *node), *head = self->head;
-        self->computes = atri_class_of(*node) == ATRI_ELEMENTWISE;
+        self->computes = atri_class_of(*node) == ATRI_ELEMENTWISE || is_dear_move(*node);
         ATRI_EACH (each, (*node)->operands) {
             const info *operand = info_of(f, *each);
             self->computes |= !operand->stored && operand->computes && (*each)->shape->elements > 1;

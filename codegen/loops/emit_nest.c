@@ -12,7 +12,7 @@
  * A long float sum is compensated. Every few terms it is flushed into a total, and starts again from the rounding error
  * that this made.
  *
- * Where only the edges of the lanes' loop need masks, its interior gets a second copy of the body, which has none.
+ * Each stretch of the lanes' loop that needs no masks gets a copy of the body, without what its guards rule out.
  */
 #include "codegen/long_sums.h"
 #include "codegen/loops/access.h"
@@ -127,28 +127,29 @@ static void take_rows(writer *w) {
     atri_hold_sums(w, false);
 }
 
-static void compute_vector(writer *w, int64_t interior) {
-    w->interior = interior;
+static void compute_vector(writer *w, int64_t stretch) {
+    w->stretch = stretch;
     if (w->rows) {
         take_rows(w);
     } else {
         atri_compute_terms(w, UINT32_MAX, w->uniform, false);
         atri_write_outputs(w);
     }
-    w->interior = -1;
+    w->stretch = -1;
 }
 
 static void innermost(writer *w) {
     atri_emitter *e = w->e;
-    int64_t begin, end;
     if (!w->rows) prefetch_streams(w);
-    if (w->count == w->nest->lanes && atri_find_interior(w->nest, &begin, &end)) {
-        atri_reg inside = atri_within(e, atri_plus(e, w->counter[w->last], -begin), end - begin - w->count + 1);
-        ATRI_IF (e, inside) compute_vector(w, begin);
-        ATRI_IF (e, atri_not(e, inside)) compute_vector(w, -1);
-    } else {
-        compute_vector(w, -1);
+    atri_stretches stretches = w->count == w->nest->lanes ? atri_find_stretches(w->nest) : (atri_stretches){0};
+    atri_reg is_masked = atri_bits(e, ATR_PRED, 0, !stretches.cover_all);
+    ATRI_EACH (stretch, stretches) {
+        atri_reg inside =
+            atri_within(e, atri_plus(e, w->counter[w->last], -stretch->begin), stretch->end - stretch->begin);
+        ATRI_IF (e, inside) compute_vector(w, stretch->begin);
+        if (!stretches.cover_all) is_masked = atri_and(e, is_masked, atri_not(e, inside));
     }
+    ATRI_IF (e, is_masked) compute_vector(w, -1);
     if (w->nest->loops[w->last].reduced) flush_if_due(w);
 }
 
@@ -279,7 +280,7 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         .last = nest->loop_count - 1,
         .first_reduced = -1,
         .uniform = loops_before(nest->loop_count) >> (nest->coalesced ? 2 : 1),
-        .interior = -1,
+        .stretch = -1,
         .dependences = atri_nest_dependences(e->arena, nest),
         .values = ATRI_NEW(e->arena, atri_reg, nest->term_count + 1) + 1, /* ATRI_NO_TERM gives NULL */
         .buffers = ATRI_NEW(e->arena, atri_ptr, nest->inputs + nest->outputs),

@@ -24,9 +24,9 @@ static atri_reg index_value(writer *w, const atri_affine *index, atr_type type) 
 }
 
 static atri_reg within(writer *w, const atri_term *term) {
-    if (w->interior >= 0 && atri_is_lane_guard(w->nest, term))
+    if (w->stretch >= 0 && atri_is_lane_guard(w->nest, term))
         return atri_bits(w->e, ATR_PRED, 0,
-                         (uint64_t)(term->index.constant + term->index.at[w->last] * w->interior) < term->bits);
+                         (uint64_t)(term->index.constant + term->index.at[w->last] * w->stretch) < term->bits);
     atri_reg index = index_value(w, &term->index, atri_is_narrow_guard(w->nest, term) ? ATR_S32 : ATR_S64);
     return atri_compare_unsigned(w->e, index, ATR_LT, atri_like_bits(index, term->bits));
 }

@@ -225,14 +225,20 @@ static int64_t next_edge(const atri_nest *nest, int64_t from) {
     return edge;
 }
 
-bool atri_find_interior(const atri_nest *nest, int64_t *begin, int64_t *end) {
-    int64_t extent = nest->loops[nest->loop_count - 1].extent;
-    for (*begin = 0; *begin < extent; *begin = *end) {
-        *end = next_edge(nest, *begin);
-        int64_t length = *end - *begin;
-        if (2 * length > extent) return length < extent && length >= 4 * max64(nest->lanes, 1);
+atri_stretches atri_find_stretches(const atri_nest *nest) {
+    enum { SMALLEST_SHARE = 12 };
+    int64_t extent = nest->loops[nest->loop_count - 1].extent, lanes = max64(nest->lanes, 1), covered = 0;
+    atri_stretches found = {0};
+    for (int64_t begin = 0, end; begin < extent; begin = end) {
+        end = next_edge(nest, begin);
+        int64_t first = round_up(begin, lanes), last = end / lanes * lanes;
+        if (end - begin == extent || first >= last || (end - begin) * SMALLEST_SHARE < extent) continue;
+        if (found.count == ATRI_LENGTH(found.at)) break;
+        found.at[found.count++] = (atri_stretch){first, last};
+        covered += last - first;
     }
-    return false;
+    found.cover_all = covered == extent / lanes * lanes;
+    return 2 * covered >= extent && covered >= 2 * lanes ? found : (atri_stretches){0};
 }
 
 static void reverse_loop(atri_nest *nest, int loop) {

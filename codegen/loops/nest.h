@@ -115,9 +115,21 @@ int atri_continuing_loop(const atri_nest *nest);
 bool atri_is_narrow_guard(const atri_nest *nest, const atri_term *term);
 /* Is it one that depends on the lanes' loop alone? */
 bool atri_is_lane_guard(const atri_nest *nest, const atri_term *term);
-/* The *interior* of the lanes' loop is its longest stretch over which no such guard changes, as between the edges of a
- * stencil. Returns false if there is no such guard, or the stretch is too short to be worth code of its own. */
-bool atri_find_interior(const atri_nest *nest, int64_t *begin, int64_t *end);
+
+/* Whole vectors of the lanes' loop over which no such guard changes, as between the edges of a stencil, or in one part
+ * of a concatenation. */
+typedef struct atri_stretch {
+    int64_t begin, end;
+} atri_stretch;
+
+typedef struct atri_stretches {
+    int count;
+    atri_stretch at[4];
+    bool cover_all; /* of its whole vectors */
+} atri_stretches;
+
+/* It finds none if there is no such guard, or they are too short to be worth code of their own. */
+atri_stretches atri_find_stretches(const atri_nest *nest);
 
 /* ---- tasks.c: cutting into tasks. Each sets the nest's blocks, lanes and parts. ---- */
 

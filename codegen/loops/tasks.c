@@ -125,6 +125,8 @@ static void block_loops(atri_nest *nest, int64_t budget) {
     int64_t lanes = max64(nest->lanes, 1), most = 0, taken;
     bool reduces = atri_reduction_count(nest) > 0;
     atri_loop *last = lane_loop(nest);
+    /* Rows that are interleaved share their cache lines, so one task takes them all. */
+    int64_t rows = reduces ? 1 : max64(nest->terms[nest->term_count - 1].index.at[nest->loop_count - 1], 1);
     int64_t longest = max64(ATRI_LONGEST_CHAIN * (last->reduced ? min64(lanes, last->extent) : 1), shortest_part(nest));
     if (atri_is_associative(nest)) {
         /* Sums along the lanes are split only where there are too few to be tasks by themselves. */
@@ -140,12 +142,14 @@ static void block_loops(atri_nest *nest, int64_t budget) {
         int64_t room = budget / taken, multiple = 1;
         if (loop == last) {
             multiple = lanes;
-            room = reduces ? clamp64(room, WIDEST_SUMS / 4, WIDEST_SUMS) : nest->transposing ? 32 * lanes : room;
+            room = reduces ? clamp64(room, WIDEST_SUMS / 4, WIDEST_SUMS) : nest->transposing ? 32 * lanes : room / rows;
         } else if (nest->transposing && loop == last - 1) {
             multiple = 4 * lanes;
             room *= 4; /* each task starts with nothing prefetched */
         } else if (nest->coalesced && loop == last - 1) {
             multiple = nest->coalesced;
+        } else if (loop == last - 1 && loop->extent == rows) {
+            multiple = rows;
         }
         set_block(loop, max64(room, multiple), multiple);
         taken *= loop->block;
@@ -241,9 +245,9 @@ static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost
     }
     atri_printf(&why, ", %d lanes, %d terms", nest->lanes ? nest->lanes : 1, nest->term_count);
     if (nest->coalesced) atri_printf(&why, ", coalesced by %d", nest->coalesced);
-    int64_t begin, end;
-    if (nest->loop_count && atri_find_interior(nest, &begin, &end))
-        atri_printf(&why, ", unmasked from %" PRId64 " to %" PRId64, begin, end);
+    atri_stretches stretches = atri_find_stretches(nest);
+    ATRI_EACH (stretch, stretches)
+        atri_printf(&why, ", unmasked from %" PRId64 " to %" PRId64, stretch->begin, stretch->end);
     if (nest->parts > 1) atri_printf(&why, ", in %" PRId64 " parts", nest->parts);
     kernel.strategy = reduces ? "reduce" : nest->transposing ? "transpose" : "loop";
     kernel.why = why.chars;

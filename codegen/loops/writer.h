@@ -15,7 +15,7 @@ typedef struct writer {
     int count;     /* of real lanes, at this point in the code */
     atri_reg part; /* which partial result this task writes */
     atri_reg tile_row;
-    int64_t interior; /* where it begins, while its copy of the body is emitted; else -1 */
+    int64_t stretch; /* where one begins, while its copy of the body is emitted; else -1 */
     atri_reg *values;
     atri_ptr *buffers, *tiles;
     atri_var *sums, *totals;
