@@ -454,6 +454,24 @@ START_TEST(a_concatenation_under_a_window_is_stored) {
 }
 END_TEST
 
+/* Pools of 2 to 5 taps a side, channels-last or first, with strides, dilations and uneven padding. */
+START_TEST(random_small_windows_match_the_evaluator) {
+    uint64_t state = 1 + (uint64_t)_i;
+    atr_window window = {.size = sizeof window, .dims = {1, 1, 1}};
+    for (int axis = _i % 2; axis < _i % 2 + 2; axis++) {
+        window.dims[axis] = random_between(&state, 2, 5);
+        window.strides[axis] = random_between(&state, 1, 3);
+        window.rhs_dilations[axis] = random_between(&state, 1, 2);
+        window.low[axis] = random_between(&state, 0, 2);
+        window.high[axis] = random_between(&state, 0, 3);
+    }
+    atr_graph *graph = new_graph(), *body = binary_body(ATR_F32, _i % 3 ? atr_add : atr_max);
+    atr_value x = F32(graph, 13, 14, 37), init = atr_scalar(graph, ATR_F32, _i % 3 ? 0 : -INFINITY);
+    atr_return(graph, ATR_VALUES(atr_reduce_window(ATR_VALUES(x), ATR_VALUES(init), &window, body)));
+    assert_matches_evaluator("a window", graph, (_i % 4 < 2 ? compile : compile_wide)(graph, NULL));
+}
+END_TEST
+
 START_TEST(a_strided_slice_of_a_pad_is_shuffled) {
     static const atr_type types[] = {ATR_F32, ATR_F64, ATR_U8};
     int64_t stride = 2 + _i / 3, width = 41 + 37 * _i;
@@ -516,6 +534,7 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_chain_of_channel_shuffles_gathers_nothing);
     tcase_add_loop_test(tests, each_part_of_a_concatenation_has_its_own_code, 0, 6);
     tcase_add_test(tests, a_concatenation_under_a_window_is_stored);
+    tcase_add_loop_test(tests, random_small_windows_match_the_evaluator, 0, 12);
     tcase_add_loop_test(tests, a_strided_slice_of_a_pad_is_shuffled, 0, 9);
     tcase_add_loop_test(tests, a_transpose_into_few_channels_fills_its_vectors, 0, 2);
     tcase_add_loop_test(tests, short_runs_are_transposed_in_strips, 0, 3);

@@ -8,6 +8,7 @@
  *             result = init + all of sum's lanes       result[lanes] = sums[lanes]
  *
  * Where rows are short, a column reduction takes several at once, and holds each vector's sums in registers meanwhile.
+ * One with only a few terms, such as a pool's window, is unrolled inside the lanes' loop.
  *
  * A long float sum is compensated. Every few terms it is flushed into a total, and starts again from the rounding error
  * that this made.
@@ -57,59 +58,6 @@ static void flush_if_due(writer *w) {
 
 static uint32_t loops_before(int loop) { return (uint32_t)(((uint64_t)1 << loop) - 1); }
 
-/* How many elements an index covers before its dynamic part, such as the start of a gathered window, changes. */
-static int64_t steady_span(const writer *w, const atri_affine *index) {
-    if (index->dynamic == ATRI_NO_TERM) return INT64_MAX;
-    int first = 0;
-    while (first <= w->last && w->dependences[index->dynamic] >> first) first++;
-    int64_t low, high;
-    atri_affine_range(index, w->nest->loops, first, &low, &high);
-    return high - low;
-}
-
-/* What to prefetch for `at`, while several rows are taken at once. Whole rows are fetched in the order of memory. */
-static atri_ptr in_later_rows(writer *w, const atri_affine *index, atri_ptr at, int64_t distance) {
-    int64_t row = index->at[w->last - 1];
-    if (row == w->nest->loops[w->last].block) {
-        at = atri_at(w->e, at, atri_sub(w->e, w->counter[w->last], w->begin[w->last]), w->rows - 1);
-        at = atri_at(w->e, at, atri_sub(w->e, w->counter[w->last - 1], w->first_row), w->count - row);
-    }
-    return atri_offset(w->e, at, row > 0 ? round_up(distance, w->rows * row) : distance);
-}
-
-enum { DISTANCE = 2048, LINE = 64 }; /* bytes */
-
-/* How far ahead a stream is prefetched. In a strip of short runs, each run is a stream along the continuing loop. A
- * slice of some channels goes on in the next rows, and not in the gaps between them. */
-static int64_t elements_ahead(const writer *w, const atri_term *term) {
-    enum { RUN_DISTANCE = 4 * LINE, SLICE_DISTANCE = 8 * LINE, RUNS_AHEAD = 2 };
-    int64_t size = atri_type_bytes(term->type), run = w->nest->loops[w->last].extent;
-    int continuing = atri_continuing_loop(w->nest);
-    if (continuing >= 0) return max64(RUNS_AHEAD * term->index.at[continuing], RUN_DISTANCE / size);
-    int64_t row = w->last ? term->index.at[w->last - 1] : 0;
-    return row > run && run * size <= DISTANCE ? ceil_div(SLICE_DISTANCE, run * size) * row : DISTANCE / size;
-}
-
-/* Hardware prefetching falls behind on several streams at once, and above all on stores. */
-static void prefetch_streams(writer *w) {
-    int continuing = atri_continuing_loop(w->nest);
-    for (int i = 0; i < w->nest->term_count; i++) {
-        const atri_term *term = &w->nest->terms[i];
-        if (term->kind != ATRI_TERM_LOAD && term->kind != ATRI_TERM_STORE) continue;
-        int64_t size = (int64_t)atr_type_size(term->type), extent = w->nest->loops[w->last].extent, low, high;
-        atri_affine_range(&term->index, w->nest->loops, 0, &low, &high);
-        bool is_whole_row = w->last && extent < w->nest->lanes && continuing < 0;
-        bool streams = is_whole_row ? term->index.at[w->last - 1] == extent
-                                    : term->index.at[w->last] == 1 && (w->count >= w->nest->lanes || w->rows);
-        if (!streams || high - low < w->e->target->l2_bytes / size) continue;
-        if (steady_span(w, &term->index) < 4 * DISTANCE / size) continue;
-        atri_ptr at = atri_at(w->e, w->buffers[term->buffer], atri_term_base(w, &term->index), 1);
-        int64_t ahead = elements_ahead(w, term);
-        at = w->rows ? in_later_rows(w, &term->index, at, ahead) : atri_offset(w->e, at, ahead);
-        for (int64_t k = 0; k < w->count; k += LINE / size) atri_prefetch(w->e, atri_offset(w->e, at, k));
-    }
-}
-
 static void take_rows(writer *w) {
     int loop = w->last - 1;
     uint32_t others = ~((uint32_t)1 << loop);
@@ -118,7 +66,7 @@ static void take_rows(writer *w) {
     atri_hold_sums(w, true);
     ATRI_FOR (w->e, row, first, atri_lesser(w->e, atri_plus(w->e, first, w->rows), w->end[loop]), 1) {
         w->counter[loop] = row;
-        prefetch_streams(w);
+        atri_prefetch_streams(w);
         atri_compute_terms(w, UINT32_MAX, others, false);
         atri_write_outputs(w);
     }
@@ -127,9 +75,30 @@ static void take_rows(writer *w) {
     atri_hold_sums(w, false);
 }
 
+static void move_to_tap(writer *w, int64_t tap) {
+    for (int loop = w->last - 1; loop >= w->first_reduced; tap /= w->nest->loops[loop--].extent)
+        w->counter[loop] = atri_index(w->e, tap % w->nest->loops[loop].extent);
+}
+
+static void take_taps(writer *w) {
+    enum { MOST_PREFETCHED = 9 };
+    atri_start_sums(w);
+    for (int64_t tap = 0; tap < w->taps; tap++) {
+        move_to_tap(w, tap);
+        w->values = w->tap_values[tap];
+        if (w->taps <= MOST_PREFETCHED) atri_prefetch_streams(w);
+        atri_compute_terms(w, UINT32_MAX, w->uniform, false);
+        atri_write_outputs(w);
+        if ((tap + 1) % ATRI_FLUSH_TERMS == 0) atri_flush_sums(w);
+    }
+    atri_finish_sums(w);
+}
+
 static void compute_vector(writer *w, int64_t stretch) {
     w->stretch = stretch;
-    if (w->rows) {
+    if (w->taps) {
+        take_taps(w);
+    } else if (w->rows) {
         take_rows(w);
     } else {
         atri_compute_terms(w, UINT32_MAX, w->uniform, false);
@@ -140,7 +109,7 @@ static void compute_vector(writer *w, int64_t stretch) {
 
 static void innermost(writer *w) {
     atri_emitter *e = w->e;
-    if (!w->rows) prefetch_streams(w);
+    if (!w->rows && !w->taps) atri_prefetch_streams(w);
     atri_stretches stretches = w->count == w->nest->lanes ? atri_find_stretches(w->nest) : (atri_stretches){0};
     atri_reg is_masked = atri_bits(e, ATR_PRED, 0, !stretches.cover_all);
     ATRI_EACH (stretch, stretches) {
@@ -159,18 +128,6 @@ static int64_t tile_rows(const writer *w) {
     return extent >= 2 * lanes && lanes < 16 ? 2 * lanes : min64(extent, lanes);
 }
 
-/* A tile touches too many rows for the hardware to follow. So it fetches one further along the longest of its loops. */
-static void prefetch_for_tile(writer *w, const atri_term *term, atri_ptr at) {
-    enum { ELEMENTS_AHEAD = 32, TILES_AHEAD = 2, STAYS_IN_CACHE = 1 << 12 };
-    const atri_loop *across = &w->nest->loops[w->last - 1], *along = across + 1;
-    int continuing = atri_continuing_loop(w->nest);
-    if (continuing >= 0)
-        atri_prefetch(w->e, atri_offset(w->e, at, TILES_AHEAD * term->index.at[continuing]));
-    else if (across->extent * along->extent >= STAYS_IN_CACHE)
-        atri_prefetch(w->e,
-                      atri_offset(w->e, at, ELEMENTS_AHEAD * term->index.at[w->last - (across->block > along->block)]));
-}
-
 static void fill_tile(writer *w, int number) {
     atri_emitter *e = w->e;
     const atri_term *term = &w->nest->terms[number];
@@ -180,7 +137,7 @@ static void fill_tile(writer *w, int number) {
         atri_reg vectors[ATRI_MAX_LANES];
         for (int i = 0; i < lanes; i++) {
             atri_ptr from = atri_offset(e, atri_at(e, corner, row, 1), i * term->index.at[w->last]);
-            if (i < w->count) prefetch_for_tile(w, term, from);
+            if (i < w->count) atri_prefetch_for_tile(w, term, from);
             vectors[i] = i < w->count ? atri_load_first(e, from, lanes, count) : atri_zero(e, term->type, lanes);
         }
         atri_transpose_vectors(e, vectors, lanes, (int)atr_type_size(term->type));
@@ -204,14 +161,41 @@ static void tile(writer *w) {
         atri_compute_terms(w, UINT32_MAX, loops_before(across), false);
         EACH_OUTPUT(i, w) {
             const atri_term *term = &w->nest->terms[i];
-            prefetch_for_tile(w, term, atri_at(e, w->buffers[term->buffer], atri_term_base(w, &term->index), 1));
+            atri_prefetch_for_tile(w, term, atri_at(e, w->buffers[term->buffer], atri_term_base(w, &term->index), 1));
         }
         atri_write_outputs(w);
     }
     w->counter[across] = first;
 }
 
+/* Each tap has its own values, of which those that are the same in all lanes are computed first. */
+static void emit_taps(writer *w, bool is_inside) {
+    w->is_inside = is_inside;
+    atri_reg *outer = w->values;
+    size_t size = (size_t)(w->nest->term_count + 1) * sizeof(atri_reg);
+    w->tap_values = ATRI_NEW(w->e->arena, atri_reg *, w->taps);
+    for (int64_t tap = 0; tap < w->taps; tap++) {
+        move_to_tap(w, tap);
+        w->values = w->tap_values[tap] = (atri_reg *)atri_copy(w->e->arena, (const void *)(outer - 1), size) + 1;
+        atri_compute_terms(w, w->uniform, loops_before(w->first_reduced), false);
+    }
+    for_lanes(w, innermost);
+    w->values = outer;
+}
+
+/* A window that meets no padding has code of its own. */
+static void emit_unrolled(writer *w) {
+    move_to_tap(w, 0);
+    atri_reg is_inside = atri_window_is_inside(w);
+    ATRI_IF (w->e, is_inside) emit_taps(w, true);
+    ATRI_IF (w->e, atri_not(w->e, is_inside)) emit_taps(w, false);
+}
+
 static void emit_loop(writer *w, int loop) {
+    if (loop == w->first_reduced && w->taps) {
+        emit_unrolled(w);
+        return;
+    }
     if (loop == w->first_reduced) for_sums(w, atri_start_sums);
     if (loop == w->first_reduced && w->unflushed.slot) atri_set(w->e, w->unflushed, atri_index(w->e, 0));
     if (loop == w->last) {
@@ -272,6 +256,15 @@ static int64_t rows_at_once(const writer *w) {
     return row_terms <= MOST_ROW_TERMS ? ATRI_FLUSH_TERMS : 0;
 }
 
+/* The terms of each result, if they are few enough to unroll; else 0. */
+static int64_t taps_to_unroll(const atri_nest *nest) {
+    enum { MOST_TAPS = 27, MOST_TERMS = 700 };
+    double taps = atri_reduction_terms(nest);
+    bool is_cut = nest->parts > 1 || (nest->slice_extent && nest->loops[0].reduced);
+    if (taps < 2 || is_cut || nest->loops[nest->loop_count - 1].reduced) return 0;
+    return taps <= MOST_TAPS && taps * nest->term_count <= MOST_TERMS ? (int64_t)taps : 0;
+}
+
 void atri_emit_nest(atri_emitter *e, const void *schedule) {
     const atri_nest *nest = schedule;
     writer w = {
@@ -288,14 +281,15 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         .sums = ATRI_NEW(e->arena, atri_var, nest->term_count),
         .totals = ATRI_NEW(e->arena, atri_var, nest->term_count),
     };
-    w.rows = rows_at_once(&w);
+    w.taps = taps_to_unroll(nest);
+    w.rows = w.taps ? 0 : rows_at_once(&w);
     for (int i = 0; i < nest->term_count; i++) {
         const atri_term *term = &nest->terms[i];
         if (term->kind == ATRI_TERM_LOAD || atri_is_output(term))
             w.buffers[term->buffer] = atri_buffer(e, term->buffer, term->type);
         if (atri_is_transposed(nest, term)) w.tiles[i] = atri_stack(e, term->type, tile_rows(&w) * nest->lanes);
         if (term->kind == ATRI_TERM_REDUCE) w.first_reduced = 0;
-        if (atri_is_compensated(nest, term) && !w.unflushed.slot && !w.rows)
+        if (atri_is_compensated(nest, term) && !w.unflushed.slot && !w.rows && !w.taps)
             w.unflushed = atri_variable(e, atri_index(e, 0));
     }
     while (w.first_reduced >= 0 && w.first_reduced < w.last && !nest->loops[w.first_reduced].reduced) w.first_reduced++;

@@ -38,7 +38,7 @@ static atri_ptr totals_in_memory(writer *w, int number) {
 }
 
 static bool is_in_register(const writer *w, bool total) {
-    return w->nest->loops[w->last].reduced || (w->holds_sums && !total);
+    return w->nest->loops[w->last].reduced || w->taps || (w->holds_sums && !total);
 }
 
 /* An accumulator of either form: a running sum, or the total that it is flushed into. */

@@ -23,7 +23,27 @@ static atri_reg index_value(writer *w, const atri_affine *index, atr_type type) 
     return is_ragged(w, index) ? atri_add(e, value, atri_cast(e, w->values[index->dynamic], ATR_S64, type)) : value;
 }
 
+static bool guards_window(const writer *w, const atri_term *term) {
+    uint32_t loops = w->dependences[term - w->nest->terms];
+    return atri_is_narrow_guard(w->nest, term) && loops >> w->first_reduced && !(loops >> w->last);
+}
+
+atri_reg atri_window_is_inside(writer *w) {
+    atri_reg all = atri_bits(w->e, ATR_PRED, 0, 1);
+    for (const atri_term *term = w->nest->terms; term < w->nest->terms + w->nest->term_count; term++) {
+        if (!guards_window(w, term)) continue;
+        int64_t ends[2];
+        atri_affine_range(&term->index, w->nest->loops, w->first_reduced, &ends[0], &ends[1]);
+        for (int i = 0; i < 2; i++) {
+            atri_reg end = atri_plus(w->e, atri_term_base(w, &term->index), ends[i] - term->index.constant);
+            all = atri_and(w->e, all, atri_within(w->e, end, (int64_t)term->bits));
+        }
+    }
+    return all;
+}
+
 static atri_reg within(writer *w, const atri_term *term) {
+    if (w->is_inside && guards_window(w, term)) return atri_bits(w->e, ATR_PRED, 0, 1);
     if (w->stretch >= 0 && atri_is_lane_guard(w->nest, term))
         return atri_bits(w->e, ATR_PRED, 0,
                          (uint64_t)(term->index.constant + term->index.at[w->last] * w->stretch) < term->bits);

@@ -81,7 +81,7 @@ typedef enum atri_fate {
 /* Fuses `outputs`, which all have one iteration space, with their operands, down to those that are loaded. */
 atri_fusion atri_translate(atri_nodes outputs, atri_fate (*fate)(atr_value node, void *context), void *context);
 
-/* ---- nest.c: queries and rearrangement ---- */
+/* ---- nest.c: queries ---- */
 
 atri_nest *atri_new_nest(atri_arena *arena, int term_count);
 size_t atri_nest_size(const atri_nest *nest);
@@ -99,17 +99,10 @@ void atri_affine_range(const atri_affine *index, const atri_loop *loops, int fir
 bool atri_is_associative(const atri_nest *nest);
 /* Is the term a float sum whose accumulators take so many terms that it is compensated? The nest must be cut. */
 bool atri_is_compensated(const atri_nest *nest, const atri_term *term);
-/* Orders the loops for memory, and merges those that can be. */
-void atri_arrange_loops(atri_nest *nest, const atri_target *target);
 /* Does iteration i of loop 0 keep to the i-th of equal slices of a buffer that has so many elements? */
 bool atri_keeps_to_slices(const atri_nest *nest, int buffer, int64_t elements);
 /* May the output be written over the input? */
 bool atri_may_overwrite(const atri_nest *nest, int output, int input);
-/* Is this load one that a transposing nest sends through its tile? */
-bool atri_is_transposed(const atri_nest *nest, const atri_term *term);
-/* The outer loop along which memory goes on from a short side of a transposed tile, or from a load's short run of the
- * lanes' loop; or -1. A filter's taps are such a side, and its input features that loop. */
-int atri_continuing_loop(const atri_nest *nest);
 
 /* Is the term a guard whose index has no dynamic part, and fits 32 bits along with its limit? */
 bool atri_is_narrow_guard(const atri_nest *nest, const atri_term *term);
@@ -130,6 +123,16 @@ typedef struct atri_stretches {
 
 /* It finds none if there is no such guard, or they are too short to be worth code of their own. */
 atri_stretches atri_find_stretches(const atri_nest *nest);
+
+/* ---- arrange.c ---- */
+
+/* Orders the loops for memory, and merges those that can be. */
+void atri_arrange_loops(atri_nest *nest, const atri_target *target);
+/* Is this load one that a transposing nest sends through its tile? */
+bool atri_is_transposed(const atri_nest *nest, const atri_term *term);
+/* The outer loop along which memory goes on from a short side of a transposed tile, or from a load's short run of the
+ * lanes' loop; or -1. A filter's taps are such a side, and its input features that loop. */
+int atri_continuing_loop(const atri_nest *nest);
 
 /* ---- tasks.c: cutting into tasks. Each sets the nest's blocks, lanes and parts. ---- */
 

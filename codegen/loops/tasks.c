@@ -126,7 +126,8 @@ static void block_loops(atri_nest *nest, int64_t budget) {
     bool reduces = atri_reduction_count(nest) > 0;
     atri_loop *last = lane_loop(nest);
     /* Rows that are interleaved share their cache lines, so one task takes them all. */
-    int64_t rows = reduces ? 1 : max64(nest->terms[nest->term_count - 1].index.at[nest->loop_count - 1], 1);
+    const int64_t *stored = nest->terms[nest->term_count - 1].index.at;
+    int64_t rows = reduces ? 1 : max64(stored[nest->loop_count - 1], 1);
     int64_t longest = max64(ATRI_LONGEST_CHAIN * (last->reduced ? min64(lanes, last->extent) : 1), shortest_part(nest));
     if (atri_is_associative(nest)) {
         /* Sums along the lanes are split only where there are too few to be tasks by themselves. */
@@ -148,8 +149,8 @@ static void block_loops(atri_nest *nest, int64_t budget) {
             room *= 4; /* each task starts with nothing prefetched */
         } else if (nest->coalesced && loop == last - 1) {
             multiple = nest->coalesced;
-        } else if (loop == last - 1 && loop->extent == rows) {
-            multiple = rows;
+        } else if (rows > 1 && stored[i] * loop->extent <= rows) {
+            multiple = loop->extent;
         }
         set_block(loop, max64(room, multiple), multiple);
         taken *= loop->block;

@@ -15,6 +15,9 @@ typedef struct writer {
     int count;     /* of real lanes, at this point in the code */
     atri_reg part; /* which partial result this task writes */
     atri_reg tile_row;
+    int64_t taps; /* if not 0, the reduced loops are unrolled, and have so many iterations together */
+    atri_reg **tap_values;
+    bool is_inside;  /* all taps pass the guards of their window, at this point in the code */
     int64_t stretch; /* where one begins, while its copy of the body is emitted; else -1 */
     atri_reg *values;
     atri_ptr *buffers, *tiles;
@@ -34,8 +37,17 @@ typedef struct writer {
 atri_reg atri_term_base(writer *w, const atri_affine *index);
 /* `guard`, which may be NULL, in the real lanes alone. */
 atri_reg atri_real_lanes(writer *w, atri_reg guard);
+/* At an unrolled window's first tap: do all of its taps pass those guards that the lanes share? */
+atri_reg atri_window_is_inside(writer *w);
 /* Computes the terms that the loops in `known` allow, but for those that the loops in `before` already did. */
 void atri_compute_terms(writer *w, uint32_t known, uint32_t before, bool outermost);
+
+/* ---- emit_prefetch.c ---- */
+
+/* For the vector at hand, in each tensor that is too large for L2. */
+void atri_prefetch_streams(writer *w);
+/* For one row of a transposed tile. */
+void atri_prefetch_for_tile(writer *w, const atri_term *term, atri_ptr at);
 
 /* ---- emit_outputs.c. Each acts on the vector at hand, in all outputs. ---- */
 
