@@ -24,8 +24,9 @@ static atri_reg index_value(writer *w, const atri_affine *index, atr_type type) 
 }
 
 static bool guards_window(const writer *w, const atri_term *term) {
-    uint32_t loops = w->dependences[term - w->nest->terms];
-    return atri_is_narrow_guard(w->nest, term) && loops >> w->first_reduced && !(loops >> w->last);
+    bool moves_with_taps = false;
+    for (int i = 0; i < w->last; i++) moves_with_taps |= w->nest->loops[i].reduced && term->index.at[i];
+    return moves_with_taps && !term->index.at[w->last] && atri_is_narrow_guard(w->nest, term);
 }
 
 atri_reg atri_window_is_inside(writer *w) {
