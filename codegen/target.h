@@ -3,6 +3,7 @@
 #define ATRI_TARGET_H
 
 #include "atrous.h"
+#include "runtime/cpu.h"
 #include "support/arena.h"
 
 #include <stdbool.h>
@@ -10,6 +11,7 @@
 /* The model does what the tile instructions do, bit for bit, so that tests run their kernels on any machine. */
 typedef enum atri_amx_kind { ATRI_NO_AMX, ATRI_AMX_HARDWARE, ATRI_AMX_MODEL } atri_amx_kind;
 
+enum { ATRI_LINE_BYTES = 64, ATRI_PAGE_BYTES = 4096 };
 enum { ATRI_LAST_CACHE_IN_L2S = 16 }; /* what two cores can count on keeping there */
 enum { ATRI_FMA_LATENCY = 4, ATRI_FMAS_PER_CYCLE = 2 };
 
@@ -33,6 +35,8 @@ typedef struct atri_target {
     const atri_rates *rates;
     int cores; /* that the plan is cut for. They may change how outputs are divided, but never the order of a sum */
 } atri_target;
+
+static inline bool atri_is_arm(const atri_target *target) { return target->needs & ATRI_FEATURE(AARCH64); }
 
 /* Has it an instruction for that? AVX2 masks loads of 32 bits and more, and SSE and NEON none. */
 static inline bool atri_masks_loads(const atri_target *target, atr_type type) {

@@ -126,6 +126,10 @@ const atri_shape *atri_infer(atr_graph *graph, const atri_spec *spec, atri_attrs
 
 static inline atr_values atri_values(atri_nodes list) { return (atr_values){list.count, list.at}; }
 static inline atr_value atri_operand(atr_value node, int index) { return node->operands.at[index]; }
+static inline atr_value atri_before_reshapes(atr_value node) {
+    while (node->op == ATRI_RESHAPE) node = atri_operand(node, 0);
+    return node;
+}
 static inline atr_type atri_type(atr_value node) { return node->shape->type; }
 static inline int atri_rank(atr_value node) { return node->shape->dims.count; }
 static inline int64_t atri_dim(atr_value node, int64_t axis) { return node->shape->dims.at[axis]; }

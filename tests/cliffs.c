@@ -454,6 +454,23 @@ START_TEST(a_concatenation_under_a_window_is_stored) {
 }
 END_TEST
 
+START_TEST(a_transposed_gather_under_a_window_is_stored) {
+    atr_graph *graph = new_graph();
+    atr_indexing rows = {.size = sizeof rows,
+                         .window = ATR_DIMS(1),
+                         .collapsed = ATR_DIMS(0),
+                         .index_map = ATR_DIMS(0),
+                         .index_vector_dim = 1};
+    atr_value table = F32(graph, 50, 24), tokens = atr_parameter(graph, ATR_S32, ATR_DIMS(40, 1));
+    atr_value x = atr_transpose(atr_gather(table, tokens, ATR_DIMS(1, 24), &rows), ATR_DIMS(1, 0));
+    atr_window window = {.size = sizeof window, .dims = {1, 5}};
+    atr_value least = atr_scalar(graph, ATR_F32, -INFINITY);
+    atr_return(graph,
+               ATR_VALUES(atr_reduce_window(ATR_VALUES(x), ATR_VALUES(least), &window, binary_body(ATR_F32, atr_max))));
+    ASSERT_CONTAINS(checked_schedule(graph), ": gather transpose\n");
+}
+END_TEST
+
 /* Pools of 2 to 5 taps a side, channels-last or first, with strides, dilations and uneven padding. */
 START_TEST(random_small_windows_match_the_evaluator) {
     uint64_t state = 1 + (uint64_t)_i;
@@ -496,7 +513,7 @@ END_TEST
 START_TEST(short_runs_are_transposed_in_strips) {
     atr_graph *graph = new_graph();
     atr_return(graph, ATR_VALUES(atr_transpose(F32(graph, 2, 75, 150, 5 + 11 * _i), ATR_DIMS(0, 2, 1, 3))));
-    checked_schedule(graph);
+    ASSERT_CONTAINS(checked_schedule(graph), "in strips");
     assert_matches_evaluator("for many cores", graph, compile(graph, ATR_OPTIONS(.cores = 32)));
 }
 END_TEST
@@ -534,6 +551,7 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_chain_of_channel_shuffles_gathers_nothing);
     tcase_add_loop_test(tests, each_part_of_a_concatenation_has_its_own_code, 0, 6);
     tcase_add_test(tests, a_concatenation_under_a_window_is_stored);
+    tcase_add_test(tests, a_transposed_gather_under_a_window_is_stored);
     tcase_add_loop_test(tests, random_small_windows_match_the_evaluator, 0, 12);
     tcase_add_loop_test(tests, a_strided_slice_of_a_pad_is_shuffled, 0, 9);
     tcase_add_loop_test(tests, a_transpose_into_few_channels_fills_its_vectors, 0, 2);

@@ -192,10 +192,7 @@ static const atri_kernel *fine_form(atr_value node) {
     return node && node->op == ATRI_KERNEL ? node->attrs->kernel->fine : NULL;
 }
 
-static atr_value maker_of_x(atr_value node) {
-    for (node = atri_operand(node, 0); node->op == ATRI_RESHAPE;) node = atri_operand(node, 0);
-    return node;
-}
+static atr_value maker_of_x(atr_value node) { return atri_before_reshapes(atri_operand(node, 0)); }
 
 /* The layer that takes this one's result in bands, or NULL. */
 static atr_value next_layer(const finder *f, atr_value node) {

@@ -101,10 +101,7 @@ atr_dims atri_w_strides(const atri_contraction *c) {
     return strides;
 }
 
-atr_value atri_view(atr_value x, atr_dims dims) {
-    while (x->op == ATRI_RESHAPE) x = atri_operand(x, 0);
-    return atri_as_dims(x, dims);
-}
+atr_value atri_view(atr_value x, atr_dims dims) { return atri_as_dims(atri_before_reshapes(x), dims); }
 
 atr_value atri_pad_axis(atr_value x, atr_dims dims, int axis, int64_t low, int64_t high) {
     atr_dims lows = atri_dims_fill(dims.count, 0), highs = lows;

@@ -46,7 +46,7 @@ double atri_cost_of_unfused_epilogue(const atri_problem *problem, double element
 }
 
 int64_t atri_padded_row(int64_t elements, atr_type type) {
-    int64_t line = 64 / (int64_t)atr_type_size(type);
+    int64_t line = ATRI_LINE_BYTES / atri_type_bytes(type);
     return (ceil_div(elements, line) | 1) * line;
 }
 

@@ -7,8 +7,6 @@
 
 #include "codegen/llvm/emit.h"
 
-enum { ATRI_LINE_BYTES = 64, ATRI_PAGE_BYTES = 4096 };
-
 /* `rows` runs of `columns` elements, which start `stride` apart. */
 typedef struct atri_region {
     int64_t rows, columns, stride;

@@ -47,7 +47,8 @@ atri_tile_shape atri_choose_tile(const atri_problem *problem, int64_t rows, int6
     double least = INFINITY;
     ATRI_EACH (shape, tiles) {
         double cycles = atri_product_cycles(problem, *shape, rows, columns, TYPICAL_DEPTH);
-        bool splits_lines = atri_tile_width(*shape) < columns && shape->vectors * problem->target->vector_bytes % 64;
+        bool splits_lines =
+            atri_tile_width(*shape) < columns && shape->vectors * problem->target->vector_bytes % ATRI_LINE_BYTES;
         if (splits_lines) cycles *= 1 + problem->target->rates->split_lines;
         if (cycles < least) best = *shape;
         least = fmin(least, cycles);
@@ -226,10 +227,11 @@ static void add_pairs(atri_emitter *e, atri_tile *tile) {
 typedef struct place {
     atri_reg row, panel;
     int rows, columns;
+    atri_reg segment; /* see segment_of */
 } place;
 
-static void product_tile(atri_emitter *e, const atri_product *p, atri_reg segment, place at) {
-    atri_reg row = at.row, panel = at.panel;
+static void product_tile(atri_emitter *e, const atri_product *p, place at) {
+    atri_reg row = at.row, panel = at.panel, segment = at.segment;
     int rows = at.rows, columns = at.columns;
     atri_reg a_panel = row, a_row = p->a_panel_rows ? atri_take_digit(e, &a_panel, p->a_panel_rows) : row;
     atri_ptr a = atri_at(e, atri_at(e, p->a, a_panel, p->a_panel), a_row, p->a_row);
@@ -268,25 +270,42 @@ static void product_tile(atri_emitter *e, const atri_product *p, atri_reg segmen
     ATRI_IF (e, atri_not(e, p->finishes)) atri_tile_store(e, &whole, sums);
 }
 
-/* Emits the loops over the rows and the panels, of which those with a size in `at` are already open. */
-static void product_tiles(atri_emitter *e, const atri_product *p, atri_reg segment, place at) {
-    if (at.rows && at.columns) {
-        product_tile(e, p, at.rows == p->tile.rows ? segment : NULL, at);
-        return;
+typedef void tile_loop(atri_emitter *e, const atri_product *p, place at);
+
+static void for_rows(atri_emitter *e, const atri_product *p, place at, tile_loop *body) {
+    atri_reg tiles = p->rows, rest = atri_take_digit(e, &tiles, p->tile.rows), end = atri_sub(e, p->rows, rest);
+    at.rows = p->tile.rows;
+    ATRI_FOR (e, row, atri_index(e, 0), end, at.rows) {
+        at.row = row;
+        body(e, p, at);
     }
-    bool on_rows = !at.rows && (at.columns || p->by_rows);
-    int size = on_rows ? p->tile.rows : (int)atri_tile_width(p->tile), last = on_rows ? p->last_rows : p->last_columns;
-    atri_reg count = on_rows ? p->rows : p->columns, rest = atri_take_digit(e, &count, size);
-    atri_reg end = on_rows ? atri_sub(e, p->rows, rest) : count, *index = on_rows ? &at.row : &at.panel;
-    *(on_rows ? &at.rows : &at.columns) = size;
-    ATRI_FOR (e, i, atri_index(e, 0), end, on_rows ? size : 1) {
-        *index = i;
-        product_tiles(e, p, segment, at);
-    }
-    if (!last) return;
-    *(on_rows ? &at.rows : &at.columns) = last;
-    *index = end;
-    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0))) product_tiles(e, p, segment, at);
+    if (!p->last_rows) return;
+    at.row = end;
+    at.rows = p->last_rows;
+    at.segment = NULL;
+    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0))) body(e, p, at);
 }
 
-void atri_emit_product(atri_emitter *e, const atri_product *p) { product_tiles(e, p, segment_of(e, p), (place){0}); }
+static void for_panels(atri_emitter *e, const atri_product *p, place at, tile_loop *body) {
+    atri_reg panels = p->columns, rest = atri_take_digit(e, &panels, atri_tile_width(p->tile));
+    at.columns = (int)atri_tile_width(p->tile);
+    ATRI_FOR (e, panel, atri_index(e, 0), panels, 1) {
+        at.panel = panel;
+        body(e, p, at);
+    }
+    if (!p->last_columns) return;
+    at.panel = panels;
+    at.columns = p->last_columns;
+    ATRI_IF (e, atri_compare(e, rest, ATR_NE, atri_index(e, 0))) body(e, p, at);
+}
+
+static void along_row(atri_emitter *e, const atri_product *p, place at) { for_panels(e, p, at, product_tile); }
+static void down_panel(atri_emitter *e, const atri_product *p, place at) { for_rows(e, p, at, product_tile); }
+
+void atri_emit_product(atri_emitter *e, const atri_product *p) {
+    place start = {.segment = segment_of(e, p)};
+    if (p->by_rows)
+        for_rows(e, p, start, along_row);
+    else
+        for_panels(e, p, start, down_panel);
+}

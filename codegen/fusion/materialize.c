@@ -151,8 +151,7 @@ static void store(finder *f, info *self) {
 /* A loop tries every part of a concatenation, and takes the rows of a transposed gather an element at a time. */
 static bool is_dear_move(atr_value node) {
     if (node->op != ATRI_TRANSPOSE) return node->op == ATRI_CONCATENATE;
-    for (node = atri_operand(node, 0); node->op == ATRI_RESHAPE;) node = atri_operand(node, 0);
-    return node->op == ATRI_GATHER;
+    return atri_before_reshapes(atri_operand(node, 0))->op == ATRI_GATHER;
 }
 
 /* From the operands up. */
@@ -226,8 +225,7 @@ static bool may_depend(const atri_stored_value *value, const atri_stored_value *
 /* Makes an update come after the other readers of its tensor, so that it needs no copy. */
 static void wait_for_readers(finder *f, atri_stored_value *update, atr_value updated) {
     enum { SEARCHED = 256 };
-    while (updated->op == ATRI_RESHAPE) updated = atri_operand(updated, 0);
-    const atri_stored_value *tensor = atri_map_get(&f->values.of_node, updated);
+    const atri_stored_value *tensor = atri_map_get(&f->values.of_node, atri_before_reshapes(updated));
     if (tensor->users.count > SEARCHED) return;
     ATRI_EACH (each, tensor->users) {
         atri_stored_value *reader = *each;

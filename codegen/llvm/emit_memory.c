@@ -1,6 +1,5 @@
 /* Wrappers over LLVM's builder: addresses, loads and stores. */
 #include "codegen/llvm/emit_types.h"
-#include "runtime/cpu.h"
 
 #include <string.h>
 
@@ -150,8 +149,6 @@ atri_reg atri_pin(atri_reg load) {
     return load;
 }
 
-static bool is_arm(const atri_emitter *e) { return e->target->needs & ATRI_FEATURE(AARCH64); }
-
 /* Tests give any CPU vectors that span registers. */
 static bool has_vector_registers(const atri_emitter *e) {
     return e->target->vector_bytes < 64 || e->target->needs & ATRI_FEATURE(AVX512F);
@@ -170,7 +167,7 @@ static atri_reg pass_through(atri_emitter *e, LLVMTypeRef result, int count, atr
 
 atri_reg atri_pin_vector(atri_emitter *e, atri_reg vector) {
     if (!has_vector_registers(e)) return vector;
-    return pass_through(e, LLVMTypeOf(vector), 1, &vector, is_arm(e) ? "=w,0" : "=v,0", true);
+    return pass_through(e, LLVMTypeOf(vector), 1, &vector, atri_is_arm(e->target) ? "=w,0" : "=v,0", true);
 }
 
 atri_reg atri_keep_abreast(atri_emitter *e, atri_reg vector, atr_type type) {
@@ -187,7 +184,7 @@ atri_reg atri_keep_abreast(atri_emitter *e, atri_reg vector, atr_type type) {
     static const char *const same_registers[2][2] = {{"=v,=v,0,1", "=v,=v,=v,=v,0,1,2,3"},
                                                      {"=w,=w,0,1", "=w,=w,=w,=w,0,1,2,3"}};
     atri_reg all = pass_through(e, LLVMStructTypeInContext(e->context, types, (unsigned)count, false), count, parts,
-                                same_registers[is_arm(e)][count == MOST], false);
+                                same_registers[atri_is_arm(e->target)][count == MOST], false);
     for (int k = 0; k < count; k++) parts[k] = LLVMBuildExtractValue(e->builder, all, (unsigned)k, "");
     for (int i = 0; i < count * lanes; i++) picks[i] = i;
     for (; count > 1; count /= 2, lanes *= 2)

@@ -8,7 +8,7 @@ enum { ATRI_SHUFFLED_STRIDE = 4 }; /* up to this, a wide load and a shuffle beat
 
 /* Can one wide load and a shuffle fetch `count` elements that lie within `span`? */
 static inline bool atri_fits_shuffle(int64_t span, int64_t count) {
-    return span <= 4 * count && span <= ATRI_MAX_LANES;
+    return span <= ATRI_SHUFFLED_STRIDE * count && span <= ATRI_MAX_LANES;
 }
 /* The first `count` lanes are at these offsets, which must fit a shuffle. The first offset is 0. */
 atri_reg atri_load_shuffled(atri_emitter *e, atri_ptr from, const int64_t *offsets, int lanes, int count);

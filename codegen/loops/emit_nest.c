@@ -256,15 +256,6 @@ static int64_t rows_at_once(const writer *w) {
     return row_terms <= MOST_ROW_TERMS ? ATRI_FLUSH_TERMS : 0;
 }
 
-/* The terms of each result, if they are few enough to unroll; else 0. */
-static int64_t taps_to_unroll(const atri_nest *nest) {
-    enum { MOST_TAPS = 27, MOST_TERMS = 700 };
-    double taps = atri_reduction_terms(nest);
-    bool is_cut = nest->parts > 1 || (nest->slice_extent && nest->loops[0].reduced);
-    if (taps < 2 || is_cut || nest->loops[nest->loop_count - 1].reduced) return 0;
-    return taps <= MOST_TAPS && taps * nest->term_count <= MOST_TERMS ? (int64_t)taps : 0;
-}
-
 void atri_emit_nest(atri_emitter *e, const void *schedule) {
     const atri_nest *nest = schedule;
     writer w = {
@@ -273,6 +264,8 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         .last = nest->loop_count - 1,
         .first_reduced = -1,
         .uniform = loops_before(nest->loop_count) >> (nest->coalesced ? 2 : 1),
+        .continuing = atri_continuing_loop(nest),
+        .taps = atri_unrolled_taps(nest),
         .stretch = -1,
         .dependences = atri_nest_dependences(e->arena, nest),
         .values = ATRI_NEW(e->arena, atri_reg, nest->term_count + 1) + 1, /* ATRI_NO_TERM gives NULL */
@@ -281,7 +274,6 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         .sums = ATRI_NEW(e->arena, atri_var, nest->term_count),
         .totals = ATRI_NEW(e->arena, atri_var, nest->term_count),
     };
-    w.taps = taps_to_unroll(nest);
     w.rows = w.taps ? 0 : rows_at_once(&w);
     for (int i = 0; i < nest->term_count; i++) {
         const atri_term *term = &nest->terms[i];

@@ -8,8 +8,8 @@
 
 static int64_t sums_bytes(const atri_nest *nest, const atri_term *term) {
     const atri_loop *last = &nest->loops[nest->loop_count - 1];
-    if (term->kind != ATRI_TERM_REDUCE || last->reduced) return 0;
-    int64_t bytes = round_up((last->block + nest->lanes) * (int64_t)atr_type_size(term->type), 64);
+    if (term->kind != ATRI_TERM_REDUCE || last->reduced || atri_unrolled_taps(nest)) return 0;
+    int64_t bytes = round_up((last->block + nest->lanes) * atri_type_bytes(term->type), ATRI_LINE_BYTES);
     return atri_is_compensated(nest, term) ? 2 * bytes : bytes;
 }
 

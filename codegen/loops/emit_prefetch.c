@@ -22,28 +22,26 @@ static atri_ptr in_later_rows(writer *w, const atri_affine *index, atri_ptr at, 
     return atri_offset(w->e, at, row > 0 ? round_up(distance, w->rows * row) : distance);
 }
 
-enum { DISTANCE = 2048, LINE = 64 }; /* bytes */
+enum { DISTANCE = 2048 }; /* bytes */
 
 /* How far ahead a stream is prefetched. In a strip of short runs, each run is a stream along the continuing loop. A
  * slice of some channels goes on in the next rows, and not in the gaps between them. */
 static int64_t elements_ahead(const writer *w, const atri_term *term) {
-    enum { RUN_DISTANCE = 4 * LINE, SLICE_DISTANCE = 8 * LINE, RUNS_AHEAD = 2 };
+    enum { RUN_DISTANCE = 4 * ATRI_LINE_BYTES, SLICE_DISTANCE = 8 * ATRI_LINE_BYTES, RUNS_AHEAD = 2 };
     int64_t size = atri_type_bytes(term->type), run = w->nest->loops[w->last].extent;
-    int continuing = atri_continuing_loop(w->nest);
-    if (continuing >= 0) return max64(RUNS_AHEAD * term->index.at[continuing], RUN_DISTANCE / size);
+    if (w->continuing >= 0) return max64(RUNS_AHEAD * term->index.at[w->continuing], RUN_DISTANCE / size);
     int64_t row = w->last ? term->index.at[w->last - 1] : 0;
     return row > run && run * size <= DISTANCE ? ceil_div(SLICE_DISTANCE, run * size) * row : DISTANCE / size;
 }
 
 /* Hardware prefetching falls behind on several streams at once, and above all on stores. */
 void atri_prefetch_streams(writer *w) {
-    int continuing = atri_continuing_loop(w->nest);
     for (int i = 0; i < w->nest->term_count; i++) {
         const atri_term *term = &w->nest->terms[i];
         if (term->kind != ATRI_TERM_LOAD && term->kind != ATRI_TERM_STORE) continue;
         int64_t size = (int64_t)atr_type_size(term->type), extent = w->nest->loops[w->last].extent, low, high;
         atri_affine_range(&term->index, w->nest->loops, 0, &low, &high);
-        bool is_whole_row = w->last && extent < w->nest->lanes && continuing < 0;
+        bool is_whole_row = w->last && extent < w->nest->lanes && w->continuing < 0;
         bool streams = is_whole_row ? term->index.at[w->last - 1] == extent
                                     : term->index.at[w->last] == 1 && (w->count >= w->nest->lanes || w->rows);
         if (!streams || high - low < w->e->target->l2_bytes / size) continue;
@@ -51,7 +49,7 @@ void atri_prefetch_streams(writer *w) {
         atri_ptr at = atri_at(w->e, w->buffers[term->buffer], atri_term_base(w, &term->index), 1);
         int64_t ahead = elements_ahead(w, term);
         at = w->rows ? in_later_rows(w, &term->index, at, ahead) : atri_offset(w->e, at, ahead);
-        for (int64_t k = 0; k < w->count; k += LINE / size) atri_prefetch(w->e, atri_offset(w->e, at, k));
+        for (int64_t k = 0; k < w->count; k += ATRI_LINE_BYTES / size) atri_prefetch(w->e, atri_offset(w->e, at, k));
     }
 }
 
@@ -59,9 +57,8 @@ void atri_prefetch_streams(writer *w) {
 void atri_prefetch_for_tile(writer *w, const atri_term *term, atri_ptr at) {
     enum { ELEMENTS_AHEAD = 32, TILES_AHEAD = 2, STAYS_IN_CACHE = 1 << 12 };
     const atri_loop *across = &w->nest->loops[w->last - 1], *along = across + 1;
-    int continuing = atri_continuing_loop(w->nest);
-    if (continuing >= 0)
-        atri_prefetch(w->e, atri_offset(w->e, at, TILES_AHEAD * term->index.at[continuing]));
+    if (w->continuing >= 0)
+        atri_prefetch(w->e, atri_offset(w->e, at, TILES_AHEAD * term->index.at[w->continuing]));
     else if (across->extent * along->extent >= STAYS_IN_CACHE)
         atri_prefetch(w->e,
                       atri_offset(w->e, at, ELEMENTS_AHEAD * term->index.at[w->last - (across->block > along->block)]));

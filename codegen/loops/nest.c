@@ -76,6 +76,14 @@ bool atri_is_compensated(const atri_nest *nest, const atri_term *term) {
     return chain > ATRI_FLUSH_TERMS + 2 && only_adds(term->body);
 }
 
+int64_t atri_unrolled_taps(const atri_nest *nest) {
+    enum { MOST_TAPS = 27, MOST_TERMS = 700 };
+    double taps = atri_reduction_terms(nest);
+    bool is_cut = nest->parts > 1 || (nest->slice_extent && nest->loops[0].reduced);
+    if (taps < 2 || is_cut || nest->loops[nest->loop_count - 1].reduced) return 0;
+    return taps <= MOST_TAPS && taps * nest->term_count <= MOST_TERMS ? (int64_t)taps : 0;
+}
+
 bool atri_is_narrow_guard(const atri_nest *nest, const atri_term *term) {
     if (term->kind != ATRI_TERM_WITHIN || term->index.dynamic != ATRI_NO_TERM) return false;
     int64_t low, high;

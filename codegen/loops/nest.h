@@ -99,6 +99,8 @@ void atri_affine_range(const atri_affine *index, const atri_loop *loops, int fir
 bool atri_is_associative(const atri_nest *nest);
 /* Is the term a float sum whose accumulators take so many terms that it is compensated? The nest must be cut. */
 bool atri_is_compensated(const atri_nest *nest, const atri_term *term);
+/* The terms of each result, if a column reduction has few enough to unroll; else 0. Its parts must be settled. */
+int64_t atri_unrolled_taps(const atri_nest *nest);
 /* Does iteration i of loop 0 keep to the i-th of equal slices of a buffer that has so many elements? */
 bool atri_keeps_to_slices(const atri_nest *nest, int buffer, int64_t elements);
 /* May the output be written over the input? */

@@ -249,6 +249,7 @@ static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost
     atri_stretches stretches = atri_find_stretches(nest);
     ATRI_EACH (stretch, stretches)
         atri_printf(&why, ", unmasked from %" PRId64 " to %" PRId64, stretch->begin, stretch->end);
+    if (atri_continuing_loop(nest) >= 0) atri_printf(&why, ", in strips");
     if (nest->parts > 1) atri_printf(&why, ", in %" PRId64 " parts", nest->parts);
     kernel.strategy = reduces ? "reduce" : nest->transposing ? "transpose" : "loop";
     kernel.why = why.chars;

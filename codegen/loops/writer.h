@@ -9,13 +9,14 @@ typedef struct writer {
     const atri_nest *nest;
     int last;          /* the lanes' loop */
     int first_reduced; /* the loop around which the reductions start and finish, or -1 */
+    int continuing;    /* see atri_continuing_loop */
     uint32_t uniform;  /* the set of loops whose counters are the same in every lane */
     const uint32_t *dependences;
     atri_reg begin[ATRI_MAX_LOOPS], end[ATRI_MAX_LOOPS], counter[ATRI_MAX_LOOPS];
     int count;     /* of real lanes, at this point in the code */
     atri_reg part; /* which partial result this task writes */
     atri_reg tile_row;
-    int64_t taps; /* if not 0, the reduced loops are unrolled, and have so many iterations together */
+    int64_t taps; /* see atri_unrolled_taps */
     atri_reg **tap_values;
     bool is_inside;  /* all taps pass the guards of their window, at this point in the code */
     int64_t stretch; /* where one begins, while its copy of the body is emitted; else -1 */

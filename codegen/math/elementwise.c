@@ -4,8 +4,6 @@
 #include "codegen/math/floats.h"
 #include "ir/walk.h"
 
-#include <string.h>
-
 static _Noreturn void unexpected(atri_op op, atr_type type) {
     atri_fail(ATR_INTERNAL, "internal error: no code for %s of %s", atri_ops[op].name, atr_type_name(type));
 }
@@ -100,7 +98,7 @@ static atri_reg on_integers(atri_emitter *e, atri_op op, atr_type type, const at
 /* IEEE 754's maximum or minimum: a NaN wins, and +0 is above -0. Arm has that. x86 has only a > b ? a : b. */
 static atri_reg extremum(floats f, bool largest, atri_reg a, atri_reg b) {
     atri_emitter *e = f->e;
-    if (strstr(e->target->triple, "aarch64")) return call2(e, largest ? "llvm.maximum" : "llvm.minimum", a, b);
+    if (atri_is_arm(e->target)) return call2(e, largest ? "llvm.maximum" : "llvm.minimum", a, b);
     atri_reg (*better)(atri_emitter *, atri_reg, atri_reg) = largest ? atri_greater : atri_lesser;
     double bound = 0;
     if (atri_known_float(a, &bound) && !isnan(bound)) {
