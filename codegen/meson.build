@@ -20,6 +20,7 @@ compiler_sources += files(
   'contraction/scalar_body.c',
   'contraction/thin_dots.c',
   'contraction/tile.c',
+  'contraction/unfold.c',
   'contraction/amx/amx.c',
   'contraction/amx/emit.c',
   'contraction/amx/pack.c',

@@ -9,6 +9,7 @@ suites = [
   'cliffs',
   'rewrites',
   'elementwise',
+  'recasts',
   'reductions',
   'ops',
   'random_graphs',

@@ -3,8 +3,8 @@
  * Every strategy estimates its cycles on every mapping that it takes, and the cheapest wins. So nothing needs to
  * recognize a filter gradient, which arrives as a convolution with a huge window: it is simply cheapest under a mapping
  * that computes w. */
-#include "codegen/contraction/compact.h"
 #include "codegen/contraction/mapping.h"
+#include "codegen/contraction/recast.h"
 #include "support/integer.h"
 #include "support/text.h"
 
@@ -18,13 +18,26 @@ const char *atr_strategy_name(int index) {
     return index >= 0 && index < ATRI_LENGTH(strategies) ? strategies[index]->name : NULL;
 }
 
+static atri_recast (*const recasts[])(atr_value) = {atri_compact, atri_unfold, atri_fold};
+
+/* The node itself, or a recast of it, with its mappings. */
+typedef struct variant {
+    atri_recast recast;
+    atri_mapping *mappings;
+} variant;
+
+typedef struct variants {
+    int count;
+    variant at[1 + ATRI_LENGTH(recasts)];
+} variants;
+
 /* A strategy's plan for one mapping. */
 typedef struct candidate {
     atri_mapping *mapping;
     const atri_strategy *strategy;
     atri_kernel kernel;
     double cost; /* of the kernel and the mapping's transposes */
-    bool is_compact;
+    const atri_recast *recast;
 } candidate;
 
 static bool has_prologue(const candidate *c) {
@@ -87,27 +100,30 @@ static const char *kind_of(atr_value node, const atri_contraction *c) {
     return atri_taps(c) == 1 ? "pointwise convolution" : "dense convolution";
 }
 
-/* The strategy's best plan, over the mappings of the node and those of its compact form, which may be NULL. */
-static candidate plan_strategy(atri_arena *arena, atri_map *plans, const atri_strategy *strategy,
-                               atri_mapping *const mappings[2]) {
+static candidate plan_strategy(atri_arena *arena, atri_map *plans, const atri_strategy *strategy, const variants *all) {
     candidate cheapest = {.cost = INFINITY};
-    for (int form = 0; form < 2 && mappings[form]; form++) {
+    ATRI_EACH (each, *all) {
         for (int i = 0; i < ATRI_MAPPINGS; i++) {
-            candidate next = plan_candidate(arena, plans, strategy, &mappings[form][i]);
-            next.is_compact = form;
+            candidate next = plan_candidate(arena, plans, strategy, &each->mappings[i]);
+            next.recast = &each->recast;
             if (next.cost < cheapest.cost) cheapest = next;
         }
     }
     return cheapest;
 }
 
-static atri_mapping *compact_mappings(const atri_compact *compact, const atri_target *target, bool exact) {
-    if (!compact->node) return NULL;
-    atri_mapping *mappings = atri_find_mappings(compact->node, target, exact, (atri_fused_operand){0});
-    for (atri_mapping *m = mappings; m < mappings + ATRI_MAPPINGS; m++)
-        m->cost +=
-            atri_traffic(&m->problem, target->rates->compacting * (double)compact->copied, m->problem.c.given_type);
-    return mappings;
+static variants variants_of(atr_value node, const atri_target *target, bool exact, atri_fused_operand fused) {
+    variants all = {1, {{{node}, atri_find_mappings(node, target, exact, fused)}}};
+    for (int i = 0; node->op == ATRI_CONVOLUTION && i < ATRI_LENGTH(recasts); i++) {
+        atri_recast recast = recasts[i](node);
+        if (!recast.node) continue;
+        atri_mapping *mappings = atri_find_mappings(recast.node, target, exact, (atri_fused_operand){0});
+        for (atri_mapping *m = mappings; m < mappings + ATRI_MAPPINGS; m++)
+            m->cost +=
+                atri_traffic(&m->problem, target->rates->recasting * (double)recast.copied, m->problem.c.given_type);
+        all.at[all.count++] = (variant){recast, mappings};
+    }
+    return all;
 }
 
 static void offer_transforms(atri_mapping *mappings, const atri_map *transforms) {
@@ -121,7 +137,6 @@ static void offer_transforms(atri_mapping *mappings, const atri_map *transforms)
 static atr_value build(candidate *best, atr_value node, atri_map *transforms) {
     atr_graph *graph = node->graph;
     atri_problem *problem = &best->mapping->problem;
-    best->kernel.kind = kind_of(node, &problem->c);
     best->kernel.flops = atri_flops(&problem->c);
     best->kernel.ops = atri_format(&graph->arena, "%s: %s of %s and %s", atri_shape_text(graph, node->shape),
                                    atri_ops[node->op].name, atri_shape_text(graph, atri_operand(node, 0)->shape),
@@ -140,17 +155,15 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
     if (reduced) return reduced;
     int64_t precision = node->op == ATRI_DOT ? node->attrs->dot.precision : node->attrs->convolution.precision;
     bool exact = options->exact || precision == ATR_HIGHEST;
-    atri_compact compact = atri_find_compact(node);
-    atri_mapping *mappings[] = {atri_find_mappings(node, target, exact, fused),
-                                compact_mappings(&compact, target, exact)};
-    offer_transforms(mappings[0], &choices->transforms);
+    variants all = variants_of(node, target, exact, fused);
+    offer_transforms(all.at[0].mappings, &choices->transforms);
     candidate best = {.cost = INFINITY};
     bool forced = false;
     atri_text rivals = {.arena = &node->graph->arena};
     atri_printf(&rivals, "estimated cycles:");
     for (int s = 0; s < ATRI_LENGTH(strategies); s++) {
         if (exact && !strategies[s]->exact) continue;
-        candidate cheapest = plan_strategy(rivals.arena, &choices->plans, strategies[s], mappings);
+        candidate cheapest = plan_strategy(rivals.arena, &choices->plans, strategies[s], &all);
         if (!cheapest.mapping) continue;
         bool asked = options->strategy && !strcmp(options->strategy, strategies[s]->name);
         atri_printf(&rivals, " %s %.3g%s", strategies[s]->name, cheapest.cost, asked ? " (forced)" : "");
@@ -161,6 +174,8 @@ atr_value atri_schedule_contraction(atr_value node, const atri_target *target, c
     ATRI_ASSERT(best.mapping);
     if (has_prologue(&best)) atri_printf(&rivals, "; with a prologue");
     best.mapping->problem.rivals = rivals.chars;
-    atr_value result = build(&best, best.is_compact ? compact.node : node, &choices->transforms);
-    return best.is_compact ? atri_spread(&compact, result) : result;
+    best.kernel.kind =
+        kind_of(node, &(best.recast->node->op == node->op ? best.mapping : all.at[0].mappings)->problem.c);
+    atr_value result = build(&best, best.recast->node, &choices->transforms);
+    return best.recast->finish ? best.recast->finish(node, result) : result;
 }

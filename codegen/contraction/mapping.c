@@ -38,7 +38,11 @@ static void simplify(atri_contraction *c) {
 
 static double moving_cost(const atri_mapping *m, const atri_roles *tensor, const atr_dims *order) {
     if (atri_keeps_order(&tensor->dims, order)) return 0;
-    return atri_traffic(&m->problem, m->problem.target->rates->moving * (double)atri_dims_product(&tensor->dims),
+    const atri_target *target = m->problem.target;
+    double elements = (double)atri_dims_product(&tensor->dims),
+           bytes = elements * (double)atri_type_bytes(m->problem.c.given_type);
+    double evicted = atri_share_evicted(bytes, 4 * target->l2_bytes * ATRI_LAST_CACHE_IN_L2S);
+    return atri_traffic(&m->problem, (target->rates->moving + target->rates->far_moving * evicted) * elements,
                         m->problem.c.given_type);
 }
 

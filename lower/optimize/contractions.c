@@ -2,6 +2,7 @@
 #include "ir/build/convolve.h"
 #include "lower/optimize/permute.h"
 #include "lower/optimize/rules.h"
+#include "support/integer.h"
 
 /* ---- Convolutions. Each helper returns the operand that is left, having changed `conv` to make up for it. ---- */
 
@@ -75,10 +76,32 @@ static atr_value fold_rhs_pad(atr_value rhs, atri_convolution *conv) {
     return atri_operand(rhs, 0);
 }
 
+/* A window that is larger than the image may have taps at its ends that meet only padding. */
+static atr_value drop_idle_taps(atr_value node, atr_value lhs, atr_value rhs, atri_convolution *conv) {
+    atri_slice slice = {atri_dims_fill(atri_rank(rhs), 0), rhs->shape->dims, atri_dims_fill(atri_rank(rhs), 1)};
+    bool drops = false;
+    for (int i = 0; i < conv->window.count; i++) {
+        atri_window_axis *w = &conv->window.at[i];
+        int64_t last_input = (atri_dim(lhs, conv->labels.lhs.spatial[i]) - 1) * w->lhs_dilation;
+        int64_t last_start = (atri_dim(node, conv->labels.out.spatial[i]) - 1) * w->stride;
+        int64_t before = max64(w->low - last_start + w->rhs_dilation - 1, 0) / w->rhs_dilation;
+        int64_t after = max64(w->size - 1 - floor_div(w->low + last_input, w->rhs_dilation), 0);
+        if (before + after == 0 || before + after >= w->size) continue;
+        slice.starts.at[conv->labels.rhs.spatial[i]] += w->reversed ? after : before;
+        slice.limits.at[conv->labels.rhs.spatial[i]] -= w->reversed ? before : after;
+        w->size -= before + after;
+        w->low -= before * w->rhs_dilation;
+        w->high -= after * w->rhs_dilation;
+        drops = true;
+    }
+    return drops ? atr_slice(rhs, slice.starts, slice.limits, slice.strides) : rhs;
+}
+
 static atr_value simplify_convolution(atr_value node, bool layouts_chosen) {
     atri_convolution conv = node->attrs->convolution;
     atr_value lhs = fold_lhs_pad(atri_operand(node, 0), &conv);
     atr_value rhs = fold_rhs_pad(fold_reverse(atri_operand(node, 1), &conv), &conv);
+    rhs = drop_idle_taps(node, lhs, rhs, &conv);
     if (!layouts_chosen) {
         lhs = fold_transpose(lhs, &conv.labels.lhs, &conv);
         rhs = fold_transpose(rhs, &conv.labels.rhs, &conv);
