@@ -27,6 +27,7 @@ compiler_sources += files(
   'contraction/amx/plan.c',
   'contraction/amx/product.c',
   'contraction/amx/raster.c',
+  'contraction/depth_to_space.c',
   'contraction/direct/direct.c',
   'contraction/direct/emit.c',
   'contraction/fft/emit.c',

@@ -17,7 +17,9 @@ static atri_layout random_layout(uint64_t *state, int rank) {
     return layout;
 }
 
-static atr_value random_convolution(atr_graph *graph, uint64_t state, bool has_holes) {
+enum { UNFOLD, FOLD, DEPTH_TO_SPACE, KINDS };
+
+static atr_value random_convolution(atr_graph *graph, uint64_t state, int kind) {
     static const atr_type types[] = {ATR_F32, ATR_F32, ATR_F64, ATR_BF16};
     int rank = (int)random_between(&state, 1, 2);
     atri_convolution conv = {
@@ -36,9 +38,16 @@ static atr_value random_convolution(atr_graph *graph, uint64_t state, bool has_h
         axis->stride = random_between(&state, 1, 2);
         axis->low = random_between(&state, -1, 1);
         axis->high = random_between(&state, 0, 1) + 2 - axis->low;
-        axis->lhs_dilation = random_between(&state, 1, 1 + has_holes);
+        axis->lhs_dilation = random_between(&state, 1, 1 + (kind != UNFOLD));
         axis->rhs_dilation = axis->size == 2 ? random_between(&state, 1, 3) : 1;
         axis->reversed = random_between(&state, 0, 1);
+        if (kind != DEPTH_TO_SPACE || (i && next_random(&state) % 2)) continue;
+        axis->low = axis->high = axis->size - 1;
+        axis->stride = axis->rhs_dilation = 1;
+        if (next_random(&state) % 3)
+            axis->lhs_dilation = axis->size;
+        else
+            x.at[conv.labels.lhs.spatial[i]] = 1;
     }
     atr_type type = types[next_random(&state) % ATRI_LENGTH(types)];
     atr_value lhs = atr_parameter(graph, type, x);
@@ -46,11 +55,11 @@ static atr_value random_convolution(atr_graph *graph, uint64_t state, bool has_h
 }
 
 START_TEST(a_recast_matches_the_convolution) {
-    bool folds = _i % 2;
+    static atri_recast (*const recasts[KINDS])(atr_value) = {atri_unfold, atri_fold, atri_depth_to_space};
     atr_graph *original = new_graph(), *graph = new_graph();
-    atr_return(original, ATR_VALUES(random_convolution(original, 1 + (uint64_t)_i, folds)));
-    atr_value convolution = random_convolution(graph, 1 + (uint64_t)_i, folds);
-    atri_recast recast = (folds ? atri_fold : atri_unfold)(convolution);
+    atr_return(original, ATR_VALUES(random_convolution(original, 1 + (uint64_t)_i, _i % KINDS)));
+    atr_value convolution = random_convolution(graph, 1 + (uint64_t)_i, _i % KINDS);
+    atri_recast recast = recasts[_i % KINDS](convolution);
     ck_assert_ptr_nonnull(recast.node);
     atr_return(graph, ATR_VALUES(recast.finish(convolution, recast.node)));
     assert_matches_evaluator(print(original, ATR_PARSED, NULL), original, compile(graph, NULL));
@@ -69,6 +78,16 @@ START_TEST(a_large_filter_on_few_pixels_is_not_rearranged) {
 }
 END_TEST
 
+static const layer patches[] = {{2, {32, 48}, 3, 96, {16, 16}, {.strides = {16, 16}}}, {8, {20, 64}, 1, 50, {3, 64}}};
+
+START_TEST(the_taps_of_patches_fill_the_lanes_of_a_thin_input_gradient) {
+    atr_graph *graph = layer_graph(patches[_i], INPUT_GRADIENT);
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.target = "x86_64", .cpu = "znver3")),
+                    _i ? "f32[8,20,1,64]: convolution" : "f32[2,2,3,768]: convolution");
+    assert_matches_evaluator("recast", graph, compile(graph, NULL));
+}
+END_TEST
+
 /* Output 0 meets input 0 at tap 0, and a hole at tap 1. */
 START_TEST(a_fold_multiplies_no_holes) {
     atr_graph *graph =
@@ -84,8 +103,9 @@ START_TEST(a_fold_multiplies_no_holes) {
 END_TEST
 
 static void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, a_recast_matches_the_convolution, 0, 40);
+    tcase_add_loop_test(tests, a_recast_matches_the_convolution, 0, 20 * KINDS);
     tcase_add_loop_test(tests, a_large_filter_on_few_pixels_is_not_rearranged, 0, 3);
+    tcase_add_loop_test(tests, the_taps_of_patches_fill_the_lanes_of_a_thin_input_gradient, 0, ATRI_LENGTH(patches));
     tcase_add_test(tests, a_fold_multiplies_no_holes);
 }
 

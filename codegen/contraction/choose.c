@@ -18,7 +18,7 @@ const char *atr_strategy_name(int index) {
     return index >= 0 && index < ATRI_LENGTH(strategies) ? strategies[index]->name : NULL;
 }
 
-static atri_recast (*const recasts[])(atr_value) = {atri_compact, atri_unfold, atri_fold};
+static atri_recast (*const recasts[])(atr_value) = {atri_compact, atri_unfold, atri_fold, atri_depth_to_space};
 
 /* The node itself, or a recast of it, with its mappings. */
 typedef struct variant {

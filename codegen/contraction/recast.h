@@ -1,4 +1,4 @@
-/* A convolution *recast* as a plain matrix product, with ordinary ops before or after that. The strategies price it
+/* A convolution *recast* as a simpler product, with ordinary ops before or after that. The strategies price it
  * beside the original. */
 #ifndef ATRI_RECAST_H
 #define ATRI_RECAST_H
@@ -20,5 +20,8 @@ atri_recast atri_compact(atr_value convolution);
  * before the product, or folded after it. */
 atri_recast atri_unfold(atr_value convolution);
 atri_recast atri_fold(atr_value convolution);
+
+/* Where the windows of a transposed convolution do not overlap, its taps are more out features. */
+atri_recast atri_depth_to_space(atr_value convolution);
 
 #endif

@@ -93,6 +93,7 @@ CASES = {
         F.embedding(INDEX, x[0, 0], padding_idx=2),
         y.gather(2, LABELS.clamp(0)[None, :, :3]),
         x.scatter_add(2, LABELS.clamp(0)[None], y[:1, :2]),
+        x.scatter_add(1, y.argmax(1, keepdim=True), y[:, 2:3]),
         x.index_put((INDEX % 2,), y[0], accumulate=True),
         y.sort(1, descending=True),
         x.topk(2, 2),

@@ -80,6 +80,9 @@ def take_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 
 def put_along(x: Tensor, index: Tensor, axis: int, values: Tensor, op: str) -> Tensor:
+    if index.shape[axis] == 1 and op in ("replace", "add"):  # as in the gradient of a max: a select fuses
+        places = positions(x, axis)
+        return where(places.compare("EQ", index.to(places.dtype)), x + values if op == "add" else values, x)
     x = x.arranged([*x.order, *(a for a in values.order if a not in x.order)])
     x, index, place, others = _batching(x, index, axis)
     attributes = (
