@@ -123,6 +123,23 @@ START_TEST(bands_of_half_lines_are_for_tensors_in_cache) {
 }
 END_TEST
 
+static const layer pointwise_groups[] = {
+    {2, {20, 15}, 40, 40, {1, 1}, {.groups = 40}},
+    {1, {263}, 24, 48, {1}, {.groups = 24}, ATR_F64}, /* a prime number of pixels */
+    {3, {9, 11}, 64, 64, {1, 1}, {.groups = 32}, ATR_BF16},
+    {50, {1, 1}, 72, 72, {3, 3}, {SAME, .groups = 72}},
+};
+
+START_TEST(pointwise_groups_fill_the_lanes) {
+    for (int pass = FORWARD; pass <= FILTER_GRADIENT; pass *= 2)
+        ASSERT_CONTAINS(print(layer_graph(pointwise_groups[_i], pass), ATR_SCHEDULE,
+                              ATR_OPTIONS(.target = "x86_64", .cpu = "znver3")),
+                        "lanes over groups");
+    check_strategies(&pointwise_groups[_i], compile);
+    check_strategies(&pointwise_groups[_i], compile_wide);
+}
+END_TEST
+
 #define PLANAR .channels_first = true
 
 static const layer planar[] = {
@@ -372,6 +389,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, strategies_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, wide_vectors_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, depthwise_rows_take_turns_in_bands, 0, ATRI_LENGTH(long_pixels));
+    tcase_add_loop_test(tests, pointwise_groups_fill_the_lanes, 0, ATRI_LENGTH(pointwise_groups));
     tcase_add_test(tests, bands_of_half_lines_are_for_tensors_in_cache);
     tcase_add_loop_test(tests, winograd_merges_the_phases_of_few_features, 0, ATRI_LENGTH(strided_and_thin));
     tcase_add_loop_test(tests, winograd_transposes_channels_first_images_itself, 0, 2 * ATRI_LENGTH(planar));

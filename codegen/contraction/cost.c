@@ -30,9 +30,21 @@ double atri_share_evicted(double bytes, int64_t cache_bytes) {
     return fmin(fmax(2 * bytes / (double)cache_bytes - 1, 0), 1);
 }
 
+/* A stride that is longer than the window skips inputs, and with them whole cache lines if the gaps are long. */
+static double share_of_x_read(const atri_contraction *c) {
+    atr_dims strides = atri_x_strides(c);
+    double share = 1;
+    for (int i = 0; i < c->rank; i++) {
+        const atri_axis *a = &c->axes[i];
+        double line = (double)ATRI_LINE_BYTES / (double)(strides.at[i] * atri_type_bytes(c->given_type));
+        share *= fmin((double)(a->outputs * a->lhs_dilation) * ((double)a->taps + line) / (double)a->inputs, 1);
+    }
+    return share;
+}
+
 double atri_with_traffic(const atri_problem *problem, double cycles) {
     const atri_contraction *c = &problem->c;
-    double x = atri_x_elements(c);
+    double x = atri_x_elements(c) * share_of_x_read(c);
     double w_and_y = ((double)atri_taps(c) * (double)c->in + (double)atri_pixels(c)) * (double)(c->groups * c->out);
     return hypot(cycles, atri_traffic(problem, x + w_and_y, c->given_type));
 }

@@ -315,11 +315,23 @@ static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
     return least;
 }
 
+/* Groups without a window have no row, so the pixels of the batch become rows. */
+static atri_contraction with_row(atri_contraction c) {
+    enum { LONGEST_ROW = 256 };
+    if (c.rank || c.groups == 1) return c;
+    int64_t length = min64(c.batch, LONGEST_ROW);
+    while (c.batch % length) length--;
+    if (length < ATRI_SLIDING_WIDTH) length = c.batch;
+    c.axes[c.rank++] = (atri_axis){length, 1, length, 1, 1, 0, 1};
+    c.batch /= length;
+    return c;
+}
+
 static double plan(const atri_problem *p, void *result) {
     schedule *best = result;
     enum { MOST_ENTRIES = 4096 };
     static bool (*const modes[])(schedule *) = {lanes_over_out, lanes_over_in};
-    const atri_contraction *c = &p->c;
+    const atri_contraction rowed = with_row(p->c), *c = &rowed;
     double least = INFINITY;
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
         schedule s = {.c = *c, .mode = mode, .repeat = plain_loop(1, 0, 0, 0), .band_rows = 1};
