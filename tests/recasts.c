@@ -42,7 +42,8 @@ static atr_value random_convolution(atr_graph *graph, uint64_t state, int kind) 
         axis->rhs_dilation = axis->size == 2 ? random_between(&state, 1, 3) : 1;
         axis->reversed = random_between(&state, 0, 1);
         if (kind != DEPTH_TO_SPACE || (i && next_random(&state) % 2)) continue;
-        axis->low = axis->high = axis->size - 1;
+        axis->low = axis->size - 1 + random_between(&state, -1, 1);
+        axis->high = axis->size - 1 + random_between(&state, 0, 2);
         axis->stride = axis->rhs_dilation = 1;
         if (next_random(&state) % 3)
             axis->lhs_dilation = axis->size;

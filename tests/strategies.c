@@ -35,6 +35,7 @@ static const layer layers[] = {
     {2, {14, 27}, 19, 19, {3, 3}, {SAME, .groups = 19}},
     {1, {15, 14}, 16, 16, {3, 3}, {SAME, .strides = {2, 2}, .groups = 16}, ATR_BF16},
     {1, {9, 20}, 7, 28, {3, 5}, {SAME, .dilations = {1, 2}, .groups = 7}},
+    {2, {7, 15}, 5, 40, {3, 3}, {SAME, .strides = {1, 2}, .groups = 5}}, /* one group fills a vector */
     {2, {6, 9}, 20, 20, {3, 3}, {SAME, .groups = 5}},
     {1, {8, 7}, 32, 48, {3, 3}, {SAME, .groups = 2}},
     {2, {9, 70}, 6, 12, {3, 5}, {SAME, .strides = {2, 2}, .groups = 3, .channels_first = true}},

@@ -15,9 +15,7 @@ static atr_dims tiled_axes(atr_value node) {
     for (int i = 0; i < conv->window.count; i++) {
         const atri_window_axis *w = &conv->window.at[i];
         bool abuts = w->lhs_dilation == w->size || atri_dim(atri_operand(node, 0), conv->labels.lhs.spatial[i]) == 1;
-        if (abuts && w->size > 1 && w->stride == 1 && w->rhs_dilation == 1 && w->low == w->size - 1 &&
-            w->high == w->low)
-            atri_dims_push(&axes, i);
+        if (abuts && w->size > 1 && w->stride == 1 && w->rhs_dilation == 1) atri_dims_push(&axes, i);
     }
     return axes;
 }
@@ -43,9 +41,22 @@ static shuffle shuffle_of(atr_value original, atr_value product) {
     return s;
 }
 
+/* A padding other than that of the formula crops the result, or adds zeros to it. */
 static atr_value move_into_space(atr_value original, atr_value product) {
+    const atri_convolution *conv = &original->attrs->convolution;
+    atr_dims tiled = tiled_axes(original), dims = original->shape->dims, low = atri_dims_fill(dims.count, 0),
+             high = low;
+    ATRI_EACH (i, tiled) {
+        const atri_window_axis *w = &conv->window.at[*i];
+        int64_t axis = conv->labels.out.spatial[*i];
+        dims.at[axis] = atri_dim(product, axis) * w->size;
+        low.at[axis] = w->low - (w->size - 1);
+        high.at[axis] = w->high - (w->size - 1);
+    }
     shuffle s = shuffle_of(original, product);
-    return atri_view(atri_reorder(product, s.dims, s.order), original->shape->dims);
+    atr_value y = atri_view(atri_reorder(product, s.dims, s.order), dims);
+    if (atri_dims_all(&low, 0) && atri_dims_all(&high, 0)) return y;
+    return atr_pad(y, atr_scalar(y->graph, atri_type(y), 0), low, high, ATR_NO_DIMS);
 }
 
 /* Makes w [spatial..., in, taps and out], with `in` last instead if it is so stored, and changes `conv` to match. */
@@ -74,6 +85,9 @@ static atr_value taps_into_features(atr_value w, const atr_dims *tiled, atri_con
 }
 
 atri_recast atri_depth_to_space(atr_value convolution) {
+    enum {
+        CROPPING = 8
+    }; /* copies that take as long, since a crop cuts through the taps and so gathers each element */
     atri_convolution conv = convolution->attrs->convolution;
     atr_dims tiled = tiled_axes(convolution);
     if (!tiled.count || conv.feature_groups * conv.batch_groups > 1) return (atri_recast){0};
@@ -83,6 +97,8 @@ atri_recast atri_depth_to_space(atr_value convolution) {
                           move_into_space};
     shuffle s = shuffle_of(convolution, recast.node);
     if (w->varies && atri_before_reshapes(w) != atri_before_reshapes(stored)) recast.copied += w->shape->elements;
-    if (!atri_keeps_order(&s.dims, &s.order)) recast.copied += convolution->shape->elements;
+    int64_t copies =
+        move_into_space(convolution, recast.node)->op == ATRI_PAD ? CROPPING : !atri_keeps_order(&s.dims, &s.order);
+    recast.copied += copies * convolution->shape->elements;
     return recast;
 }

@@ -11,7 +11,8 @@ static int shuffles(const schedule *s) { return s->mode == ATRI_LANES_OUT && s->
 static atri_reg load_x(const writer *w, const tile *t, atri_ptr at, int in) {
     const schedule *s = w->s;
     int lanes = s->c.lanes, count = t->items * (int)s->x_item, picks[ATRI_MAX_LANES];
-    if (!s->x_item) return atri_splat_lanes(w->e, atri_load_as(w->e, at, s->c.sum_type, 0, 1), lanes);
+    if (!s->x_item || (count == 1 && s->block_items == 1))
+        return atri_splat_lanes(w->e, atri_load_as(w->e, at, s->c.sum_type, 0, 1), lanes);
     if (s->mode == ATRI_LANES_OUT && t->items == 2 && s->x_item == 1 &&
         s->y_item > 1) { /* a blend is quicker than a shuffle across halves */
         for (int i = 0; i < lanes; i++) picks[i] = i < s->y_item ? i : lanes + i;

@@ -109,7 +109,7 @@ static bool lanes_over_out(schedule *s) {
     add_batch(s);
     s->w_block = add_window(s, c, c->rank, c->in * c->lanes);
     s->y_step = 1;
-    if (together > 1) {
+    if (together > 1 || (together && c->in == 1)) {
         s->items = c->groups;
         s->block_items = together;
         s->x_item = c->in;
