@@ -60,7 +60,7 @@ const atri_function *atri_choose_kernels(const atri_function *function, const at
                                          const atr_options *options) {
     atr_graph *graph = function->root->graph;
     function = atri_legalize(function);
-    if (!options->no_optimize) function = atri_choose_remaps(function, target);
+    if (!options->no_optimize) function = atri_choose_remaps(atri_lower_windows(function), target);
     chooser c = {target, options, fuses_fma(target, options), atri_find_uses(&graph->arena, function)};
     if (!options->no_optimize) c.growing = atri_find_growing(&graph->arena, &c.uses);
     function =

@@ -14,4 +14,7 @@ const atri_function *atri_lower(const atri_function *function);
  *   - a scalar body holds only scalar elementwise ops, constants and parameters, under at most one tuple. */
 const atri_function *atri_legalize(const atri_function *function);
 
+/* Splits the large windows of a legal function by axis, and makes convolutions of its overlapping sums. */
+const atri_function *atri_lower_windows(const atri_function *function);
+
 #endif

@@ -5,6 +5,7 @@ compiler_sources += files(
   'scan.c',
   'select_scatter.c',
   'special.c',
+  'windows.c',
   'autodiff/contraction.c',
   'autodiff/control.c',
   'autodiff/elementwise.c',

@@ -52,23 +52,12 @@ static atr_value winners(atr_value node, atr_value position) {
     return atr_tuple_element(atri_make(x->graph, spec), 1);
 }
 
-static atr_value repeat(atr_value x, int axis, int64_t times) {
-    if (times == 1) return x;
-    atr_dims split = {0}, merged = x->shape->dims;
-    for (int i = 0; i < merged.count; i++) {
-        atri_dims_push(&split, merged.at[i]);
-        if (i == axis) atri_dims_push(&split, times);
-    }
-    merged.at[axis] *= times;
-    return atr_reshape(atr_broadcast(x, split, atri_dims_others(&ATR_DIMS(axis + 1), split.count)), merged);
-}
-
 /* For each element of the node, the value of the window that is `back` before the last one to start at or before it. */
 static atr_value at_elements(atr_value node, atr_value per_window, const atr_dims *back, double fill) {
     atr_dims low = {0}, high = {0};
     for (int axis = 0; axis < back->count; axis++) {
         const atri_window_axis *window = &node->attrs->window.at[axis];
-        per_window = repeat(per_window, axis, window->stride);
+        per_window = atri_repeated(per_window, axis, window->stride);
         atri_dims_push(&low, back->at[axis] * window->stride - window->low);
         atri_dims_push(&high, atri_dim(node, axis) - atri_dim(per_window, axis) - low.at[axis]);
     }

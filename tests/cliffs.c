@@ -509,6 +509,14 @@ START_TEST(a_transpose_into_few_channels_fills_its_vectors) {
 }
 END_TEST
 
+START_TEST(a_reversed_transpose_goes_through_tiles) {
+    atr_graph *graph = new_graph();
+    atr_return(graph, ATR_VALUES(atr_reverse(atr_transpose(F32(graph, 3, 45, 70), ATR_DIMS(0, 2, 1)),
+                                             _i ? ATR_DIMS(1, 2) : ATR_DIMS(2))));
+    ASSERT_CONTAINS(checked_schedule(graph), "kernel 0, transpose");
+}
+END_TEST
+
 /* Like the packing of a filter. No strip or task divides these. */
 START_TEST(short_runs_are_transposed_in_strips) {
     atr_graph *graph = new_graph();
@@ -555,6 +563,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, random_small_windows_match_the_evaluator, 0, 12);
     tcase_add_loop_test(tests, a_strided_slice_of_a_pad_is_shuffled, 0, 9);
     tcase_add_loop_test(tests, a_transpose_into_few_channels_fills_its_vectors, 0, 2);
+    tcase_add_loop_test(tests, a_reversed_transpose_goes_through_tiles, 0, 2);
     tcase_add_loop_test(tests, short_runs_are_transposed_in_strips, 0, 3);
     tcase_add_loop_test(tests, tiny_outer_and_vector_products_pack_nothing, 0, 3);
 }

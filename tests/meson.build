@@ -31,6 +31,7 @@ suites = [
   'promises',
   'cores',
   'threads',
+  'windows',
   'profile',
   'text',
 ]

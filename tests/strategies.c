@@ -369,7 +369,8 @@ END_TEST
 
 static const char *const wide_reductions[] = {
     "ROOT y = f32[64,65536] reduce-window(x, zero), window={size=1x20001 pad=0_0x10000_10000}, to_apply=add",
-    "ROOT y = f32[64,65536] reduce-window(x, zero), window={size=41x101 pad=20_20x50_50}, to_apply=add",
+    "one = f32[] constant(1)\n" /* from 0, it would go one axis at a time */
+    "ROOT y = f32[64,65536] reduce-window(x, one), window={size=41x101 pad=20_20x50_50}, to_apply=add",
     "m = f32[64] reduce(x, zero), dimensions={1}, to_apply=add\n"
     "b = f32[64,65536] broadcast(m), dimensions={0}\n"
     "s = f32[64,65536] maximum(x, b)\n"

@@ -87,8 +87,9 @@ static void arrange_reduction(atri_nest *nest, const atri_target *target) {
 }
 
 static bool runs_across(const atri_nest *nest, const atri_term *term, int loop) {
+    int64_t step = term->index.at[nest->loop_count - 1];
     return term->kind == ATRI_TERM_LOAD && term->index.dynamic == ATRI_NO_TERM && term->operands[0] == ATRI_NO_TERM &&
-           term->index.at[loop] == 1 && term->index.at[nest->loop_count - 1] > ATRI_SHUFFLED_STRIDE;
+           term->index.at[loop] == 1 && (step > ATRI_SHUFFLED_STRIDE || step < -ATRI_SHUFFLED_STRIDE);
 }
 
 bool atri_is_transposed(const atri_nest *nest, const atri_term *term) {

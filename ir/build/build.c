@@ -32,6 +32,17 @@ atr_value atri_in_order(atr_value x, atr_dims order) {
 
 atr_value atri_mirrored(atr_value x, atr_dims axes) { return axes.count ? atr_reverse(x, axes) : x; }
 
+atr_value atri_repeated(atr_value x, int axis, int64_t times) {
+    if (times == 1) return x;
+    atr_dims split = {0}, merged = x->shape->dims;
+    for (int i = 0; i < merged.count; i++) {
+        atri_dims_push(&split, merged.at[i]);
+        if (i == axis) atri_dims_push(&split, times);
+    }
+    merged.at[axis] *= times;
+    return atr_reshape(atr_broadcast(x, split, atri_dims_others(&ATR_DIMS(axis + 1), split.count)), merged);
+}
+
 atr_value atri_pack(atr_graph *graph, atr_values values) {
     return values.count == 1 ? values.at[0] : atr_tuple(graph, values);
 }

@@ -19,6 +19,8 @@ atr_value atri_as_type(atr_value x, atr_type type);
 atr_value atri_as_dims(atr_value x, atr_dims dims);
 atr_value atri_in_order(atr_value x, atr_dims order);
 atr_value atri_mirrored(atr_value x, atr_dims axes);
+/* Each element so many times in a row, along one axis. */
+atr_value atri_repeated(atr_value x, int axis, int64_t times);
 /* One value as it is, and any other number as a tuple. */
 atr_value atri_pack(atr_graph *graph, atr_values values);
 

@@ -46,6 +46,7 @@ CASES = {
         F.max_pool2d(y.relu(), 3, 2, 1, return_indices=True),
         F.max_pool2d(x, 2, 1, 1, 2, ceil_mode=True),
         F.max_pool2d(y, 5, 1, 2),
+        F.max_pool2d(y.relu(), (5, 4), (2, 1), 2, return_indices=True),
         F.max_pool3d(x, 2),
         F.avg_pool2d(y, 2),
         F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),

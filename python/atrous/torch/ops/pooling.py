@@ -13,6 +13,7 @@ from .indexing import put_along
 from .table import Call, aten, each, lowers, only_if
 
 MOST_OVERLAPS = 16  # of windows on one element; with more, a max-pool's gradient is a scatter
+FEW_TAPS = 16  # a max-pool whose windows overlap and have more goes one axis at a time
 
 
 class Axis(NamedTuple):
@@ -94,6 +95,13 @@ def _better(best: Tensor, best_place: Tensor, value: Tensor, place: Tensor) -> l
     return [where(wins, value, best), where(wins, place, best_place)]
 
 
+def _slide_with_places(x: Tensor, places: Tensor, window: Window) -> list[Tensor]:
+    shape = resized(x.shape, {axis: a.outputs for axis, a in window.items()})
+    operands = [x.name, places.name, identity(x, "maximum"), identity(places, "minimum")]
+    attributes = f"{_text(x, window)}, to_apply={body(x.hlo, _better, [x.dtype, places.dtype] * 2)}"
+    return [*emit_several(x.hlo, [x.dtype, places.dtype], shape, x.order, "reduce-window", operands, attributes)]
+
+
 def _max_pool(
     rank: int,
     c: Call,
@@ -109,9 +117,10 @@ def _max_pool(
         return [_slide(x, "maximum", window), None]
     x = x.storing(window)
     places = plane_places(x, list(window)).expand(x.shape).arranged(x.order)
-    operands = [x.name, places.name, identity(x, "maximum"), identity(places, "minimum")]
-    attributes = f"{_text(x, window)}, to_apply={body(c.hlo, _better, [x.dtype, places.dtype] * 2)}"
-    return [*emit_several(c.hlo, [x.dtype, places.dtype], c.shape, x.order, "reduce-window", operands, attributes)]
+    is_large = math.prod(a.size for a in window.values()) > FEW_TAPS and all(a.size > a.stride for a in window.values())
+    for part in [{axis: window[axis]} for axis in reversed(window)] if is_large else [window]:
+        x, places = _slide_with_places(x, places, part)
+    return [x, places]
 
 
 def scatter_to_places(rank: int, c: Call, dy: Tensor, x: Tensor, places: Tensor) -> Tensor:
@@ -137,7 +146,8 @@ def _max_pool_backward(
 ) -> Tensor:
     window = _window(rank, x.shape, dy.shape, sizes, strides, pads, dilations)
     shifts = list(itertools.product(*(range(-(-a.span // a.stride)) for a in window.values())))
-    if len(shifts) > MOST_OVERLAPS:
+    is_gathered = dy.order[-1] in window and any(a.span > a.stride > 1 for a in window.values())
+    if len(shifts) > MOST_OVERLAPS or is_gathered:
         return scatter_to_places(rank, c, dy, x, places)
     own = plane_places(x, list(window))
     parts = [
