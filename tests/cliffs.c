@@ -537,6 +537,17 @@ START_TEST(tiny_outer_and_vector_products_pack_nothing) {
 }
 END_TEST
 
+/* As in a cost volume, whose pixels are innermost in the operands, and not in the result. */
+START_TEST(a_reductions_lanes_follow_its_terms) {
+    atr_graph *graph = parse(atri_format(
+        &test_arena,
+        "ENTRY e { x = f32[%1$d,301] parameter(0) w = f32[%1$d,7,301] parameter(1) y = f32[301,7] dot(x, w), "
+        "lhs_batch_dims={1}, rhs_batch_dims={2}, lhs_contracting_dims={0}, rhs_contracting_dims={0} }",
+        _i ? 700 : 9));
+    ASSERT_CONTAINS(checked_schedule(graph), " x 301, 8 lanes");
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_scan_and_its_gradient_take_linear_time, 0, 2 * ATRI_LENGTH(scans));
     tcase_add_loop_test(tests, a_scans_gradient_is_right, 0, 2 * ATRI_LENGTH(scans));
@@ -564,6 +575,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_strided_slice_of_a_pad_is_shuffled, 0, 9);
     tcase_add_loop_test(tests, a_transpose_into_few_channels_fills_its_vectors, 0, 2);
     tcase_add_loop_test(tests, a_reversed_transpose_goes_through_tiles, 0, 2);
+    tcase_add_loop_test(tests, a_reductions_lanes_follow_its_terms, 0, 2);
     tcase_add_loop_test(tests, short_runs_are_transposed_in_strips, 0, 3);
     tcase_add_loop_test(tests, tiny_outer_and_vector_products_pack_nothing, 0, 3);
 }

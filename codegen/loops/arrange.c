@@ -66,10 +66,24 @@ static int loads_along(const atri_nest *nest, int loop, int other) {
     return count;
 }
 
+/* Where the terms run along another kept loop than the results do, it is cheaper to scatter the results than to gather
+ * the terms. So that loop goes after the kept loop `innermost`. */
+static void follow_terms(atri_nest *nest, int innermost) {
+    enum { FEWEST_TERMS = 4, SHORTEST = 8 };
+    if (atri_reduction_terms(nest) < FEWEST_TERMS || atri_reduction_count(nest) < nest->outputs) return;
+    for (int outer = innermost - 1; outer >= 0; outer--) {
+        if (nest->loops[outer].reduced || nest->loops[outer].extent < SHORTEST) continue;
+        if (loads_along(nest, outer, innermost) <= loads_along(nest, innermost, outer)) continue;
+        sink_loop(nest, outer, innermost);
+        return;
+    }
+}
+
 /* The order is: kept loops, reduced loops, the lanes. The lanes are a reduced loop only if memory runs along it. */
 static void arrange_reduction(atri_nest *nest, const atri_target *target) {
     int last = nest->loop_count - 1, kept = last;
     while (kept >= 0 && nest->loops[kept].reduced) kept--;
+    follow_terms(nest, kept);
     bool row_reduction = kept < last && atri_is_associative(nest);
     if (row_reduction && kept >= 0) {
         bool contiguous = loads_along(nest, last, kept) > loads_along(nest, kept, last);
