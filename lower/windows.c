@@ -109,7 +109,8 @@ static atr_value lower_axes(atr_value node, bool is_sum) {
     double taps = 1, real_taps = 1;
     for (int i = 0; i < atri_rank(node); i++) {
         const atri_window_axis *a = &node->attrs->window.at[i];
-        int64_t times = a->stride == 1 && a->rhs_dilation == 1 ? gcd64(a->size, a->lhs_dilation) : 1;
+        bool is_plain = a->stride == 1 && a->rhs_dilation == 1 && a->low >= 0 && a->high >= 0;
+        int64_t times = is_plain ? gcd64(a->size, a->lhs_dilation) : 1;
         if (times > 1 && a->size > LONG_AXIS && atri_rank(node) < ATR_MAX_RANK) return repeat_windows(node, i, times);
         if (moves(a)) atri_dims_push(&moving, i);
         if (a->size > a->stride && atri_dim(node, i) > 1) atri_dims_push(&overlapping, i);

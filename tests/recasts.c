@@ -42,11 +42,13 @@ static atr_value random_convolution(atr_graph *graph, uint64_t state, int kind) 
         axis->rhs_dilation = axis->size == 2 ? random_between(&state, 1, 3) : 1;
         axis->reversed = random_between(&state, 0, 1);
         if (kind != DEPTH_TO_SPACE || (i && next_random(&state) % 2)) continue;
+        int64_t block = axis->size;
+        w.at[conv.labels.rhs.spatial[i]] = axis->size *= random_between(&state, 1, 3 - rank + !i);
         axis->low = axis->size - 1 + random_between(&state, -1, 1);
         axis->high = axis->size - 1 + random_between(&state, 0, 2);
         axis->stride = axis->rhs_dilation = 1;
         if (next_random(&state) % 3)
-            axis->lhs_dilation = axis->size;
+            axis->lhs_dilation = block * random_between(&state, 1, 2);
         else
             x.at[conv.labels.lhs.spatial[i]] = 1;
     }
@@ -79,12 +81,15 @@ START_TEST(a_large_filter_on_few_pixels_is_not_rearranged) {
 }
 END_TEST
 
-static const layer patches[] = {{2, {32, 48}, 3, 96, {16, 16}, {.strides = {16, 16}}}, {8, {20, 64}, 1, 50, {3, 64}}};
+static const layer patches[] = {{2, {32, 48}, 3, 96, {16, 16}, {.strides = {16, 16}}},
+                                {8, {20, 64}, 1, 50, {3, 64}},
+                                {2, {1600}, 1, 66, {64}, {.strides = {48}}}};
 
 START_TEST(the_taps_of_patches_fill_the_lanes_of_a_thin_input_gradient) {
+    static const char *const products[] = {"[2,2,3,768]: convolution", "[8,20,1,64]: convolution",
+                                           "[2,100,16]: convolution"};
     atr_graph *graph = layer_graph(patches[_i], INPUT_GRADIENT);
-    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.target = "x86_64", .cpu = "znver3")),
-                    _i ? "f32[8,20,1,64]: convolution" : "f32[2,2,3,768]: convolution");
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.target = "x86_64", .cpu = "znver3")), products[_i]);
     assert_matches_evaluator("recast", graph, compile(graph, NULL));
 }
 END_TEST

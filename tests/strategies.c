@@ -44,6 +44,8 @@ static const layer layers[] = {
     {1, {5, 4, 37}, 2, 3, {2, 3, 4}, {SAME, .strides = {2, 1, 2}, .channels_first = true}, ATR_BF16},
     {2, {300}, 1, 11, {41}},
     {1, {200}, 9, 9, {30}, {SAME, .groups = 9}, ATR_F64},
+    {1, {150}, 19, 19, {45}, {SAME, .strides = {2}, .groups = 19}},
+    {2, {90}, 16, 16, {37}, {PADDED, .low = {36}, .groups = 16}},
     {1, {3}, 4100, 3, {2}}, /* a sum that is done in parts */
 };
 

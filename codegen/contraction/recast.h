@@ -21,7 +21,7 @@ atri_recast atri_compact(atr_value convolution);
 atri_recast atri_unfold(atr_value convolution);
 atri_recast atri_fold(atr_value convolution);
 
-/* Where the windows of a transposed convolution do not overlap, its taps are more out features. */
+/* Where a transposed convolution's taps and stride have a common factor, that many taps are more out features. */
 atri_recast atri_depth_to_space(atr_value convolution);
 
 #endif

@@ -295,6 +295,14 @@ static double prologue_cycles(const atri_problem *p, const schedule *s) {
     return (double)vectors * (p->target->rates->copy + atri_prologue_cycles(&s->prologue));
 }
 
+/* Out features that take turns at a row each read all of it, which may have left L2 meanwhile. */
+static double cycles_of_rereading(const atri_problem *p, const schedule *s) {
+    if (s->mode != ATRI_LANES_IN) return 0;
+    double bytes = (double)(s->row.axis.inputs * s->row.x * atri_type_bytes(s->c.given_type));
+    double elements = (double)(s->c.out - 1) * atri_x_elements(&s->c) * atri_share_evicted(bytes, p->target->l2_bytes);
+    return atri_traffic(p, elements, s->c.given_type) * p->target->rates->unprefetched;
+}
+
 static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
     int64_t rows = atri_sliding_rows(s), all = rows * tiles(s), best_rows = rows, best_tiles = tiles(s);
     int64_t fewest = p->c.for_filter ? ceil_div(atri_pixels(&p->c), ATRI_LONGEST_PIXEL_SUM) : 1;
@@ -329,13 +337,14 @@ static atri_contraction with_row(atri_contraction c) {
 
 static double plan(const atri_problem *p, void *result) {
     schedule *best = result;
-    enum { MOST_ENTRIES = 4096 };
+    enum { MOST_ENTRIES = 4096, MOST_DENSE_TAPS = 32 /* past which register tiles win, but for a depthwise layer */ };
     static bool (*const modes[])(schedule *) = {lanes_over_out, lanes_over_in};
     const atri_contraction rowed = with_row(p->c), *c = &rowed;
     double least = INFINITY;
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
         schedule s = {.c = *c, .mode = mode, .repeat = plain_loop(1, 0, 0, 0), .band_rows = 1};
-        if (!modes[mode](&s) || s.row.axis.taps > ATRI_SLIDING_TAPS || entry_count(&s) > MOST_ENTRIES) continue;
+        if (!modes[mode](&s) || entry_count(&s) > MOST_ENTRIES) continue;
+        if (s.row.axis.taps > (s.x_item == 1 ? ATRI_SLIDING_TAPS : MOST_DENSE_TAPS)) continue;
         s.task_blocks = atri_sliding_blocks(&s);
         choose_bands(p, &s);
         take_prologue(p, &s);
@@ -349,7 +358,8 @@ static double plan(const atri_problem *p, void *result) {
         /* A filter that outgrows L2 is fetched again for each tile. */
         cycles *= 1 + (p->target->rates->large_filter - 1) *
                           atri_share_evicted((double)(s.w_size * atri_type_bytes(c->sum_type)), p->target->l2_bytes);
-        cycles = choose_tasks(p, &s, atri_with_traffic(p, cycles) * p->target->rates->sliding) +
+        cycles = choose_tasks(p, &s,
+                              (atri_with_traffic(p, cycles) + cycles_of_rereading(p, &s)) * p->target->rates->sliding) +
                  atri_traffic(p, 2 * (double)s.w_size, c->sum_type);
         if (cycles < least) *best = s;
         least = fmin(least, cycles);

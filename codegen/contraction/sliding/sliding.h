@@ -9,7 +9,7 @@
 enum {
     ATRI_SLIDING_LOOPS = ATRI_MAX_SPATIAL + 4,
     ATRI_SLIDING_WIDTH = 24,
-    ATRI_SLIDING_TAPS = 32,
+    ATRI_SLIDING_TAPS = 96,
     ATRI_SLIDING_TOGETHER = 4,
     ATRI_SLIDING_HELD = 4 /* more make a lone 7x7 layer a tenth faster, but a network much slower to compile */
 };
