@@ -76,9 +76,9 @@ static int64_t input_at(atr_value node, int64_t output, int64_t tap) {
 /* Replaces an axis of x, which has three, by outputs and taps. It runs over the inputs, or over inputs and taps. */
 static atr_value gather_taps(atr_value node, atr_value x, int64_t axis, bool has_taps) {
     flats f = flatten_all(node);
-    int64_t outputs = pixels_of(&f.out), taps = pixels_of(&f.rhs);
-    int32_t *table = ATRI_NEW(&x->graph->arena, int32_t, outputs *taps);
-    for (int64_t i = 0; i < outputs * taps; i++) {
+    int64_t outputs = pixels_of(&f.out), taps = pixels_of(&f.rhs), count = outputs * taps;
+    int32_t *table = ATRI_NEW(&x->graph->arena, int32_t, count);
+    for (int64_t i = 0; i < count; i++) {
         int64_t input = input_at(node, i / taps, i % taps);
         table[i] = (int32_t)(has_taps && input >= 0 ? input * taps + i % taps : input);
     }
@@ -118,15 +118,21 @@ static atr_value finish_unfolded(atr_value original, atr_value product) {
                                  : ATR_DIMS(0, 1, 2));
 }
 
+/* The patches have a row for each pixel and a column for each weight of an out feature, or in a filter gradient the
+ * reverse. So they are no larger than the filter if the pixels are no more than the out features. */
+static bool has_few_pixels(const flats *f) {
+    int64_t columns = f->out.dims.at[f->out.feature];
+    int64_t rows = atri_dims_product(&f->out.dims) / columns, depth = atri_dims_product(&f->rhs.dims) / columns;
+    return min64(rows, depth) <= columns && max64(pixels_of(&f->out), pixels_of(&f->rhs)) <= columns;
+}
+
 atri_recast atri_unfold(atr_value convolution) {
     if (!can_recast(convolution)) return (atri_recast){0};
     ATRI_EACH (axis, convolution->attrs->convolution.window)
         if (axis->lhs_dilation > 1) return (atri_recast){0};
     flats f = flatten_all(convolution);
-    int64_t columns = f.out.dims.at[f.out.feature], rows = convolution->shape->elements / columns;
+    if (!has_few_pixels(&f)) return (atri_recast){0};
     atr_value w = atri_view(atri_operand(convolution, 1), f.rhs.dims);
-    int64_t depth = w->shape->elements / columns; /* the images' pixels, in a filter gradient; else `rows` are */
-    if (max64(min64(rows, depth), max64(pixels_of(&f.out), pixels_of(&f.rhs))) > columns) return (atri_recast){0};
 
     /* The patches take the order of their free axes from the result, and that of the others from w. */
     atr_value patches =
@@ -161,10 +167,11 @@ atri_recast atri_fold(atr_value convolution) {
     flats f = flatten_all(convolution);
     int64_t pixels = f.lhs.dims.at[f.lhs.batch] * max64(pixels_of(&f.lhs), pixels_of(&f.out));
     if (pixels > f.lhs.dims.at[f.lhs.feature]) return (atri_recast){0};
+    atr_value x = atri_view(atri_operand(convolution, 0), f.lhs.dims),
+              w = atri_view(atri_operand(convolution, 1), f.rhs.dims);
+    bool has_doubles = atri_type(x) == ATR_F64 || atri_type(w) == ATR_F64 || atri_type(convolution) == ATR_F64;
     atr_value product =
-        dot_of(convolution, atri_view(atri_operand(convolution, 0), f.lhs.dims), ATR_DIMS(f.lhs.feature),
-               atri_view(atri_operand(convolution, 1), f.rhs.dims), ATR_DIMS(f.rhs.feature),
-               atri_is(atri_type(convolution), ATRI_HALF) ? ATR_F32 : atri_type(convolution));
+        dot_of(convolution, x, ATR_DIMS(f.lhs.feature), w, ATR_DIMS(f.rhs.feature), has_doubles ? ATR_F64 : ATR_F32);
     bool is_transposed = f.rhs.batch < f.rhs.pixels;
     int64_t gathered = convolution->shape->elements * pixels_of(&f.rhs); /* and not stored */
     return (atri_recast){product, is_transposed * product->shape->elements + gathered / 2, finish_folded};
