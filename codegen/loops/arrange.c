@@ -71,10 +71,10 @@ static int loads_along(const atri_nest *nest, int loop, int other) {
 static void follow_terms(atri_nest *nest, int innermost) {
     enum { FEWEST_TERMS = 4, SHORTEST = 8 };
     if (atri_reduction_terms(nest) < FEWEST_TERMS || atri_reduction_count(nest) < nest->outputs) return;
-    for (int outer = innermost - 1; outer >= 0; outer--) {
-        if (nest->loops[outer].reduced || nest->loops[outer].extent < SHORTEST) continue;
-        if (loads_along(nest, outer, innermost) <= loads_along(nest, innermost, outer)) continue;
-        sink_loop(nest, outer, innermost);
+    for (int i = innermost - 1; i >= 0; i--) {
+        if (nest->loops[i].reduced || nest->loops[i].extent < SHORTEST) continue;
+        if (loads_along(nest, i, innermost) <= loads_along(nest, innermost, i)) continue;
+        sink_loop(nest, i, innermost);
         return;
     }
 }
