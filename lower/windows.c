@@ -15,7 +15,7 @@ enum {
     FEW_TAPS = 16,       /* that meet an input; up to this, one pass over memory beats two */
     LONGEST_SUM = 128,   /* taps; a longer sum stays compensated */
     MOST_ONES = 1 << 18, /* in the filter, which has them for each feature */
-    LONG_AXIS = 32,      /* taps, past which the depthwise kernels are slow */
+    LONG_AXIS = 32,      /* taps, past which a depthwise kernel unrolls to more code than is fast */
 };
 
 static const atri_window_axis still = {1, .stride = 1, .lhs_dilation = 1, .rhs_dilation = 1};
@@ -57,15 +57,14 @@ static atr_value split_off_axis(atr_value node, const atr_dims *axes) {
     return slide(node, slide(node, atri_operand(node, 0), alone), rest);
 }
 
-/* If the size and the dilation have a common factor, that many neighbouring windows hold the same inputs. */
+/* The windows of one block hold the same inputs. */
 static atr_value repeat_windows(atr_value node, int axis, int64_t times) {
     atri_window window = node->attrs->window;
     atri_window_axis given = window.at[axis];
-    int64_t size = given.size / times;
-    window.at[axis] = (atri_window_axis){size, 1, size - 1, size - 1, given.lhs_dilation / times, 1};
+    window.at[axis] = atri_window_of_blocks(&given, times);
     atr_dims low = atri_dims_fill(atri_rank(node), 0), high = low;
-    low.at[axis] = given.low - (given.size - 1);
-    high.at[axis] = given.high - (given.size - 1);
+    low.at[axis] = atri_idle_outputs(&given, given.low);
+    high.at[axis] = atri_idle_outputs(&given, given.high);
     atr_value y = atri_repeated(slide(node, atri_operand(node, 0), window), axis, times);
     return low.at[axis] || high.at[axis] ? atr_pad(y, atri_operand(node, 1), low, high, ATR_NO_DIMS) : y;
 }
@@ -109,8 +108,7 @@ static atr_value lower_axes(atr_value node, bool is_sum) {
     double taps = 1, real_taps = 1;
     for (int i = 0; i < atri_rank(node); i++) {
         const atri_window_axis *a = &node->attrs->window.at[i];
-        bool is_plain = a->stride == 1 && a->rhs_dilation == 1 && a->low >= 0 && a->high >= 0;
-        int64_t times = is_plain ? gcd64(a->size, a->lhs_dilation) : 1;
+        int64_t times = atri_window_block(a);
         if (times > 1 && a->size > LONG_AXIS && atri_rank(node) < ATR_MAX_RANK) return repeat_windows(node, i, times);
         if (moves(a)) atri_dims_push(&moving, i);
         if (a->size > a->stride && atri_dim(node, i) > 1) atri_dims_push(&overlapping, i);

@@ -118,9 +118,10 @@ static variants variants_of(atr_value node, const atri_target *target, bool exac
         atri_recast recast = recasts[i](node);
         if (!recast.node) continue;
         atri_mapping *mappings = atri_find_mappings(recast.node, target, exact, (atri_fused_operand){0});
+        double moved =
+            target->rates->recasting * (double)recast.copied + target->rates->cropping * (double)recast.cropped;
         for (atri_mapping *m = mappings; m < mappings + ATRI_MAPPINGS; m++)
-            m->cost +=
-                atri_traffic(&m->problem, target->rates->recasting * (double)recast.copied, m->problem.c.given_type);
+            m->cost += atri_traffic(&m->problem, moved, m->problem.c.given_type);
         all.at[all.count++] = (variant){recast, mappings};
     }
     return all;

@@ -80,11 +80,15 @@ atri_form atri_swapped(const atri_form *form) {
     return q;
 }
 
-void atri_choose_types(atri_contraction *c, const atri_form *form, atr_type result, const atri_target *target) {
-    atr_type lhs = atri_type(form->operands[0]), rhs = atri_type(form->operands[1]);
+atr_type atri_sum_type(atr_type lhs, atr_type rhs, atr_type result) {
     bool floats = atri_is(lhs, ATRI_FLOAT) || atri_is(rhs, ATRI_FLOAT) || atri_is(result, ATRI_FLOAT);
     bool doubles = lhs == ATR_F64 || rhs == ATR_F64 || result == ATR_F64;
-    c->sum_type = floats ? (doubles ? ATR_F64 : ATR_F32) : (atr_type_size(result) == 8 ? ATR_S64 : ATR_S32);
+    return floats ? (doubles ? ATR_F64 : ATR_F32) : (atr_type_size(result) == 8 ? ATR_S64 : ATR_S32);
+}
+
+void atri_choose_types(atri_contraction *c, const atri_form *form, atr_type result, const atri_target *target) {
+    atr_type lhs = atri_type(form->operands[0]), rhs = atri_type(form->operands[1]);
+    c->sum_type = atri_sum_type(lhs, rhs, result);
     c->given_type = lhs == rhs && atri_is(lhs, ATRI_FLOAT) ? lhs : c->sum_type;
     c->result_type = atri_is(result, ATRI_FLOAT) ? result : c->sum_type;
     c->lanes = target->vector_bytes / (int)atr_type_size(c->sum_type);

@@ -32,6 +32,9 @@ atri_form atri_swapped(const atri_form *form);
 /* Sets the contraction's types and lanes. */
 void atri_choose_types(atri_contraction *c, const atri_form *form, atr_type result, const atri_target *target);
 
+/* The type in which products are added up. */
+atr_type atri_sum_type(atr_type lhs, atr_type rhs, atr_type result);
+
 /* thin_dots.c: a dot as a multiply and a reduce, where that beats every strategy. Else NULL. */
 atr_value atri_reduce_thin_dot(atr_value dot, const atri_target *target);
 

@@ -10,6 +10,7 @@ typedef struct atri_recast {
     int64_t copied; /* elements, by the ops around it */
     /* The original's value, given that of the product. */
     atr_value (*finish)(atr_value original, atr_value product);
+    int64_t cropped; /* elements that `finish` fetches one by one, since a crop cuts through their blocks */
 } atri_recast;
 
 /* A 1x1 kernel with a stride reads only some pixels, and its input gradient writes only those. They are sliced out

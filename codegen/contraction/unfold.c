@@ -5,7 +5,7 @@
  *     fold:    y[n, q, out] = sum over t of products[n, p(q, t), t, out],  products = sum over in of x * w
  *
  * These are also known as im2col and col2im. A fold multiplies no holes, so it suits a strided input gradient. */
-#include "codegen/contraction/contraction.h"
+#include "codegen/contraction/form.h"
 #include "codegen/contraction/recast.h"
 #include "support/integer.h"
 
@@ -169,9 +169,8 @@ atri_recast atri_fold(atr_value convolution) {
     if (pixels > f.lhs.dims.at[f.lhs.feature]) return (atri_recast){0};
     atr_value x = atri_view(atri_operand(convolution, 0), f.lhs.dims),
               w = atri_view(atri_operand(convolution, 1), f.rhs.dims);
-    bool has_doubles = atri_type(x) == ATR_F64 || atri_type(w) == ATR_F64 || atri_type(convolution) == ATR_F64;
-    atr_value product =
-        dot_of(convolution, x, ATR_DIMS(f.lhs.feature), w, ATR_DIMS(f.rhs.feature), has_doubles ? ATR_F64 : ATR_F32);
+    atr_type type = atri_sum_type(atri_type(x), atri_type(w), atri_type(convolution));
+    atr_value product = dot_of(convolution, x, ATR_DIMS(f.lhs.feature), w, ATR_DIMS(f.rhs.feature), type);
     bool is_transposed = f.rhs.batch < f.rhs.pixels;
     int64_t gathered = convolution->shape->elements * pixels_of(&f.rhs); /* and not stored */
     return (atri_recast){product, is_transposed * product->shape->elements + gathered / 2, finish_folded};
