@@ -16,6 +16,7 @@ compiler_sources += files(
   'autodiff/scatter.c',
   'autodiff/trips.c',
   'optimize/algebra.c',
+  'optimize/argmax.c',
   'optimize/constants.c',
   'optimize/contractions.c',
   'optimize/empty.c',

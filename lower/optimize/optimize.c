@@ -6,9 +6,9 @@
 #include "support/integer.h"
 
 static atri_topic *const topics[] = {
-    atri_simplify_shapes,       atri_fold_constants,      atri_simplify_slices,
-    atri_simplify_algebra,      atri_simplify_reductions, atri_sink_reshapes,
-    atri_simplify_contractions, atri_share_commuted,      atri_update_sparsely,
+    atri_simplify_shapes,     atri_fold_constants, atri_simplify_slices,       atri_simplify_algebra,
+    atri_simplify_reductions, atri_sink_reshapes,  atri_simplify_contractions, atri_share_commuted,
+    atri_update_sparsely,     atri_split_argmax,
 };
 
 static atr_value simplify_node(atr_value node, void *simplifier) {

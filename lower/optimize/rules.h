@@ -24,6 +24,7 @@ atri_topic atri_update_sparsely;       /* updates.c */
 atri_topic atri_simplify_algebra;      /* algebra.c */
 atri_topic atri_share_commuted;        /* algebra.c */
 atri_topic atri_simplify_reductions;   /* reductions.c */
+atri_topic atri_split_argmax;          /* argmax.c */
 atri_topic atri_simplify_contractions; /* contractions.c */
 
 /* Is the node a sum from 0 that may be regrouped, unless the options are exact? The 16-bit types have too little
