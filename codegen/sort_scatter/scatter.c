@@ -206,6 +206,20 @@ static void cut_columns(scatter_schedule *s, int64_t element_bytes, double cycle
     add_axis(&s->free, (axis){pieces, {s->run, s->run}});
 }
 
+/* Where the batch is innermost in memory, as in a gather's gradient along a column, an item takes a strip of it. */
+static void take_strips(scatter_schedule *s, int64_t element_bytes) {
+    enum { WIDEST_BYTES = 512, FEWEST_ITEMS = 4 };
+    if (!s->free.count) return;
+    axis *outer = &s->free.at[s->free.count - 1], strip = *outer;
+    if (s->indices.count && strip.strides[UPDATE] >= s->indices.at[s->indices.count - 1].strides[UPDATE]) return;
+    strip.size =
+        clamp64(WIDEST_BYTES / element_bytes / strip.strides[UPDATE], 1, max64(places(&s->free) / FEWEST_ITEMS, 1));
+    while (outer->size % strip.size) strip.size--;
+    outer->size /= strip.size;
+    for (int t = 0; t < TENSORS; t++) outer->strides[t] *= strip.size;
+    add_axis(&s->indices, strip);
+}
+
 /* Windows must be one row thick, and long enough to outweigh reading an index and to share few cache lines. */
 static void share_rows(scatter_schedule *s, const geometry *g, const atri_target *target, double cycles) {
     enum { SHORTEST_RUN_BYTES = 128, FEWEST_ROWS = 4 /* of an owner */ };
@@ -225,8 +239,8 @@ static void arrange_updates(geometry *g, atr_value *updates, int count) {
     int last = atri_rank(g->x) - 1;
     while (last >= 0 && atri_dim(g->x, last) == 1) last--;
     atr_dims order = atri_dims_join(g->batch_axes, g->indexing->window), inverse = atri_dims_inverse(&order);
-    atr_dims unmoved = atri_dims_range(0, order.count);
-    if (last < 0 || g->extents.at[last] == 1 || atri_dims_equal(&order, &unmoved)) return;
+    if (last < 0 || g->extents.at[last] == 1) return;
+    if (g->update_strides.at[g->indexing->window.at[atri_dims_find(&g->window_axes, last)]] == 1) return;
     for (int k = 0; k < count; k++) updates[k] = atr_transpose(updates[k], order);
     atr_dims strides = atri_dims_strides(&updates[0]->shape->dims);
     g->update_strides = atri_dims_pick(&strides, &inverse);
@@ -245,6 +259,7 @@ atr_value atri_schedule_scatter(atr_value scatter, const atri_target *target) {
     s.lanes = s.run > 1 ? target->vector_bytes / max64(element_bytes, 4) : 0;
     while (s.lanes >= 2 * s.run) s.lanes /= 2;
     double cycles = (double)g.update->shape->elements * (4.0 / (double)s.run + 4.0 * count / (double)max64(s.lanes, 1));
+    take_strips(&s, element_bytes);
     if (s.run <= least_move && least_move > 1) cut_columns(&s, element_bytes, cycles);
     share_rows(&s, &g, target, cycles);
     int64_t items = places(&s.free) * s.owners;
