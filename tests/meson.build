@@ -32,6 +32,7 @@ suites = [
   'cores',
   'threads',
   'windows',
+  'indexing',
   'profile',
   'text',
 ]

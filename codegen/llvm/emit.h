@@ -58,6 +58,7 @@ atri_reg atri_like_bits(atri_reg like, uint64_t bits);                       /* 
 atri_reg atri_ramp(atri_emitter *e, atr_type type, int lanes, int64_t step); /* 0, step, 2 * step... */
 int atri_lanes(atri_reg value);
 bool atri_known_float(atri_reg value, double *constant);               /* is it one constant in every lane? */
+bool atri_is_known(atri_reg pred, bool value);                         /* is a scalar that constant? */
 atri_reg atri_splat_lanes(atri_emitter *e, atri_reg value, int lanes); /* a vector is left as it is */
 atri_reg atri_lane(atri_emitter *e, atri_reg vector, int lane);
 atri_reg atri_set_lane(atri_emitter *e, atri_reg vector, int lane, atri_reg value);

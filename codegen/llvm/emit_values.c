@@ -64,6 +64,10 @@ bool atri_known_float(atri_reg value, double *constant) {
     return true;
 }
 
+bool atri_is_known(atri_reg pred, bool value) {
+    return pred && LLVMIsAConstantInt(pred) && !atri_lanes(pred) && LLVMIsNull(pred) != value;
+}
+
 atri_reg atri_ramp(atri_emitter *e, atr_type type, int lanes, int64_t step) {
     atri_reg values[ATRI_MAX_LANES];
     for (int i = 0; i < lanes; i++) values[i] = integer(atri_llvm_type(e, type, 0), (uint64_t)i * (uint64_t)step);
@@ -166,7 +170,7 @@ atri_reg atri_compare_unsigned(atri_emitter *e, atri_reg a, atr_direction direct
 
 atri_reg atri_select(atri_emitter *e, atri_reg condition, atri_reg a, atri_reg b) {
     atri_reg v[] = {a, b, condition};
-    if (LLVMIsAConstantInt(condition) && !atri_lanes(condition)) {
+    if (atri_is_known(condition, true) || atri_is_known(condition, false)) {
         match_lanes(e, 2, v);
         return v[LLVMIsNull(condition)];
     }

@@ -56,6 +56,29 @@ static atri_reg interleave(atri_emitter *e, atri_reg a, atri_reg b, int piece, i
     return atri_shuffle(e, a, b, lanes, picks);
 }
 
+/* Vector `number` of the interleaving of `count` rows, which are `step` apart. LLVM merges what two calls share. */
+static atri_reg interleaved_vector(atri_emitter *e, const atri_reg *rows, int count, ptrdiff_t step, int number) {
+    int picks[ATRI_MAX_LANES], lanes = atri_lanes(rows[0]);
+    if (count % 2 == 0) {
+        atri_reg even = interleaved_vector(e, rows, count / 2, 2 * step, number / 2);
+        return interleave(e, even, interleaved_vector(e, rows + step, count / 2, 2 * step, number / 2), 1, lanes,
+                          number % 2);
+    }
+    atri_reg vector = rows[0];
+    for (int row = 0; row < count; row++) {
+        for (int i = 0, place = number * lanes; i < lanes; i++, place++)
+            picks[i] = place % count == row ? lanes + place / count : i;
+        vector = atri_shuffle(e, vector, rows[row * step], lanes, picks);
+    }
+    return vector;
+}
+
+void atri_store_interleaved(atri_emitter *e, atri_ptr to, const atri_reg *rows, int row_count, int count) {
+    int lanes = atri_lanes(rows[0]), total = row_count * count;
+    for (int i = 0; i < total; i += lanes)
+        atri_store_unmasked(e, atri_offset(e, to, i), interleaved_vector(e, rows, row_count, 1, i / lanes), total - i);
+}
+
 /* Transposes among vectors that are `piece` apart, as if each `piece` lanes were one and each `run` a whole vector. */
 static void transpose_runs(atri_emitter *e, atri_reg *vectors, int count, int piece, int run) {
     int size = run / piece;

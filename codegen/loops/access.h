@@ -17,6 +17,8 @@ atri_reg atri_load_strided(atri_emitter *e, atri_ptr from, int64_t stride, int l
 /* Touches only the lanes of `mask`. All lanes together span at most ATRI_MAX_LANES elements. */
 atri_reg atri_load_strided_masked(atri_emitter *e, atri_ptr from, int64_t stride, atri_reg mask);
 void atri_store_strided(atri_emitter *e, atri_ptr to, int64_t stride, atri_reg value, int count);
+/* Stores the first `count` lanes of so many rows in turn: lane 0 of each, then lane 1 of each... */
+void atri_store_interleaved(atri_emitter *e, atri_ptr to, const atri_reg *rows, int row_count, int count);
 
 /* Transposes `count` vectors that have `count` lanes each, a power of two. */
 void atri_transpose_vectors(atri_emitter *e, atri_reg *vectors, int count, int element_bytes);

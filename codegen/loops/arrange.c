@@ -3,6 +3,7 @@
 #include "codegen/loops/nest.h"
 #include "support/integer.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* Moves a loop inwards, to be number `to`. */
@@ -158,21 +159,35 @@ static bool find_load_across(atri_nest *nest, int loop) {
     return false;
 }
 
-/* A last loop that takes turns among a few rows, as in a shuffle of channels or pixels, would leave most lanes empty.
- * It goes outside the loop that they run along, though stores are then strided. Guarded loads would be gathered, so for
- * them that pays with more rows. */
-static bool arrange_interleaving(atri_nest *nest) {
-    enum { FEW_ROWS = 3, FEW_GUARDED_ROWS = 8, LONG_ROW = 16 };
-    int last = nest->loop_count - 1;
-    int along = last - 1 - (last > 1 && nest->loops[last - 1].extent <= FEW_ROWS);
-    if (!last || nest->loops[along].extent < LONG_ROW) return false;
+/* Short last loops leave most lanes empty, but can copy a pixel with one load. They do badly where they take turns
+ * among rows that run along the loop before them, or among the parts of a concatenation, each with its guard. */
+static bool is_better_along(const atri_nest *nest, int along, int64_t rows) {
+    enum { FAR = 16 };
+    int gain = 0;
+    bool has_pixels = false; /* which would have to be taken apart */
     for (const atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++) {
-        if (term->kind != ATRI_TERM_LOAD || term->index.at[along] != 1 || term->index.at[last] < LONG_ROW) continue;
-        if (nest->loops[last].extent > (term->operands[0] == ATRI_NO_TERM ? FEW_ROWS : FEW_GUARDED_ROWS)) continue;
-        sink_loop(nest, along, last);
-        return true;
+        int64_t step = llabs(term->index.at[along]), turn = 0;
+        for (int i = along + 1; i < nest->loop_count; i++) turn = max64(turn, llabs(term->index.at[i]));
+        if (term->kind == ATRI_TERM_WITHIN) gain += turn && !step;
+        if (term->kind != ATRI_TERM_LOAD) continue;
+        if (term->index.dynamic != ATRI_NO_TERM && turn == 1) return false;
+        has_pixels |= step > 1;
+        if (step && step <= ATRI_SHUFFLED_STRIDE && turn >= FAR)
+            gain += rows <= ATRI_SHUFFLED_STRIDE ? 2 : rows < ATRI_MAX_INTERLEAVED;
     }
-    return false;
+    return gain > has_pixels;
+}
+
+/* Moves them outside that loop, if it pays. See atri_first_interleaved. */
+static bool arrange_interleaving(atri_nest *nest) {
+    enum { LONG_ROW = 8 };
+    int last = nest->loop_count - 1, along = last;
+    int64_t rows = 1;
+    while (along && (along == last || nest->loops[along].extent < LONG_ROW)) rows *= nest->loops[along--].extent;
+    if (along == last || rows > ATRI_MAX_INTERLEAVED || nest->loops[along].extent < LONG_ROW) return false;
+    if (!is_better_along(nest, along, rows)) return false;
+    sink_loop(nest, along, last);
+    return true;
 }
 
 static void arrange_transpose(atri_nest *nest) {

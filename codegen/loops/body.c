@@ -58,7 +58,60 @@ atri_affine atri_affine_step(atri_body *body, atri_affine base, atri_affine inde
     return base;
 }
 
+/* The bounds of an affine value, if it has no dynamic part and fits 32 bits. */
+static bool find_bounds(const atri_body *body, const atri_affine *value, int64_t *low, int64_t *high) {
+    atri_affine_range(value, body->loops, 0, low, high);
+    return value->dynamic == ATRI_NO_TERM && *low >= INT32_MIN && *high <= INT32_MAX;
+}
+
+static bool as_affine(atri_body *body, int number, atri_affine *value, int depth);
+
+/* Frameworks let a negative index count from the end, by a select. Bounds show when there is none. */
+static bool is_never_true(atri_body *body, int number, int depth) {
+    const atri_term *term = body->terms.at[number];
+    atri_affine a, b;
+    int64_t low, high, unused;
+    return term->kind == ATRI_TERM_OP && term->op == ATRI_COMPARE && term->attrs[0] == ATR_LT &&
+           as_affine(body, term->operands[0], &a, depth) && as_affine(body, term->operands[1], &b, depth) &&
+           find_bounds(body, &a, &low, &unused) && find_bounds(body, &b, &unused, &high) && low >= high;
+}
+
+static bool op_as_affine(atri_body *body, const atri_term *term, atri_affine *value, int depth) {
+    const int *operands = term->operands;
+    if (term->op == ATRI_CONVERT) return as_affine(body, operands[0], value, depth);
+    if (term->op == ATRI_SELECT)
+        return is_never_true(body, operands[0], depth) && as_affine(body, operands[2], value, depth);
+    atri_affine a, b;
+    if (term->op != ATRI_ADD && term->op != ATRI_SUB && term->op != ATRI_MUL) return false;
+    if (!as_affine(body, operands[0], &a, depth) || !as_affine(body, operands[1], &b, depth)) return false;
+    if (term->op != ATRI_MUL)
+        *value = atri_affine_step(body, a, b, term->op == ATRI_ADD ? 1 : -1);
+    else if (body->terms.at[operands[1]]->kind == ATRI_TERM_CONSTANT)
+        *value = atri_affine_step(body, atri_fixed(0), a, b.constant);
+    else
+        return false;
+    return true;
+}
+
+/* Is the term affine in the counters, as indices that are made from iotas often are? */
+static bool as_affine(atri_body *body, int number, atri_affine *value, int depth) {
+    const atri_term *term = body->terms.at[number];
+    if (!depth || (term->type != ATR_S32 && term->type != ATR_S64)) return false;
+    *value = term->index;
+    if (term->kind == ATRI_TERM_CONSTANT)
+        value->constant = term->type == ATR_S32 ? (int32_t)term->bits : (int64_t)term->bits;
+    else if (term->kind != ATRI_TERM_INDEX &&
+             !(term->kind == ATRI_TERM_OP && op_as_affine(body, term, value, depth - 1)))
+        return false;
+    return find_bounds(body, value, &(int64_t){0}, &(int64_t){0});
+}
+
 atri_affine atri_clamped(atri_body *body, int term, int64_t limit) {
+    enum { DEEPEST = 8 };
+    atri_affine affine;
+    int64_t low, high;
+    if (as_affine(body, term, &affine, DEEPEST) && find_bounds(body, &affine, &low, &high) && low >= 0 && high <= limit)
+        return affine;
     const atri_term *value = body->terms.at[term];
     bool huge = value->type == ATR_U64; /* as an s64 it could be negative */
     if (value->kind == ATRI_TERM_CONSTANT)

@@ -8,7 +8,8 @@
  *             result = init + all of sum's lanes       result[lanes] = sums[lanes]
  *
  * Where rows are short, a column reduction takes several at once, and holds each vector's sums in registers meanwhile.
- * One with only a few terms, such as a pool's window, is unrolled inside the lanes' loop.
+ * One with only a few terms, such as a pool's window, is unrolled inside the lanes' loop. So is a short loop whose
+ * results take turns in memory, such as that over a pixel's channels.
  *
  * A long float sum is compensated. Every few terms it is flushed into a total, and starts again from the rounding error
  * that this made.
@@ -75,17 +76,27 @@ static void take_rows(writer *w) {
     atri_hold_sums(w, false);
 }
 
-static void move_to_tap(writer *w, int64_t tap) {
-    for (int loop = w->last - 1; loop >= w->first_reduced; tap /= w->nest->loops[loop--].extent)
-        w->counter[loop] = atri_index(w->e, tap % w->nest->loops[loop].extent);
+static void move_to_copy(writer *w, int64_t copy) {
+    for (int loop = w->last - 1; loop >= w->first_unrolled; copy /= w->nest->loops[loop--].extent)
+        w->counter[loop] = atri_index(w->e, copy % w->nest->loops[loop].extent);
+}
+
+static void interleave_rows(writer *w) {
+    for (int64_t row = w->copies - 1; row >= 0; row--) {
+        move_to_copy(w, row);
+        w->values = w->copy_values[row];
+        atri_prefetch_streams(w);
+        atri_compute_terms(w, UINT32_MAX, w->uniform, false);
+    }
+    atri_write_interleaved(w);
 }
 
 static void take_taps(writer *w) {
     enum { MOST_PREFETCHED = 9 };
     atri_start_sums(w);
     for (int64_t tap = 0; tap < w->taps; tap++) {
-        move_to_tap(w, tap);
-        w->values = w->tap_values[tap];
+        move_to_copy(w, tap);
+        w->values = w->copy_values[tap];
         if (w->taps <= MOST_PREFETCHED) atri_prefetch_streams(w);
         atri_compute_terms(w, UINT32_MAX, w->uniform, false);
         atri_write_outputs(w);
@@ -98,6 +109,8 @@ static void compute_vector(writer *w, int64_t stretch) {
     w->stretch = stretch;
     if (w->taps) {
         take_taps(w);
+    } else if (w->copies > 1) {
+        interleave_rows(w);
     } else if (w->rows) {
         take_rows(w);
     } else {
@@ -109,7 +122,7 @@ static void compute_vector(writer *w, int64_t stretch) {
 
 static void innermost(writer *w) {
     atri_emitter *e = w->e;
-    if (!w->rows && !w->taps) atri_prefetch_streams(w);
+    if (!w->rows && w->copies == 1) atri_prefetch_streams(w);
     atri_stretches stretches = w->count == w->nest->lanes ? atri_find_stretches(w->nest) : (atri_stretches){0};
     atri_reg is_masked = atri_bits(e, ATR_PRED, 0, !stretches.cover_all);
     ATRI_EACH (stretch, stretches) {
@@ -168,16 +181,16 @@ static void tile(writer *w) {
     w->counter[across] = first;
 }
 
-/* Each tap has its own values, of which those that are the same in all lanes are computed first. */
-static void emit_taps(writer *w, bool is_inside) {
+/* Each copy has its own values, of which those that are the same in all lanes are computed first. */
+static void emit_copies(writer *w, bool is_inside) {
     w->is_inside = is_inside;
     atri_reg *outer = w->values;
     size_t size = (size_t)(w->nest->term_count + 1) * sizeof(atri_reg);
-    w->tap_values = ATRI_NEW(w->e->arena, atri_reg *, w->taps);
-    for (int64_t tap = 0; tap < w->taps; tap++) {
-        move_to_tap(w, tap);
-        w->values = w->tap_values[tap] = (atri_reg *)atri_copy(w->e->arena, (const void *)(outer - 1), size) + 1;
-        atri_compute_terms(w, w->uniform, loops_before(w->first_reduced), false);
+    w->copy_values = ATRI_NEW(w->e->arena, atri_reg *, w->copies);
+    for (int64_t copy = 0; copy < w->copies; copy++) {
+        move_to_copy(w, copy);
+        w->values = w->copy_values[copy] = (atri_reg *)atri_copy(w->e->arena, (const void *)(outer - 1), size) + 1;
+        atri_compute_terms(w, w->uniform, loops_before(w->first_unrolled), false);
     }
     for_lanes(w, innermost);
     w->values = outer;
@@ -185,14 +198,14 @@ static void emit_taps(writer *w, bool is_inside) {
 
 /* A window that meets no padding has code of its own. */
 static void emit_unrolled(writer *w) {
-    move_to_tap(w, 0);
+    move_to_copy(w, 0);
     atri_reg is_inside = atri_window_is_inside(w);
-    ATRI_IF (w->e, is_inside) emit_taps(w, true);
-    ATRI_IF (w->e, atri_not(w->e, is_inside)) emit_taps(w, false);
+    ATRI_IF (w->e, is_inside) emit_copies(w, true);
+    ATRI_IF (w->e, atri_not(w->e, is_inside)) emit_copies(w, false);
 }
 
 static void emit_loop(writer *w, int loop) {
-    if (loop == w->first_reduced && w->taps) {
+    if (loop == w->first_unrolled && w->copies > 1) {
         emit_unrolled(w);
         return;
     }
@@ -266,6 +279,7 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
         .uniform = loops_before(nest->loop_count) >> (nest->coalesced ? 2 : 1),
         .continuing = atri_continuing_loop(nest),
         .taps = atri_unrolled_taps(nest),
+        .copies = 1,
         .stretch = -1,
         .dependences = atri_nest_dependences(e->arena, nest),
         .values = ATRI_NEW(e->arena, atri_reg, nest->term_count + 1) + 1, /* ATRI_NO_TERM gives NULL */
@@ -285,6 +299,8 @@ void atri_emit_nest(atri_emitter *e, const void *schedule) {
             w.unflushed = atri_variable(e, atri_index(e, 0));
     }
     while (w.first_reduced >= 0 && w.first_reduced < w.last && !nest->loops[w.first_reduced].reduced) w.first_reduced++;
+    w.first_unrolled = w.taps ? w.first_reduced : atri_first_interleaved(nest);
+    for (int i = w.first_unrolled; i < w.last; i++) w.copies *= nest->loops[i].extent;
     atri_reg first = atri_times(e, find_ranges(&w), nest->task_ranges);
     atri_compute_terms(&w, 0, 0, true);
     if (!nest->slice_extent)

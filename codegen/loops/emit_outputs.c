@@ -99,6 +99,19 @@ void atri_write_outputs(writer *w) {
     }
 }
 
+void atri_write_interleaved(writer *w) {
+    EACH_OUTPUT(i, w) {
+        const atri_term *term = &w->nest->terms[i];
+        atri_reg rows[ATRI_MAX_INTERLEAVED];
+        for (int64_t row = w->copies - 1; row >= 0; row--) {
+            w->values = w->copy_values[row];
+            rows[row] = vector_of(w, term->operands[0]);
+        }
+        atri_ptr to = atri_at(w->e, w->buffers[term->buffer], atri_term_base(w, &term->index), 1);
+        atri_store_interleaved(w->e, to, rows, (int)w->copies, w->count);
+    }
+}
+
 void atri_hold_sums(writer *w, bool holds) {
     EACH_OUTPUT(i, w) {
         if (w->nest->terms[i].kind != ATRI_TERM_REDUCE) continue;

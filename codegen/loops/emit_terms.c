@@ -49,7 +49,11 @@ static atri_reg within(writer *w, const atri_term *term) {
         return atri_bits(w->e, ATR_PRED, 0,
                          (uint64_t)(term->index.constant + term->index.at[w->last] * w->stretch) < term->bits);
     atri_reg index = index_value(w, &term->index, atri_is_narrow_guard(w->nest, term) ? ATR_S32 : ATR_S64);
-    return atri_compare_unsigned(w->e, index, ATR_LT, atri_like_bits(index, term->bits));
+    atri_reg limit = atri_like_bits(index, term->bits);
+    if (atri_lanes(index)) return atri_compare_unsigned(w->e, index, ATR_LT, limit);
+    /* LLVM would sink a lone comparison into the lanes' loop, and make a mask of it for each vector. */
+    return atri_and(w->e, atri_compare(w->e, index, ATR_GE, atri_like(index, 0)),
+                    atri_compare(w->e, index, ATR_LT, limit));
 }
 
 atri_reg atri_real_lanes(writer *w, atri_reg guard) {
@@ -71,6 +75,8 @@ static atri_reg load(writer *w, int number) {
     int lanes = w->nest->lanes;
     if (atri_is_transposed(w->nest, term)) return atri_load(e, atri_at(e, w->tiles[number], w->tile_row, lanes), lanes);
     atri_reg guard = w->values[term->operands[0]];
+    if (atri_is_known(guard, false)) return atri_zero(e, term->type, 0);
+    if (atri_is_known(guard, true)) guard = NULL;
     int64_t stride = lanes ? term->index.at[w->last] : 0;
     bool ragged = is_ragged(w, &term->index), masked = guard && atri_lanes(guard);
     int64_t widest = masked && !atri_masks_loads(e->target, term->type) ? 1 : ATRI_SHUFFLED_STRIDE;

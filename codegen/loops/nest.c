@@ -76,12 +76,32 @@ bool atri_is_compensated(const atri_nest *nest, const atri_term *term) {
     return chain > ATRI_FLUSH_TERMS + 2 && only_adds(term->body);
 }
 
+enum { MOST_UNROLLED_TERMS = 700 };
+
 int64_t atri_unrolled_taps(const atri_nest *nest) {
-    enum { MOST_TAPS = 27, MOST_TERMS = 700 };
+    enum { MOST_TAPS = 27 };
     double taps = atri_reduction_terms(nest);
     bool is_cut = nest->parts > 1 || (nest->slice_extent && nest->loops[0].reduced);
     if (taps < 2 || is_cut || nest->loops[nest->loop_count - 1].reduced) return 0;
-    return taps <= MOST_TAPS && taps * nest->term_count <= MOST_TERMS ? (int64_t)taps : 0;
+    return taps <= MOST_TAPS && taps * nest->term_count <= MOST_UNROLLED_TERMS ? (int64_t)taps : 0;
+}
+
+static bool stores_move_by(const atri_nest *nest, int loop, int64_t step) {
+    for (int i = nest->term_count - nest->outputs; i < nest->term_count; i++)
+        if (nest->terms[i].kind != ATRI_TERM_STORE || nest->terms[i].index.at[loop] != step) return false;
+    return true;
+}
+
+int atri_first_interleaved(const atri_nest *nest) {
+    int last = nest->loop_count - 1;
+    int64_t rows = 1;
+    for (int i = last - 1; i >= (nest->slice_extent != 0) && stores_move_by(nest, i, rows); i--) {
+        rows *= nest->loops[i].extent;
+        if (nest->loops[i].block < nest->loops[i].extent) break;
+        if (rows > ATRI_MAX_INTERLEAVED || rows * nest->term_count > MOST_UNROLLED_TERMS) break;
+        if (stores_move_by(nest, last, rows)) return i;
+    }
+    return last;
 }
 
 bool atri_is_narrow_guard(const atri_nest *nest, const atri_term *term) {

@@ -8,7 +8,7 @@
 #include "codegen/kernel.h"
 #include "support/text.h"
 
-enum { ATRI_MAX_LOOPS = 32, ATRI_NO_TERM = -1 };
+enum { ATRI_MAX_LOOPS = 32, ATRI_MAX_INTERLEAVED = 8, ATRI_NO_TERM = -1 };
 
 /* constant + the sum of at[i] * loop i's counter + the value of term `dynamic`, an s64. */
 typedef struct atri_affine {
@@ -101,6 +101,9 @@ bool atri_is_associative(const atri_nest *nest);
 bool atri_is_compensated(const atri_nest *nest, const atri_term *term);
 /* The terms of each result, if a column reduction has few enough to unroll; else 0. Its parts must be settled. */
 int64_t atri_unrolled_taps(const atri_nest *nest);
+/* The first of the short loops, just before the last, whose results take turns in memory; or else the last loop. A
+ * vector of each is computed, and those are interleaved and stored whole. */
+int atri_first_interleaved(const atri_nest *nest);
 /* Does iteration i of loop 0 keep to the i-th of equal slices of a buffer that has so many elements? */
 bool atri_keeps_to_slices(const atri_nest *nest, int buffer, int64_t elements);
 /* May the output be written over the input? */

@@ -19,6 +19,8 @@ enum {
 
 static atri_loop *lane_loop(atri_nest *nest) { return &nest->loops[nest->loop_count - 1]; }
 
+static bool interleaves(const atri_nest *nest) { return atri_first_interleaved(nest) < nest->loop_count - 1; }
+
 static double element_count(const atri_nest *nest) {
     return (double)atri_reduction_results(nest) * atri_reduction_terms(nest);
 }
@@ -53,7 +55,7 @@ static double cycles_per_element(body_cost cost, const atri_target *target) {
 static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *target) {
     enum { LONG_BODY = 24, CROWDED_BODY = 120, HUGE_BODY = 160 };
     int64_t extent = lane_loop(nest)->extent, lanes = target->vector_bytes / cost.widest, chains = 1;
-    if (nest->transposing) return (int)lanes;
+    if (nest->transposing || interleaves(nest)) return (int)lanes;
     if (lane_loop(nest)->reduced && cost.instructions < LONG_BODY && extent >= 32 * lanes) chains = 4;
     if (cost.instructions >= LONG_BODY && cost.instructions < HUGE_BODY && extent % (2 * lanes) == 0) chains = 2;
     if (chains == 2 && cost.instructions < CROWDED_BODY && extent % (4 * lanes) == 0) chains = 4;
@@ -199,13 +201,14 @@ static double cycles_on_cores(const void *context, void *candidate) {
 }
 
 /* It has one piece if the loop may not be cut. */
-static atri_cut cut_of(atri_nest *nest, int number) {
+static atri_cut cut_of(atri_nest *nest, int number, int first_interleaved) {
     enum { TILE_ROWS = 16 };
     atri_loop *loop = &nest->loops[number];
     if (!number && nest->slice_extent) return (atri_cut){nest->ranges, 1, &nest->task_ranges};
     int64_t multiple = loop == lane_loop(nest) ? max64(nest->lanes, 1) : 1;
     if (loop + 1 == lane_loop(nest)) multiple = nest->transposing ? TILE_ROWS : max64(nest->coalesced, 1);
-    return (atri_cut){loop->reduced ? 1 : loop->extent, multiple, &loop->block};
+    bool stays_whole = loop->reduced || (number >= first_interleaved && loop != lane_loop(nest));
+    return (atri_cut){stays_whole ? 1 : loop->extent, multiple, &loop->block};
 }
 
 static bool is_worth_dividing(const atri_nest *nest, body_cost cost, const atri_target *target) {
@@ -217,13 +220,14 @@ static void divide(atri_nest *nest, body_cost cost, const atri_target *target) {
     division d = {target, element_count(nest) * cycles_per_element(cost, target), cost.widest, INT64_MAX};
     if (nest->transposing || atri_sums_offset(nest, nest->term_count)) d.longest_strip = lane_loop(nest)->block;
     const atri_nest planned = *nest;
+    int interleaved = atri_first_interleaved(nest);
     atri_nest candidate = planned;
     atri_cut_search search = {
         target, &candidate, nest, sizeof *nest, cycles_on_cores, &d, task_count(nest), cycles_on_cores(&d, &candidate)};
     for (int i = 0; i < nest->loop_count; i++) {
         for (int k = i; k < nest->loop_count; k++) {
             candidate = planned;
-            atri_cut cuts[] = {cut_of(&candidate, k), cut_of(&candidate, i)};
+            atri_cut cuts[] = {cut_of(&candidate, k, interleaved), cut_of(&candidate, i, interleaved)};
             if (cuts[0].extent <= cuts[0].multiple || cuts[1].extent <= cuts[1].multiple) continue;
             *cuts[0].size = cuts[0].extent;
             *cuts[1].size = cuts[1].extent;
@@ -246,6 +250,7 @@ static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost
     }
     atri_printf(&why, ", %d lanes, %d terms", nest->lanes ? nest->lanes : 1, nest->term_count);
     if (nest->coalesced) atri_printf(&why, ", coalesced by %d", nest->coalesced);
+    if (interleaves(nest)) atri_printf(&why, ", interleaved");
     atri_stretches stretches = atri_find_stretches(nest);
     ATRI_EACH (stretch, stretches)
         atri_printf(&why, ", unmasked from %" PRId64 " to %" PRId64, stretch->begin, stretch->end);

@@ -4,6 +4,7 @@
 #include "codegen/math/elementwise.h"
 #include "ir/build/build.h"
 #include "ir/scalar.h"
+#include "support/integer.h"
 
 #include <string.h>
 
@@ -115,23 +116,28 @@ static int iota(translator *t, atr_value node, const position *p) {
     return atri_op_term(&t->body, ATRI_CONVERT, atri_type(node), index, ATRI_NO_TERM, ATRI_NO_TERM);
 }
 
+static atri_affine shifted(translator *t, atri_affine index, int64_t scale, int64_t offset) {
+    return atri_affine_step(&t->body, atri_fixed(offset), index, scale);
+}
+
 /* `place` is an index into an axis of q's tensor as dilated by `spacing`. Sets q's own index on that axis, and returns
  * the guard that holds where `place` is at an element, and not in a hole or in the padding. */
 static int undilate(translator *t, position *q, int axis, atri_affine place, int64_t spacing) {
-    int guard = atri_guard_within(&t->body, place, (q->dims.at[axis] - 1) * spacing + 1);
-    atri_affine gap = atri_affine_divide(&t->body, &place, spacing);
-    q->at[axis] = place;
-    return atri_both(&t->body, guard, atri_guard_within(&t->body, gap, 1));
+    int64_t low, high, size = q->dims.at[axis];
+    atri_affine_range(&place, t->body.loops, 0, &low, &high);
+    /* Counted from the least place, the division may be exact arithmetic on counters. */
+    int64_t phase = -low - floor_div(-low, spacing) * spacing;
+    q->at[axis] = shifted(t, place, 1, phase);
+    atri_affine gap = shifted(t, atri_affine_divide(&t->body, &q->at[axis], spacing), 1, -phase);
+    int inside = q->at[axis].dynamic == ATRI_NO_TERM ? atri_guard_within(&t->body, q->at[axis], size)
+                                                     : atri_guard_within(&t->body, place, (size - 1) * spacing + 1);
+    return atri_both(&t->body, inside, atri_guard_within(&t->body, gap, 1));
 }
 
 /* x at q where `real` holds, and `otherwise` elsewhere. */
 static int guarded(translator *t, atr_value x, position *q, int real, int otherwise) {
     q->guard = atri_both(&t->body, q->guard, real);
     return atri_op_term(&t->body, ATRI_SELECT, atri_type(x), real, value_at(t, x, q), otherwise);
-}
-
-static atri_affine shifted(translator *t, atri_affine index, int64_t scale, int64_t offset) {
-    return atri_affine_step(&t->body, atri_fixed(offset), index, scale);
 }
 
 static int pad(translator *t, atr_value node, const position *p) {

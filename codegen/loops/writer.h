@@ -16,8 +16,10 @@ typedef struct writer {
     int count;     /* of real lanes, at this point in the code */
     atri_reg part; /* which partial result this task writes */
     atri_reg tile_row;
-    int64_t taps; /* see atri_unrolled_taps */
-    atri_reg **tap_values;
+    int64_t taps;       /* see atri_unrolled_taps */
+    int first_unrolled; /* of the loops of those taps, or of interleaved rows; or else the last */
+    int64_t copies;     /* of the body, one for each iteration of those loops */
+    atri_reg **copy_values;
     bool is_inside;  /* all taps pass the guards of their window, at this point in the code */
     int64_t stretch; /* where one begins, while its copy of the body is emitted; else -1 */
     atri_reg *values;
@@ -54,6 +56,8 @@ void atri_prefetch_for_tile(writer *w, const atri_term *term, atri_ptr at);
 
 /* Stores the values, or adds them to their sums. */
 void atri_write_outputs(writer *w);
+/* Stores the values of all copies of the body. */
+void atri_write_interleaved(writer *w);
 void atri_start_sums(writer *w);
 /* Loads a column reduction's sums into registers, or stores them again. */
 void atri_hold_sums(writer *w, bool holds);
