@@ -91,8 +91,7 @@ static atr_value convolve_with_ones(atr_value node, int first, int last) {
 
 static bool is_zero_sum(atr_value node, atri_op op) {
     const void *init = atri_splat_literal(atri_operand(node, 1));
-    return op == ATRI_ADD && atri_is(atri_type(node), ATRI_FLOAT) && init &&
-           !memcmp(init, &(uint64_t){0}, atr_type_size(atri_type(node)));
+    return op == ATRI_ADD && init && !memcmp(init, &(uint64_t){0}, atr_type_size(atri_type(node)));
 }
 
 /* With a long stride, a nest does well enough along a window that is long, or contiguous. */
@@ -103,7 +102,7 @@ static bool is_better_convolved(atr_value node, int first, int last) {
     return last - first < MOST_AXES && !(a->stride >= LONG_STRIDE && (a->size > LONG_AXIS || is_contiguous));
 }
 
-static atr_value lower_axes(atr_value node, bool is_sum) {
+static atr_value lower_axes(atr_value node, bool may_convolve) {
     atr_dims moving = {0}, overlapping = {0};
     double taps = 1, real_taps = 1;
     for (int i = 0; i < atri_rank(node); i++) {
@@ -117,7 +116,7 @@ static atr_value lower_axes(atr_value node, bool is_sum) {
     }
     if (overlapping.count > 1 && (real_taps > FEW_TAPS || taps > LONGEST_SUM))
         return split_off_axis(node, &overlapping);
-    if (!is_sum || !overlapping.count || taps > LONGEST_SUM) return NULL;
+    if (!may_convolve || !overlapping.count || taps > LONGEST_SUM) return NULL;
     int first = (int)moving.at[0], last = (int)moving.at[moving.count - 1];
     return is_better_convolved(node, first, last) ? convolve_with_ones(node, first, last) : NULL;
 }
@@ -127,10 +126,11 @@ static atr_value lower_window(atr_value node, void *context) {
     atri_op op;
     if (node->op != ATRI_REDUCE_WINDOW || !atri_body_op(node->bodies.at[0], &op)) return NULL;
     bool is_sum = is_zero_sum(node, op);
-    if (!is_sum && op != ATRI_MAX && op != ATRI_MIN) return NULL; /* only these may take their init more often */
+    bool is_idempotent = op == ATRI_MAX || op == ATRI_MIN || op == ATRI_AND || op == ATRI_OR;
+    if (!is_sum && !is_idempotent) return NULL; /* only these may take their init more often */
     if (node->shape->elements < LARGE || atri_match_scan(node, &(atri_scan){0})) return NULL;
     atr_value folded = is_sum ? fold_pad(node) : NULL;
-    return folded ? folded : lower_axes(node, is_sum);
+    return folded ? folded : lower_axes(node, is_sum && atri_is(atri_type(node), ATRI_FLOAT));
 }
 
 const atri_function *atri_lower_windows(const atri_function *function) {

@@ -64,6 +64,15 @@ START_TEST(random_holes_match_the_evaluator) {
 }
 END_TEST
 
+START_TEST(a_reduction_to_three_colours_fills_its_lanes_with_pixels) {
+    atr_graph *graph = new_graph();
+    atr_value x = F32(graph, 9, 4100, 3);
+    atr_return(graph, ATR_VALUES(atr_sum(x, _i ? ATR_DIMS(1) : ATR_DIMS(0, 1))));
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, NAMED_CPU), _i ? "9 x 3 x reduce 4100" : "3 x reduce 36900");
+    check_on_both_widths(graph);
+}
+END_TEST
+
 /* ---- Gathers ---- */
 
 /* x[:, start + hop * frame + sample], with a negative index counted from the end. */
@@ -155,6 +164,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, planes_are_interleaved_into_pixels, 0, 30);
     tcase_add_loop_test(tests, phases_with_holes_are_interleaved_without_a_gather, 0, 6);
     tcase_add_loop_test(tests, random_holes_match_the_evaluator, 0, 40);
+    tcase_add_loop_test(tests, a_reduction_to_three_colours_fills_its_lanes_with_pixels, 0, 2);
     tcase_add_loop_test(tests, a_gather_at_affine_indices_is_a_load_unless_they_leave_the_tensor, 0, 5);
     tcase_add_loop_test(tests, a_scatter_along_columns_takes_them_in_strips, 0, 4);
     tcase_add_loop_test(tests, an_argmax_along_a_row_finds_the_first_of_the_best, 0, 2);

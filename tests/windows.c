@@ -37,6 +37,25 @@ START_TEST(random_windows_match_the_evaluator) {
 }
 END_TEST
 
+/* Channels-first, so that a row's interior is a stretch with no masks. */
+START_TEST(a_window_along_the_lanes_matches_the_evaluator) {
+    static const struct {
+        atr_type type;
+        atr_value (*op)(atr_value, atr_value);
+    } kinds[] = {{ATR_F32, atr_max}, {ATR_U8, atr_max}, {ATR_PRED, atr_and}, {ATR_S32, atr_add}, {ATR_S8, atr_or}};
+    uint64_t state = 1 + (uint64_t)_i;
+    int64_t taps = random_between(&state, 3, 9), stride = random_between(&state, 1, 2);
+    atr_graph *graph =
+        pool(kinds[_i % 5].type, ATR_DIMS(70, random_between(&state, 150, 200)),
+             ATR_WINDOW(.dims = {taps, taps}, .strides = {1, stride}, .low = {1, random_between(&state, 1, 12)},
+                        .high = {2, random_between(&state, 0, 12)}),
+             kinds[_i % 5].op, kinds[_i % 5].op == atr_and);
+    ASSERT_CONTAINS(schedule_of(graph), "unmasked from");
+    ck_assert_int_eq(occurrences(schedule_of(graph), "reduce-window"), taps > 4 ? 2 : 1);
+    assert_matches_evaluator(print(graph, ATR_PARSED, NULL), graph, (_i % 2 ? compile : compile_wide)(graph, NULL));
+}
+END_TEST
+
 START_TEST(a_large_window_goes_one_axis_at_a_time) {
     const atr_window *window = ATR_WINDOW(.dims = {9, 7, 1});
     ck_assert_int_eq(occurrences(schedule_of(pool(ATR_F32, ATR_DIMS(30, 30, 16), window, atr_add, 0)), ": convolution"),
@@ -88,6 +107,7 @@ END_TEST
 
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, random_windows_match_the_evaluator, 0, 36);
+    tcase_add_loop_test(tests, a_window_along_the_lanes_matches_the_evaluator, 0, 20);
     tcase_add_test(tests, a_large_window_goes_one_axis_at_a_time);
     tcase_add_loop_test(tests, a_sum_from_another_init_stays_whole, 0, 2);
     tcase_add_loop_test(tests, a_long_strided_pools_gradient_skips_its_holes, 0, 2);

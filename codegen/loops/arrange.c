@@ -80,16 +80,49 @@ static void follow_terms(atri_nest *nest, int innermost) {
     }
 }
 
+/* The longest step that a load takes along the loop. A gather, or a store, counts as endless. */
+static int64_t longest_step(const atri_nest *nest, int loop) {
+    int64_t longest = 0;
+    for (const atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++) {
+        if (term->kind == ATRI_TERM_STORE || term->index.dynamic != ATRI_NO_TERM) return INT64_MAX;
+        if (term->kind == ATRI_TERM_LOAD) longest = max64(longest, llabs(term->index.at[loop]));
+    }
+    return longest;
+}
+
+/* Does memory run along the last loop, which is reduced? Short windows that overlap are better side by side. */
+static bool has_rows(const atri_nest *nest, int kept, const atri_target *target) {
+    enum { FEWEST_WINDOWS = 8 };
+    int last = nest->loop_count - 1;
+    int64_t length = nest->loops[last].extent, count = nest->loops[kept].extent;
+    bool overlap = longest_step(nest, kept) <= min64(ATRI_SHUFFLED_STRIDE, length - 1);
+    if (overlap && length <= ATRI_MAX_UNROLLED_TAPS && count >= FEWEST_WINDOWS) return false;
+    return loads_along(nest, last, kept) > loads_along(nest, kept, last) &&
+           8 * length >= min64(target->vector_bytes, 8 * count);
+}
+
+/* With results of a few coordinates or colours, a longer loop that can fill the lanes; or -1. A kept loop that no load
+ * runs along is better merged with the thin one. */
+static int loop_for_thin_results(const atri_nest *nest, int kept) {
+    enum { SHORTEST = 32 };
+    if (kept < 0 || nest->loops[kept].extent >= ATRI_SHUFFLED_STRIDE) return -1;
+    for (int i = nest->loop_count - 1; i >= 0; i--) {
+        if (nest->loops[i].extent < SHORTEST || longest_step(nest, i) > ATRI_SHUFFLED_STRIDE) continue;
+        if (nest->loops[i].reduced ? atri_is_associative(nest) : loads_along(nest, i, i) > 0) return i;
+    }
+    return -1;
+}
+
 /* The order is: kept loops, reduced loops, the lanes. The lanes are a reduced loop only if memory runs along it. */
 static void arrange_reduction(atri_nest *nest, const atri_target *target) {
     int last = nest->loop_count - 1, kept = last;
     while (kept >= 0 && nest->loops[kept].reduced) kept--;
     follow_terms(nest, kept);
-    bool row_reduction = kept < last && atri_is_associative(nest);
-    if (row_reduction && kept >= 0) {
-        bool contiguous = loads_along(nest, last, kept) > loads_along(nest, kept, last);
-        row_reduction =
-            contiguous && 8 * nest->loops[last].extent >= min64(target->vector_bytes, 8 * nest->loops[kept].extent);
+    bool row_reduction = kept < last && atri_is_associative(nest) && (kept < 0 || has_rows(nest, kept, target));
+    int longer = row_reduction ? -1 : loop_for_thin_results(nest, kept);
+    if (longer >= 0) {
+        sink_loop(nest, longer, last);
+        row_reduction = nest->loops[last].reduced;
     }
     for (int i = last, end = last; i >= 0; i--)
         if (nest->loops[i].reduced) sink_loop(nest, i, end--);

@@ -45,9 +45,8 @@ atri_reg atri_window_is_inside(writer *w) {
 
 static atri_reg within(writer *w, const atri_term *term) {
     if (w->is_inside && guards_window(w, term)) return atri_bits(w->e, ATR_PRED, 0, 1);
-    if (w->stretch >= 0 && atri_is_lane_guard(w->nest, term))
-        return atri_bits(w->e, ATR_PRED, 0,
-                         (uint64_t)(term->index.constant + term->index.at[w->last] * w->stretch) < term->bits);
+    int known = w->stretch < 0 ? -1 : atri_guard_in_stretch(w->nest, term, w->stretch);
+    if (known >= 0) return atri_bits(w->e, ATR_PRED, 0, (uint64_t)known);
     atri_reg index = index_value(w, &term->index, atri_is_narrow_guard(w->nest, term) ? ATR_S32 : ATR_S64);
     atri_reg limit = atri_like_bits(index, term->bits);
     if (atri_lanes(index)) return atri_compare_unsigned(w->e, index, ATR_LT, limit);

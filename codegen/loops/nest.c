@@ -79,11 +79,10 @@ bool atri_is_compensated(const atri_nest *nest, const atri_term *term) {
 enum { MOST_UNROLLED_TERMS = 700 };
 
 int64_t atri_unrolled_taps(const atri_nest *nest) {
-    enum { MOST_TAPS = 27 };
     double taps = atri_reduction_terms(nest);
     bool is_cut = nest->parts > 1 || (nest->slice_extent && nest->loops[0].reduced);
     if (taps < 2 || is_cut || nest->loops[nest->loop_count - 1].reduced) return 0;
-    return taps <= MOST_TAPS && taps * nest->term_count <= MOST_UNROLLED_TERMS ? (int64_t)taps : 0;
+    return taps <= ATRI_MAX_UNROLLED_TAPS && taps * nest->term_count <= MOST_UNROLLED_TERMS ? (int64_t)taps : 0;
 }
 
 static bool stores_move_by(const atri_nest *nest, int loop, int64_t step) {
@@ -111,22 +110,40 @@ bool atri_is_narrow_guard(const atri_nest *nest, const atri_term *term) {
     return low > INT32_MIN && high < INT32_MAX && term->bits < INT32_MAX;
 }
 
-bool atri_is_lane_guard(const atri_nest *nest, const atri_term *term) {
-    for (int i = 0; i < nest->loop_count; i++)
-        if ((term->index.at[i] != 0) != (i == nest->loop_count - 1)) return false;
-    return atri_is_narrow_guard(nest, term);
+/* A guard that moves with the lanes and with no other loop but a window's taps: 0 <= start + step * count < limit. */
+typedef struct lane_guard {
+    int64_t starts[2]; /* the least and the greatest, over the taps */
+    int64_t step;      /* positive; or 0 if the term is no such guard */
+    int64_t limit;
+} lane_guard;
+
+static lane_guard as_lane_guard(const atri_nest *nest, const atri_term *term) {
+    int last = nest->loop_count - 1;
+    if (!atri_is_narrow_guard(nest, term)) return (lane_guard){0};
+    for (int i = 0; i < last; i++)
+        if (term->index.at[i] && !nest->loops[i].reduced) return (lane_guard){0};
+    lane_guard g = {.step = term->index.at[last], .limit = (int64_t)term->bits};
+    atri_affine taps = term->index;
+    taps.at[last] = 0;
+    atri_affine_range(&taps, nest->loops, 0, &g.starts[0], &g.starts[1]);
+    if (g.step >= 0) return g;
+    return (lane_guard){
+        {g.limit - 1 - g.starts[1], g.limit - 1 - g.starts[0]}, -g.step, g.limit}; /* from its other end */
+}
+
+int atri_guard_in_stretch(const atri_nest *nest, const atri_term *term, int64_t begin) {
+    lane_guard g = as_lane_guard(nest, term);
+    int64_t low = g.starts[0] + g.step * begin, high = g.starts[1] + g.step * begin;
+    return !g.step ? -1 : low >= 0 && high < g.limit ? 1 : high < 0 || low >= g.limit ? 0 : -1;
 }
 
 /* The first count after `from` at which some lane guard may change, or the loop's extent. */
 static int64_t next_edge(const atri_nest *nest, int64_t from) {
-    int last = nest->loop_count - 1;
-    int64_t edge = nest->loops[last].extent;
+    int64_t edge = nest->loops[nest->loop_count - 1].extent;
     for (const atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++) {
-        if (!atri_is_lane_guard(nest, term)) continue;
-        int64_t step = term->index.at[last], start = term->index.constant, limit = (int64_t)term->bits;
-        if (step < 0) start = limit - 1 - start; /* the same guard, counted from its other end */
-        for (int side = 0; side < 2; side++) {
-            int64_t crossing = -floor_div(start - side * limit, max64(step, -step));
+        lane_guard g = as_lane_guard(nest, term);
+        for (int i = 0; g.step && i < 4; i++) {
+            int64_t crossing = -floor_div(g.starts[i % 2] - i / 2 * g.limit, g.step);
             if (crossing > from) edge = min64(edge, crossing);
         }
     }

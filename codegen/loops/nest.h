@@ -8,7 +8,7 @@
 #include "codegen/kernel.h"
 #include "support/text.h"
 
-enum { ATRI_MAX_LOOPS = 32, ATRI_MAX_INTERLEAVED = 8, ATRI_NO_TERM = -1 };
+enum { ATRI_MAX_LOOPS = 32, ATRI_MAX_UNROLLED_TAPS = 27, ATRI_MAX_INTERLEAVED = 8, ATRI_NO_TERM = -1 };
 
 /* constant + the sum of at[i] * loop i's counter + the value of term `dynamic`, an s64. */
 typedef struct atri_affine {
@@ -111,11 +111,9 @@ bool atri_may_overwrite(const atri_nest *nest, int output, int input);
 
 /* Is the term a guard whose index has no dynamic part, and fits 32 bits along with its limit? */
 bool atri_is_narrow_guard(const atri_nest *nest, const atri_term *term);
-/* Is it one that depends on the lanes' loop alone? */
-bool atri_is_lane_guard(const atri_nest *nest, const atri_term *term);
 
-/* Whole vectors of the lanes' loop over which no such guard changes, as between the edges of a stencil, or in one part
- * of a concatenation. */
+/* Whole vectors of the lanes' loop over which no guard of that loop changes, as between the edges of a stencil or a
+ * pool, or in one part of a concatenation. */
 typedef struct atri_stretch {
     int64_t begin, end;
 } atri_stretch;
@@ -128,6 +126,8 @@ typedef struct atri_stretches {
 
 /* It finds none if there is no such guard, or they are too short to be worth code of their own. */
 atri_stretches atri_find_stretches(const atri_nest *nest);
+/* The guard's value in the stretch that begins there, or -1 if that depends on other loops. */
+int atri_guard_in_stretch(const atri_nest *nest, const atri_term *term, int64_t begin);
 
 /* ---- arrange.c ---- */
 

@@ -51,6 +51,14 @@ static double cycles_per_element(body_cost cost, const atri_target *target) {
     return cost.instructions / 2 * (double)cost.widest / target->vector_bytes + cost.bytes / target->bytes_per_cycle;
 }
 
+/* Would vectors this wide need masks, where narrower ones need none? */
+static bool splits_stretches(atri_nest *nest, int64_t lanes) {
+    nest->lanes = (int)lanes;
+    if (atri_find_stretches(nest).cover_all) return false;
+    nest->lanes /= 2;
+    return atri_find_stretches(nest).cover_all;
+}
+
 /* LLVM splits a vector that is wider than the target's into independent chains, which hides latency. */
 static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *target) {
     enum { LONG_BODY = 24, CROWDED_BODY = 120, HUGE_BODY = 160 };
@@ -61,6 +69,7 @@ static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *targ
     if (chains == 2 && cost.instructions < CROWDED_BODY && extent % (4 * lanes) == 0) chains = 4;
     lanes = min64(lanes * chains, ATRI_MAX_LANES / 2);
     while (lanes >= 2 * extent) lanes /= 2;
+    for (; chains > 1 && splits_stretches(nest, lanes); chains /= 2) lanes /= 2;
     return lanes > 1 ? (int)lanes : 0;
 }
 
@@ -127,7 +136,7 @@ static void block_loops(atri_nest *nest, int64_t budget) {
     int64_t lanes = max64(nest->lanes, 1), most = 0, taken;
     bool reduces = atri_reduction_count(nest) > 0;
     atri_loop *last = lane_loop(nest);
-    /* Rows that are interleaved share their cache lines, so one task takes them all. */
+    /* Rows that are interleaved share their cache lines, in the results or the terms, so one task takes them all. */
     const int64_t *stored = nest->terms[nest->term_count - 1].index.at;
     int64_t rows = reduces ? 1 : max64(stored[nest->loop_count - 1], 1);
     int64_t longest = max64(ATRI_LONGEST_CHAIN * (last->reduced ? min64(lanes, last->extent) : 1), shortest_part(nest));
@@ -151,7 +160,7 @@ static void block_loops(atri_nest *nest, int64_t budget) {
             room *= 4; /* each task starts with nothing prefetched */
         } else if (nest->coalesced && loop == last - 1) {
             multiple = nest->coalesced;
-        } else if (rows > 1 && stored[i] * loop->extent <= rows) {
+        } else if (rows > 1 ? stored[i] * loop->extent <= rows : last->reduced && loop->extent < ATRI_SHUFFLED_STRIDE) {
             multiple = loop->extent;
         }
         set_block(loop, max64(room, multiple), multiple);
