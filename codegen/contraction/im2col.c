@@ -199,7 +199,7 @@ static double cycles_of(const atri_problem *p, const void *data) {
     double pixels = (double)blocks(s) * fill * (double)atri_pixels(c);
     double cycles = atri_with_traffic(p, pixels * (product / (double)s->chunk + packing)) * rate->im2col;
     double filter = (double)atri_taps(c) * (double)c->in * (double)(c->groups * c->out), ranges = (double)parts(s);
-    double copies = c->for_filter ? (ranges > 1 ? rate->part * ranges : 0) : 2 + ranges * rate->refetch;
+    double copies = c->for_filter ? (ranges > 1 ? rate->part * ranges : rate->lone_part) : 2 + ranges * rate->refetch;
     if (!c->for_filter)
         cycles += atri_cost_of_unfused_epilogue(p, atri_y_elements(c)) + atri_with_traffic(p, 0) * rate->unprefetched;
     return atri_in_tasks(p, cycles, (double)blocks(s) * ranges) + atri_traffic(p, copies * filter, c->sum_type);
