@@ -18,6 +18,7 @@ static const struct second_layer {
     bool filter_is_oihw, is_unpadded;
 } layers[] = {
     {40, 24, 1, 1, 1, 1, atr_relu, ATR_F32},
+    {32, 32, 32, 3, 1, 1, swish, ATR_F32},
     {35, 70, 1, 1, 1, 1, swish, ATR_F32, true},
     {200, 17, 1, 1, 1, 1, hard_swish, ATR_F32},
     {37, 37, 37, 3, 1, 1, atr_relu, ATR_F32},
@@ -65,6 +66,13 @@ START_TEST(a_prologue_matches_the_evaluator) {
 }
 END_TEST
 
+/* Its tensors are far larger than the caches, so with AVX2 a block is a whole line. */
+START_TEST(a_depthwise_prologue_matches_the_evaluator_on_a_large_batch) {
+    atr_graph *graph = after_a_norm(1, 48, false);
+    assert_matches_evaluator("prologue", graph, compile_cramped(graph, NULL));
+}
+END_TEST
+
 START_TEST(a_large_activation_is_never_stored) { ck_assert_int_eq(prologues_in(after_a_norm(_i, 128, false)), 2); }
 END_TEST
 
@@ -75,6 +83,7 @@ START_TEST(one_that_is_stored_anyway_or_small_is_computed_once) {
 END_TEST
 
 static void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_depthwise_prologue_matches_the_evaluator_on_a_large_batch);
     tcase_add_loop_test(tests, a_prologue_matches_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, a_large_activation_is_never_stored, 0, ATRI_LENGTH(layers));
     tcase_add_test(tests, one_that_is_stored_anyway_or_small_is_computed_once);

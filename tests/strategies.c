@@ -115,6 +115,20 @@ START_TEST(depthwise_rows_take_turns_in_bands) {
 }
 END_TEST
 
+static const layer crowded_pixels[] = {
+    {2, {7, 9}, 256, 256, {3, 3}, {SAME, .groups = 256}},
+    {1, {9, 11}, 512, 512, {7, 7}, {SAME, .strides = {2, 2}, .groups = 512}},
+    {1, {3, 4, 6}, 128, 128, {3, 3, 2}, {SAME, .dilations = {1, 1, 2}, .groups = 128}, ATR_F64},
+};
+
+START_TEST(pixels_that_crowd_l1_are_taken_in_whole_lines) {
+    atr_graph *graph = layer_graph(crowded_pixels[_i], ALL_PASSES);
+    const char *schedule = print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "sliding"));
+    ck_assert_int_eq(occurrences(schedule, "in whole lines"), 3);
+    assert_matches_evaluator("whole lines", graph, compile(graph, ATR_OPTIONS(.strategy = "sliding")));
+}
+END_TEST
+
 START_TEST(bands_of_half_lines_are_for_tensors_in_cache) {
     const atr_options *options = ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "sliding");
     layer l = {2, {9, 14}, 576, 576, {3, 3}, {SAME, .groups = 576}};
@@ -392,6 +406,7 @@ END_TEST
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, strategies_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, wide_vectors_match_the_evaluator, 0, ATRI_LENGTH(layers));
+    tcase_add_loop_test(tests, pixels_that_crowd_l1_are_taken_in_whole_lines, 0, ATRI_LENGTH(crowded_pixels));
     tcase_add_loop_test(tests, depthwise_rows_take_turns_in_bands, 0, ATRI_LENGTH(long_pixels));
     tcase_add_loop_test(tests, pointwise_groups_fill_the_lanes, 0, ATRI_LENGTH(pointwise_groups));
     tcase_add_test(tests, bands_of_half_lines_are_for_tensors_in_cache);

@@ -30,6 +30,10 @@ double atri_share_evicted(double bytes, int64_t cache_bytes) {
     return fmin(fmax(2 * bytes / (double)cache_bytes - 1, 0), 1);
 }
 
+int64_t atri_far_bytes(const atri_target *target) {
+    return (int64_t)(target->rates->far_size * (double)target->l2_bytes * ATRI_LAST_CACHE_IN_L2S);
+}
+
 /* A stride that is longer than the window skips inputs, and with them whole cache lines if the gaps are long. */
 static double share_of_x_read(const atri_contraction *c) {
     atr_dims strides = atri_x_strides(c);

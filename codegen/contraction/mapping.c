@@ -41,8 +41,7 @@ static double moving_cost(const atri_mapping *m, const atri_roles *tensor, const
     const atri_target *target = m->problem.target;
     double elements = (double)atri_dims_product(&tensor->dims),
            bytes = elements * (double)atri_type_bytes(m->problem.c.given_type);
-    int64_t far = (int64_t)(target->rates->far_size * (double)target->l2_bytes * ATRI_LAST_CACHE_IN_L2S);
-    double evicted = atri_share_evicted(bytes, far);
+    double evicted = atri_share_evicted(bytes, atri_far_bytes(target));
     return atri_traffic(&m->problem, (target->rates->moving + target->rates->far_moving * evicted) * elements,
                         m->problem.c.given_type);
 }

@@ -92,6 +92,8 @@ double atri_traffic(const atri_problem *problem, double elements, atr_type type)
 double atri_l2_traffic(const atri_problem *problem, double elements, atr_type type);
 /* The share of a working set that a cache loses between uses. It starts to at half full, since sets fill unevenly. */
 double atri_share_evicted(double bytes, int64_t cache_bytes);
+/* More than this surely comes from memory. */
+int64_t atri_far_bytes(const atri_target *target);
 /* A roofline: combines `cycles` of arithmetic with the time to read both operands and write the result once. */
 double atri_with_traffic(const atri_problem *problem, double cycles);
 /* What it adds to the cycles of `arithmetic` to prefetch a filter meanwhile, which alone would take `fetching`. */

@@ -29,6 +29,12 @@ static atri_reg load_x(const writer *w, const tile *t, atri_ptr at, int in) {
 
 static atri_reg load_w(const writer *w, atri_ptr at) { return atri_pin(atri_load(w->e, at, w->s->c.lanes)); }
 
+static atri_reg pinned(const writer *w, atri_reg sum) {
+    const atri_contraction *c = &w->s->c;
+    bool is_double = c->lanes * atri_type_bytes(c->sum_type) > w->e->target->vector_bytes;
+    return is_double ? atri_keep_abreast(w->e, sum, c->sum_type) : atri_pin_vector(w->e, sum);
+}
+
 static atri_ptr x_of(const writer *w, const tile *t, entry at) { return atri_at(w->e, t->x, at.x, 1); }
 
 static atri_ptr w_of(const writer *w, const tile *t, entry at, int in) {
@@ -49,7 +55,7 @@ static void slide_for_y(const writer *w, tile *t, atri_meetings list, const entr
         if (atri_starts_input(list, m)) value = load_x(w, t, atri_offset(e, x, m->input * w->s->row.x), in);
         if (!weights[m->tap]) weights[m->tap] = load_w(w, atri_offset(e, filter, m->tap * w->s->row.w));
         atri_reg sum = atri_fma(e, value, weights[m->tap], atri_get(e, t->sums[m->output]));
-        atri_set(e, t->sums[m->output], atri_pin_vector(e, sum));
+        atri_set(e, t->sums[m->output], pinned(w, sum));
     }
 }
 
@@ -74,7 +80,7 @@ static void slide_for_w(const writer *w, tile *t, atri_meetings list, const entr
                     *y = atri_load_as(e, atri_offset(e, t->y, m->output * s->row.y), s->c.sum_type, s->c.lanes,
                                       t->items * (int)s->y_item);
                 if (!both[0]) both[0] = load_w(w, atri_offset(e, filter[k], m->tap * s->row.w));
-                *sum = atri_pin_vector(e, *sum ? atri_fma(e, value, *y, *sum) : atri_mul(e, value, *y));
+                *sum = pinned(w, *sum ? atri_fma(e, value, *y, *sum) : atri_mul(e, value, *y));
             }
         }
     }

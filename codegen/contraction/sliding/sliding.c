@@ -143,6 +143,9 @@ static bool lanes_over_in(schedule *s) {
     return true;
 }
 
+/* The registers that one block of lanes takes. See takes_whole_lines. */
+static int span(const atri_problem *p, const schedule *s) { return s->c.lanes / p->c.lanes; }
+
 /* Cycles for one trip through a tile's loop over entries. Also stores about how many instructions that has. */
 static double trip_cycles(const atri_problem *p, const schedule *s, double *code) {
     const atri_axis *a = &s->row.axis;
@@ -159,6 +162,9 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
         chain = ATRI_FMA_LATENCY * chunks * (width - 1) / (double)s->chains;
         fmas += (double)(s->chains - 1) * taps;
     }
+    fmas *= span(p, s);
+    inputs *= span(p, s);
+    moves *= span(p, s);
     double extra = (shuffled ? rate->shuffle : 0) + (p->c.given_type != p->c.sum_type ? 1 : 0);
     *code = repeats * (fmas + 2 * inputs) * (s->items % s->block_items && s->items > s->block_items ? 2 : 1);
     return repeats * (fmax(fmax((fmas + extra * inputs) / ATRI_FMAS_PER_CYCLE, moves / rate->loads_per_cycle), chain) +
@@ -174,9 +180,10 @@ static double row_cycles(const atri_problem *p, const schedule *s) {
     if (runs * code > MOST_CODE) return INFINITY;
     double trips = (double)ceil_div(entry_count(s), s->together) * atri_density(&s->c) * (double)a->lhs_dilation;
     for (int i = 0; i < s->c.rank; i++) trips *= atri_unpadded_share(&s->c.axes[i], 0);
-    double ends =
-        (p->c.for_filter ? 0 : (double)s->width * (s->mode == ATRI_LANES_IN ? rate->lane_sum : rate->accumulate)) +
-        rate->tile;
+    double ends = (p->c.for_filter ? 0
+                                   : (double)(s->width * span(p, s)) *
+                                         (s->mode == ATRI_LANES_IN ? rate->lane_sum : rate->accumulate)) +
+                  rate->tile;
     double count = (double)a->outputs / (double)s->width + (a->outputs % s->width ? rate->partial_tile : 0);
     return count * (double)atri_sliding_blocks(s) * (trips * trip + ends) * (1 + rate->code * runs * code) +
            (rate->block + rate->entry * (double)entry_count(s)) / (double)s->repeat.axis.outputs;
@@ -224,7 +231,8 @@ static int64_t widest_for_l1(const atri_problem *p, const schedule *s) {
 static double choose_tile(const atri_problem *p, schedule *best) {
     schedule s = *best;
     const atri_axis *a = &s.row.axis;
-    int registers = p->target->registers - 1 - (p->c.given_type != p->c.sum_type) - !p->target->has_fma;
+    int64_t registers = p->target->registers - 1 - (p->c.given_type != p->c.sum_type) - !p->target->has_fma;
+    registers = ceil_div(registers, span(p, &s)); /* the halves of x take turns in one */
     int64_t chunks = ceil_div(a->taps, registers / 2);
     ATRI_ASSERT(chunks > 0);
     s.chunk = ceil_div(a->taps, chunks);
@@ -254,7 +262,7 @@ static void choose_bands(const atri_problem *p, schedule *s) {
     enum { BAND_BLOCKS = 8 }; /* of each column of a tile; with those prefetched, they fill up to half of L1 */
     const atri_contraction *c = &s->c;
     int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size, block = s->block_items * size;
-    if (c->rank < 2 || s->mode != ATRI_LANES_OUT || s->x_item != 1) return;
+    if (c->rank < 2 || s->mode != ATRI_LANES_OUT || s->x_item != 1 || span(p, s) > 1) return;
     const atri_axis *down = &c->axes[c->rank - 2];
     if (down->taps <= down->stride || atri_density(c) < 1 || pixel <= ATRI_LINE_PAIR) return;
     if ((down->taps + 1) * s->row.axis.inputs * pixel <= p->target->l1_bytes) return;
@@ -295,12 +303,20 @@ static double prologue_cycles(const atri_problem *p, const schedule *s) {
     return (double)vectors * (p->target->rates->copy + atri_prologue_cycles(&s->prologue));
 }
 
-/* Out features that take turns at a row each read all of it, which may have left L2 meanwhile. */
+/* A row of x is read again for each tap on the other axes, and for each out feature that takes a turn at it. It may
+ * have left L2 meanwhile. */
 static double cycles_of_rereading(const atri_problem *p, const schedule *s) {
-    if (s->mode != ATRI_LANES_IN) return 0;
-    double bytes = (double)(s->row.axis.inputs * s->row.x * atri_type_bytes(s->c.given_type));
-    double elements = (double)(s->c.out - 1) * atri_x_elements(&s->c) * atri_share_evicted(bytes, p->target->l2_bytes);
-    return atri_traffic(p, elements, s->c.given_type) * p->target->rates->unprefetched;
+    const atri_contraction *c = &s->c;
+    double size = (double)atri_type_bytes(c->given_type), row = (double)(s->row.axis.inputs * s->row.x);
+    double rows = 1, readers = 1; /* under a window, and of one of those */
+    for (int i = 0; i < c->rank - 1; i++) {
+        rows *= (double)c->axes[i].taps / (double)c->axes[i].lhs_dilation;
+        readers *= (double)c->axes[i].taps / (double)c->axes[i].stride;
+    }
+    double again =
+        fmax(readers - 1, 0) * atri_share_evicted((rows * row + (double)s->w_size) * size, p->target->l2_bytes);
+    if (s->mode == ATRI_LANES_IN) again += (double)(c->out - 1) * atri_share_evicted(row * size, p->target->l2_bytes);
+    return atri_traffic(p, again * atri_x_elements(c), c->given_type) * p->target->rates->unprefetched;
 }
 
 static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
@@ -335,11 +351,28 @@ static atri_contraction with_row(atri_contraction c) {
     return c;
 }
 
+/* Where a vector is half of a cache line, the next block counts on finding the other half in L1. It does not if the
+ * pixels are a large power of two apart, since their lines then share a set or two. So a block takes two registers,
+ * though its tile is then half as wide. With few taps that costs little, and also suits tensors that come from memory.
+ */
+static bool takes_whole_lines(const atri_problem *p) {
+    enum { FEW_TAPS = 3 };
+    const atri_contraction *c = &p->c;
+    if (2 * p->target->vector_bytes != ATRI_LINE_BYTES || c->given_type != c->sum_type || !c->rank) return false;
+    int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size;
+    if (c->in > 1 || c->out > 1 || pixel % ATRI_LINE_BYTES) return false;
+    const atri_axis *row = &c->axes[c->rank - 1];
+    if (row->taps > FEW_TAPS) return pixel % (ATRI_PAGE_BYTES / 2) == 0 && (!c->for_filter || row->stride > 1);
+    double bytes = (atri_x_elements(c) + atri_y_elements(c)) * (double)size;
+    return pixel % (ATRI_PAGE_BYTES / 4) == 0 || bytes > (double)atri_far_bytes(p->target);
+}
+
 static double plan(const atri_problem *p, void *result) {
     schedule *best = result;
     enum { MOST_ENTRIES = 4096, MOST_DENSE_TAPS = 32 /* past which register tiles win, but for a depthwise layer */ };
     static bool (*const modes[])(schedule *) = {lanes_over_out, lanes_over_in};
-    const atri_contraction rowed = with_row(p->c), *c = &rowed;
+    atri_contraction own = with_row(p->c), *c = &own;
+    if (takes_whole_lines(p)) own.lanes *= 2;
     double least = INFINITY;
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
         schedule s = {.c = *c, .mode = mode, .repeat = plain_loop(1, 0, 0, 0), .band_rows = 1};
@@ -406,7 +439,7 @@ static double divided_cycles(const atri_problem *p, const void *data) {
     double visits = (double)(block_ranges(s) * ceil_div(tiles(s), s->task_tiles)) * taps; /* to each row */
     double cycles =
         rows * (row_cycles(p, s) + (visits - 1) * (rate->block + rate->entry * (double)entry_count(s) / taps));
-    double bytes = (double)(s->task_blocks * p->target->vector_bytes);
+    double bytes = (double)(s->task_blocks * span(p, s) * p->target->vector_bytes);
     double reread = (block_ranges(s) > 1 ? rate->run_ends / bytes : 0) + (taps - 1) * rate->refetch;
     if (s->task_taps)
         cycles *= (double)round_up(entry_count(s) / c->axes[0].taps * s->task_taps, s->together) * taps /
@@ -440,6 +473,7 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
         atri_sliding_sums_offset(s) + (c->for_filter ? 2 * s->w_size * (int64_t)atr_type_size(c->sum_type) : 0);
     atri_printf(&why, "lanes over %s%s; tiles of %" PRId64 " outputs by %" PRId64 " taps; a task has %" PRId64 " rows",
                 s->x_item && s->block_items > 1 ? "groups and " : "", modes[s->mode], s->width, s->chunk, s->task_rows);
+    if (span(p, s) > 1) atri_printf(&why, ", in whole lines");
     if (s->band_rows > 1) atri_printf(&why, ", in bands of up to %" PRId64, s->band_rows);
     if (block_ranges(s) > 1) atri_printf(&why, ", for %" PRId64 " vectors", s->task_blocks);
     if (s->task_groups) atri_printf(&why, ", for %" PRId64 " groups", s->task_groups);
