@@ -166,9 +166,10 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
     inputs *= span(p, s);
     moves *= span(p, s);
     double extra = (shuffled ? rate->shuffle : 0) + (p->c.given_type != p->c.sum_type ? 1 : 0);
+    double load = !s->x_item && s->c.groups == 1 ? rate->tile_load : rate->load; /* a thin x is in L1 */
     *code = repeats * (fmas + 2 * inputs) * (s->items % s->block_items && s->items > s->block_items ? 2 : 1);
     return repeats * (fmax(fmax((fmas + extra * inputs) / ATRI_FMAS_PER_CYCLE, moves / rate->loads_per_cycle), chain) +
-                      rate->load * moves) +
+                      load * moves) +
            rate->loop;
 }
 
