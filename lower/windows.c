@@ -15,7 +15,7 @@ enum {
     FEW_TAPS = 16,       /* that meet an input; up to this, one pass over memory beats two */
     LONGEST_SUM = 128,   /* taps; a longer sum stays compensated */
     MOST_ONES = 1 << 18, /* in the filter, which has them for each feature */
-    LONG_AXIS = 32,      /* taps, past which a depthwise kernel unrolls to more code than is fast */
+    LONG_AXIS = 32,      /* taps; a longer window is shortened, or left to a nest if its stride is long too */
 };
 
 static const atri_window_axis still = {1, .stride = 1, .lhs_dilation = 1, .rhs_dilation = 1};

@@ -195,8 +195,8 @@ static bool find_load_across(atri_nest *nest, int loop) {
 /* Short last loops leave most lanes empty, but can copy a pixel with one load. They do badly where they take turns
  * among rows that run along the loop before them, or among the parts of a concatenation, each with its guard. */
 static bool is_better_along(const atri_nest *nest, int along, int64_t rows) {
-    enum { FAR = 16 };
-    int gain = 0;
+    enum { FAR = 16 }; /* elements between two rows */
+    int gain = 0;      /* a point for each such guard or load; two for a load of very few rows, and none of many */
     bool has_pixels = false; /* which would have to be taken apart */
     for (const atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++) {
         int64_t step = llabs(term->index.at[along]), turn = 0;

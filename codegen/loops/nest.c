@@ -127,8 +127,8 @@ static lane_guard as_lane_guard(const atri_nest *nest, const atri_term *term) {
     taps.at[last] = 0;
     atri_affine_range(&taps, nest->loops, 0, &g.starts[0], &g.starts[1]);
     if (g.step >= 0) return g;
-    return (lane_guard){
-        {g.limit - 1 - g.starts[1], g.limit - 1 - g.starts[0]}, -g.step, g.limit}; /* from its other end */
+    /* The same guard, counted from its other end. */
+    return (lane_guard){{g.limit - 1 - g.starts[1], g.limit - 1 - g.starts[0]}, -g.step, g.limit};
 }
 
 int atri_guard_in_stretch(const atri_nest *nest, const atri_term *term, int64_t begin) {

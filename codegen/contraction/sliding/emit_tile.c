@@ -29,6 +29,7 @@ static atri_reg load_x(const writer *w, const tile *t, atri_ptr at, int in) {
 
 static atri_reg load_w(const writer *w, atri_ptr at) { return atri_pin(atri_load(w->e, at, w->s->c.lanes)); }
 
+/* A sum is one register, or two where a block is a whole line. */
 static atri_reg pinned(const writer *w, atri_reg sum) {
     const atri_contraction *c = &w->s->c;
     bool is_double = c->lanes * atri_type_bytes(c->sum_type) > w->e->target->vector_bytes;

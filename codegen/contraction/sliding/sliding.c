@@ -181,10 +181,8 @@ static double row_cycles(const atri_problem *p, const schedule *s) {
     if (runs * code > MOST_CODE) return INFINITY;
     double trips = (double)ceil_div(entry_count(s), s->together) * atri_density(&s->c) * (double)a->lhs_dilation;
     for (int i = 0; i < s->c.rank; i++) trips *= atri_unpadded_share(&s->c.axes[i], 0);
-    double ends = (p->c.for_filter ? 0
-                                   : (double)(s->width * span(p, s)) *
-                                         (s->mode == ATRI_LANES_IN ? rate->lane_sum : rate->accumulate)) +
-                  rate->tile;
+    double sums = p->c.for_filter ? 0 : (double)(s->width * span(p, s));
+    double ends = sums * (s->mode == ATRI_LANES_IN ? rate->lane_sum : rate->accumulate) + rate->tile;
     double count = (double)a->outputs / (double)s->width + (a->outputs % s->width ? rate->partial_tile : 0);
     return count * (double)atri_sliding_blocks(s) * (trips * trip + ends) * (1 + rate->code * runs * code) +
            (rate->block + rate->entry * (double)entry_count(s)) / (double)s->repeat.axis.outputs;
@@ -354,8 +352,7 @@ static atri_contraction with_row(atri_contraction c) {
 
 /* Where a vector is half of a cache line, the next block counts on finding the other half in L1. It does not if the
  * pixels are a large power of two apart, since their lines then share a set or two. So a block takes two registers,
- * though its tile is then half as wide. With few taps that costs little, and also suits tensors that come from memory.
- */
+ * though its tile is then half as wide. With few taps that costs little, and also suits tensors in memory. */
 static bool takes_whole_lines(const atri_problem *p) {
     enum { FEW_TAPS = 3 };
     const atri_contraction *c = &p->c;
