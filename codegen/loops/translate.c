@@ -126,7 +126,7 @@ static int undilate(translator *t, position *q, int axis, atri_affine place, int
     int64_t low, high, size = q->dims.at[axis];
     atri_affine_range(&place, t->body.loops, 0, &low, &high);
     /* Counted from the least place, the division may be exact arithmetic on counters. */
-    int64_t phase = -low - floor_div(-low, spacing) * spacing;
+    int64_t phase = floor_mod(-low, spacing);
     q->at[axis] = shifted(t, place, 1, phase);
     atri_affine gap = shifted(t, atri_affine_divide(&t->body, &q->at[axis], spacing), 1, -phase);
     int inside = q->at[axis].dynamic == ATRI_NO_TERM ? atri_guard_within(&t->body, q->at[axis], size)
