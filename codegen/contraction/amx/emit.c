@@ -1,6 +1,6 @@
 /* The AMX strategy's code. amx.c has the picture of its loops. */
 #include "codegen/contraction/amx/amx.h"
-#include "codegen/contraction/guard.h"
+#include "codegen/contraction/guard/guard.h"
 
 typedef atri_amx_schedule schedule;
 

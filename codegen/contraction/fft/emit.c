@@ -1,6 +1,6 @@
 /* The FFT strategy's code: radix-4 transforms, and the loops that fft.c pictures. */
 #include "codegen/contraction/fft/fft.h"
-#include "codegen/contraction/guard.h"
+#include "codegen/contraction/guard/guard.h"
 #include "codegen/contraction/tile.h"
 #include "ir/scalar.h"
 

@@ -13,7 +13,7 @@
 #include "codegen/contraction/fft/fft.h"
 
 #include "codegen/contraction/divide.h"
-#include "codegen/contraction/guard.h"
+#include "codegen/contraction/guard/guard.h"
 #include "support/text.h"
 
 #include <inttypes.h>

@@ -231,10 +231,10 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
     start.w =
         c->for_filter ? atri_scratch(e, atri_sliding_sums_offset(s), c->sum_type) : atri_buffer(e, 1, c->sum_type);
     start.y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, result, c->result_type);
-    int64_t tiles = ceil_div(s->row.axis.outputs, s->width), blocks = atri_sliding_blocks(s);
+    int64_t tiles = atri_sliding_tiles(s), blocks = atri_sliding_blocks(s);
     atri_reg part = e->task;
     w.first_tap = atri_times(e, atri_take_digit(e, &part, atri_sliding_tap_ranges(s)), s->task_taps);
-    w.first_block = atri_times(e, atri_take_digit(e, &part, ceil_div(blocks, s->task_blocks)), s->task_blocks);
+    w.first_block = atri_times(e, atri_take_digit(e, &part, atri_sliding_block_ranges(s)), s->task_blocks);
     w.end_block = atri_block_end(e, w.first_block, s->task_blocks, blocks);
     w.first_group = atri_times(e, atri_take_digit(e, &part, atri_sliding_group_ranges(s)), s->task_groups);
     if (c->for_filter) copy_sums(&w, start.w, NULL);

@@ -106,7 +106,7 @@ typedef struct pixels {
 static atri_ptr next_in_band(const writer *w, const tile *t, pixels p, atri_reg block) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    atri_reg is_last = atri_compare(e, t->number, ATR_EQ, atri_index(e, ceil_div(s->row.axis.outputs, s->width) - 1));
+    atri_reg is_last = atri_compare(e, t->number, ATR_EQ, atri_index(e, atri_sliding_tiles(s) - 1));
     atri_reg below = atri_step_by(e, atri_times(e, w->band_size, p.row_step), t->number, -s->width * p.step);
     atri_ptr next_tile =
         atri_at(e, p.start, atri_select(e, is_last, below, atri_index(e, s->width * p.step)), p.stride);

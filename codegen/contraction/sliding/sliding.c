@@ -8,8 +8,8 @@
  *                 for y:  y[input - tap] += x[input] * w[tap]
  *                 for w:  part[task][tap] += x[input] * y[input - tap]
  *
- * This file chooses what goes in a vector's lanes, the tile and the tasks, and packs the filter. emit.c has the kernel.
- */
+ * This file chooses what goes in a vector's lanes, the tile and the tasks, and packs the filter. cost.c has the
+ * estimates, and emit.c the kernel. */
 #include "codegen/contraction/sliding/sliding.h"
 
 #include "codegen/contraction/band_fusion.h"
@@ -25,18 +25,6 @@
 
 typedef atri_sliding_schedule schedule;
 
-int64_t atri_sliding_rows(const schedule *s) {
-    int64_t rows = s->repeat.axis.outputs;
-    for (int i = 0; i < s->axis_count; i++) rows *= s->axes[i].axis.outputs;
-    return rows;
-}
-
-static int64_t entry_count(const schedule *s) {
-    int64_t entries = 1;
-    for (int i = 0; i < s->axis_count; i++) entries *= s->axes[i].axis.taps;
-    return entries;
-}
-
 /* For `held`. Under an lhs dilation, a row meets only some of the taps. */
 static int64_t held_entries(const schedule *s) {
     int64_t entries = 1;
@@ -48,7 +36,7 @@ static int64_t held_entries(const schedule *s) {
     return entries <= ATRI_SLIDING_HELD ? entries : 0;
 }
 
-int64_t atri_sliding_list_size(const schedule *s) { return 2 * (entry_count(s) + s->together); }
+int64_t atri_sliding_list_size(const schedule *s) { return 2 * (atri_sliding_entries(s) + s->together); }
 int64_t atri_sliding_ring_offset(const schedule *s) {
     return round_up(8 * s->band_rows * atri_sliding_list_size(s), 64);
 }
@@ -56,22 +44,6 @@ int64_t atri_sliding_ring_offset(const schedule *s) {
 int64_t atri_sliding_sums_offset(const schedule *s) {
     int64_t ring = s->ring_rows * s->row.axis.inputs * s->row.x * (int64_t)atr_type_size(s->c.given_type);
     return atri_sliding_ring_offset(s) + round_up(ring, 64);
-}
-
-static int64_t tiles(const schedule *s) { return ceil_div(s->row.axis.outputs, s->width); }
-
-static int64_t parts(const schedule *s) {
-    return ceil_div(atri_sliding_rows(s), s->task_rows) * ceil_div(tiles(s), s->task_tiles);
-}
-
-static int64_t block_ranges(const schedule *s) { return ceil_div(atri_sliding_blocks(s), s->task_blocks); }
-static int64_t task_count(const schedule *s) {
-    return parts(s) * block_ranges(s) * atri_sliding_group_ranges(s) * atri_sliding_tap_ranges(s);
-}
-
-static bool writes_ranges(const schedule *s) {
-    bool has_whole_pixels = atri_sliding_rows(s) * s->row.axis.outputs == atri_pixels(&s->c) && block_ranges(s) == 1;
-    return !s->c.for_filter && s->task_tiles == tiles(s) && has_whole_pixels;
 }
 
 static atri_sliding_axis plain_loop(int64_t count, int64_t x, int64_t y, int64_t w) {
@@ -143,51 +115,6 @@ static bool lanes_over_in(schedule *s) {
     return true;
 }
 
-/* The registers that one block of lanes takes. See takes_whole_lines. */
-static int span(const atri_problem *p, const schedule *s) { return s->c.lanes / p->c.lanes; }
-
-/* Cycles for one trip through a tile's loop over entries. Also stores about how many instructions that has. */
-static double trip_cycles(const atri_problem *p, const schedule *s, double *code) {
-    const atri_axis *a = &s->row.axis;
-    const atri_rates *rate = p->target->rates;
-    bool shuffled = s->mode == ATRI_LANES_OUT && s->x_item && s->x_item * s->y_item > 1;
-    double repeats = shuffled ? (double)s->x_item : 1, width = (double)s->width, taps = (double)a->taps;
-    double chunks = (double)ceil_div(a->taps, s->chunk), together = (double)s->together,
-           fmas = together * width * taps / (double)a->lhs_dilation;
-    double inputs = together * atri_inputs_loaded(a, s->width, s->chunk),
-           chain = ATRI_FMA_LATENCY * taps / (double)a->lhs_dilation;
-    double moves = inputs + taps;
-    if (p->c.for_filter) {
-        moves += chunks * width + (2 * rate->accumulate * together - 1) * taps;
-        chain = ATRI_FMA_LATENCY * chunks * (width - 1) / (double)s->chains;
-        fmas += (double)(s->chains - 1) * taps;
-    }
-    fmas *= span(p, s);
-    inputs *= span(p, s);
-    moves *= span(p, s);
-    double extra = (shuffled ? rate->shuffle : 0) + (p->c.given_type != p->c.sum_type ? 1 : 0);
-    double load = !s->x_item && s->c.groups == 1 ? rate->tile_load : rate->load; /* a thin x is in L1 */
-    *code = repeats * (fmas + 2 * inputs) * (s->items % s->block_items && s->items > s->block_items ? 2 : 1);
-    return repeats * (fmax(fmax((fmas + extra * inputs) / ATRI_FMAS_PER_CYCLE, moves / rate->loads_per_cycle), chain) +
-                      load * moves) +
-           rate->loop;
-}
-
-static double row_cycles(const atri_problem *p, const schedule *s) {
-    enum { MOST_CODE = 6000 };
-    const atri_axis *a = &s->row.axis;
-    const atri_rates *rate = p->target->rates;
-    double code, trip = trip_cycles(p, s, &code), runs = (double)atri_run_count(a, s->width);
-    if (runs * code > MOST_CODE) return INFINITY;
-    double trips = (double)ceil_div(entry_count(s), s->together) * atri_density(&s->c) * (double)a->lhs_dilation;
-    for (int i = 0; i < s->c.rank; i++) trips *= atri_unpadded_share(&s->c.axes[i], 0);
-    double sums = p->c.for_filter ? 0 : (double)(s->width * span(p, s));
-    double ends = sums * (s->mode == ATRI_LANES_IN ? rate->lane_sum : rate->accumulate) + rate->tile;
-    double count = (double)a->outputs / (double)s->width + (a->outputs % s->width ? rate->partial_tile : 0);
-    return count * (double)atri_sliding_blocks(s) * (trips * trip + ends) * (1 + rate->code * runs * code) +
-           (rate->block + rate->entry * (double)entry_count(s)) / (double)s->repeat.axis.outputs;
-}
-
 /* Is all of x and y in L2? Or are pixels long and in a fast last-level cache, where the hardware prefetcher keeps up?
  */
 static bool is_near(const atri_problem *p, const schedule *s) {
@@ -223,15 +150,15 @@ static int64_t widest_for_l1(const atri_problem *p, const schedule *s) {
     int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
     bool is_far = s->prefetched_entries || s->prologue.body;
     if (s->band_rows > 1 || !is_far || !s->x_item || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
-    int64_t width = p->target->l1_bytes / 2 / pixel / entry_count(s) / s->row.axis.stride;
+    int64_t width = p->target->l1_bytes / 2 / pixel / atri_sliding_entries(s) / s->row.axis.stride;
     return width >= narrowest ? clamp64(width * narrowest / 4, narrowest, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;
 }
 
-static double choose_tile(const atri_problem *p, schedule *best) {
+static void choose_tile(const atri_problem *p, schedule *best) {
     schedule s = *best;
     const atri_axis *a = &s.row.axis;
     int64_t registers = p->target->registers - 1 - (p->c.given_type != p->c.sum_type) - !p->target->has_fma;
-    registers = ceil_div(registers, span(p, &s)); /* the halves of x take turns in one */
+    registers = ceil_div(registers, atri_sliding_span(p, &s)); /* the halves of x take turns in one */
     int64_t chunks = ceil_div(a->taps, registers / 2);
     ATRI_ASSERT(chunks > 0);
     s.chunk = ceil_div(a->taps, chunks);
@@ -241,15 +168,14 @@ static double choose_tile(const atri_problem *p, schedule *best) {
         s.together = 1 + form / 2;
         s.chains = 1 + form % 2;
         s.held = held_entries(&s);
-        if ((s.together * s.chains + 1) * s.chunk > registers || s.together > entry_count(&s)) continue;
+        if ((s.together * s.chains + 1) * s.chunk > registers || s.together > atri_sliding_entries(&s)) continue;
         int64_t widest = min64(p->c.for_filter ? a->outputs : registers - s.chunk, widest_for_l1(p, &s));
         for (s.width = atri_period(a); s.width <= widest; s.width += atri_period(a)) {
-            double cycles = row_cycles(p, &s);
+            double cycles = atri_sliding_row_cycles(p, &s);
             if (cycles < least) *best = s;
             least = fmin(least, cycles);
         }
     }
-    return least;
 }
 
 /* Bands pay in a depthwise layer if the rows under the window outgrow L1.
@@ -261,7 +187,7 @@ static void choose_bands(const atri_problem *p, schedule *s) {
     enum { BAND_BLOCKS = 8 }; /* of each column of a tile; with those prefetched, they fill up to half of L1 */
     const atri_contraction *c = &s->c;
     int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size, block = s->block_items * size;
-    if (c->rank < 2 || s->mode != ATRI_LANES_OUT || s->x_item != 1 || span(p, s) > 1) return;
+    if (c->rank < 2 || s->mode != ATRI_LANES_OUT || s->x_item != 1 || atri_sliding_span(p, s) > 1) return;
     const atri_axis *down = &c->axes[c->rank - 2];
     if (down->taps <= down->stride || atri_density(c) < 1 || pixel <= ATRI_LINE_PAIR) return;
     if ((down->taps + 1) * s->row.axis.inputs * pixel <= p->target->l1_bytes) return;
@@ -293,41 +219,15 @@ static void take_prologue(const atri_problem *p, schedule *s) {
     s->ring_rows = rows + more_rows_of_band(s);
 }
 
-/* Each task fills the whole ring to start with. */
-static double prologue_cycles(const atri_problem *p, const schedule *s) {
-    if (!s->prologue.body) return 0;
-    int64_t rows =
-        s->c.batch * s->c.axes[0].inputs + parts(s) * max64(s->ring_rows - s->band_rows * s->c.axes[0].stride, 0);
-    int64_t vectors = rows * s->row.axis.inputs * ceil_div(s->c.pixel, s->c.lanes);
-    return (double)vectors * (p->target->rates->copy + atri_prologue_cycles(&s->prologue));
-}
-
-/* A row of x is read again for each tap on the other axes, and for each out feature that takes a turn at it. It may
- * have left L2 meanwhile. */
-static double cycles_of_rereading(const atri_problem *p, const schedule *s) {
-    const atri_contraction *c = &s->c;
-    double size = (double)atri_type_bytes(c->given_type), row = (double)(s->row.axis.inputs * s->row.x);
-    double rows = 1, readers = 1; /* under a window, and of one of those */
-    for (int i = 0; i < c->rank - 1; i++) {
-        rows *= (double)c->axes[i].taps / (double)c->axes[i].lhs_dilation;
-        readers *= (double)c->axes[i].taps / (double)c->axes[i].stride;
-    }
-    double again =
-        fmax(readers - 1, 0) * atri_share_evicted((rows * row + (double)s->w_size) * size, p->target->l2_bytes);
-    if (s->mode == ATRI_LANES_IN) again += (double)(c->out - 1) * atri_share_evicted(row * size, p->target->l2_bytes);
-    return atri_traffic(p, again * atri_x_elements(c), c->given_type) * p->target->rates->unprefetched;
-}
-
-static double choose_tasks(const atri_problem *p, schedule *s, double cycles) {
-    int64_t rows = atri_sliding_rows(s), all = rows * tiles(s), best_rows = rows, best_tiles = tiles(s);
+static double choose_tasks(const atri_problem *p, schedule *s) {
+    int64_t rows = atri_sliding_rows(s), all = rows * atri_sliding_tiles(s), best_rows = rows,
+            best_tiles = atri_sliding_tiles(s);
     int64_t fewest = p->c.for_filter ? ceil_div(atri_pixels(&p->c), ATRI_LONGEST_PIXEL_SUM) : 1;
-    double least = INFINITY;
+    double cycles = atri_sliding_cycles(p, s), least = INFINITY;
     for (int64_t tasks = clamp64(fewest, 1, all); tasks < 2 * all; tasks *= 2) {
         s->task_rows = ceil_div(rows, tasks);
-        s->task_tiles = ceil_div(tiles(s), ceil_div(tasks, rows));
-        double count = (double)parts(s), total = atri_in_tasks(p, cycles + prologue_cycles(p, s), count);
-        if (p->c.for_filter)
-            total += atri_traffic(p, 2 * p->target->rates->part * count * (double)s->w_size, p->c.sum_type);
+        s->task_tiles = ceil_div(atri_sliding_tiles(s), ceil_div(tasks, rows));
+        double total = atri_sliding_in_parts(p, s, cycles);
         if (total >= least) continue;
         least = total;
         best_rows = s->task_rows;
@@ -374,7 +274,7 @@ static double plan(const atri_problem *p, void *result) {
     double least = INFINITY;
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
         schedule s = {.c = *c, .mode = mode, .repeat = plain_loop(1, 0, 0, 0), .band_rows = 1};
-        if (!modes[mode](&s) || entry_count(&s) > MOST_ENTRIES) continue;
+        if (!modes[mode](&s) || atri_sliding_entries(&s) > MOST_ENTRIES) continue;
         if (s.row.axis.taps > (s.x_item == 1 ? ATRI_SLIDING_TAPS : MOST_DENSE_TAPS)) continue;
         s.task_blocks = atri_sliding_blocks(&s);
         choose_bands(p, &s);
@@ -383,15 +283,10 @@ static double plan(const atri_problem *p, void *result) {
         bool is_thin = !s.x_item && c->groups == 1,
              is_large = atri_y_elements(c) * (double)atr_type_size(c->given_type) > (double)p->target->l2_bytes;
         s.prefetches_y = s.prefetched_entries || s.prologue.body || (is_thin && is_large);
-        s.trips = max64((int64_t)((double)entry_count(&s) * atri_density(c)) * s.row.axis.lhs_dilation, 1);
-        double cycles = choose_tile(p, &s) * (double)atri_sliding_rows(&s);
+        s.trips = max64((int64_t)((double)atri_sliding_entries(&s) * atri_density(c)) * s.row.axis.lhs_dilation, 1);
+        choose_tile(p, &s);
         if (!s.width) continue; /* no tile fits */
-        /* A filter that outgrows L2 is fetched again for each tile. */
-        cycles *= 1 + (p->target->rates->large_filter - 1) *
-                          atri_share_evicted((double)(s.w_size * atri_type_bytes(c->sum_type)), p->target->l2_bytes);
-        cycles = choose_tasks(p, &s,
-                              (atri_with_traffic(p, cycles) + cycles_of_rereading(p, &s)) * p->target->rates->sliding) +
-                 atri_traffic(p, 2 * (double)s.w_size, c->sum_type);
+        double cycles = choose_tasks(p, &s);
         if (cycles < least) *best = s;
         least = fmin(least, cycles);
     }
@@ -429,36 +324,18 @@ static atr_value unpack(const schedule *s, atr_value parts) {
 
 /* ---- Dividing for the cores ---- */
 
-static double divided_cycles(const atri_problem *p, const void *data) {
-    const schedule *s = data;
-    const atri_contraction *c = &s->c;
-    const atri_rates *rate = p->target->rates;
-    double rows = (double)atri_sliding_rows(s), taps = (double)atri_sliding_tap_ranges(s);
-    double visits = (double)(block_ranges(s) * ceil_div(tiles(s), s->task_tiles)) * taps; /* to each row */
-    double cycles =
-        rows * (row_cycles(p, s) + (visits - 1) * (rate->block + rate->entry * (double)entry_count(s) / taps));
-    double bytes = (double)(s->task_blocks * span(p, s) * p->target->vector_bytes);
-    double reread = (block_ranges(s) > 1 ? rate->run_ends / bytes : 0) + (taps - 1) * rate->refetch;
-    if (s->task_taps)
-        cycles *= (double)round_up(entry_count(s) / c->axes[0].taps * s->task_taps, s->together) * taps /
-                  (double)round_up(entry_count(s), s->together);
-    cycles = atri_with_traffic(p, cycles) + reread * atri_with_traffic(p, 0) + taps * prologue_cycles(p, s);
-    return atri_in_tasks(p, cycles, (double)task_count(s)) +
-           (c->for_filter || writes_ranges(s) ? 0 : atri_cost_of_unfused_epilogue(p, atri_y_elements(c)));
-}
-
 static void search_cuts(const atri_problem *p, atri_cut_search *search) {
     schedule *s = search->candidate;
     atri_cut blocks = {atri_sliding_blocks(s), 1, &s->task_blocks};
     if (!p->c.for_filter) {
-        atri_cut along = {tiles(s), 1, &s->task_tiles}, down = {atri_sliding_rows(s), 1, &s->task_rows};
+        atri_cut along = {atri_sliding_tiles(s), 1, &s->task_tiles}, down = {atri_sliding_rows(s), 1, &s->task_rows};
         atri_try_cuts(search, 1, 3, (atri_cut[]){blocks, along, down});
         return;
     }
     atri_cut cuts[] = {{p->c.axes[0].taps, 1, &s->task_taps}, blocks, {p->c.groups, 1, &s->task_groups}};
     int count = !s->x_item && p->c.groups > 1 ? 3 : 2;
-    atri_try_cuts(search, parts(s), count - 1, cuts + 1);
-    if (p->c.rank > 1 && p->c.axes[0].taps > 1) atri_try_cuts(search, parts(s), count, cuts);
+    atri_try_cuts(search, atri_sliding_parts(s), count - 1, cuts + 1);
+    if (p->c.rank > 1 && p->c.axes[0].taps > 1) atri_try_cuts(search, atri_sliding_parts(s), count, cuts);
 }
 
 static void describe(const atri_problem *p, atri_kernel *kernel) {
@@ -466,18 +343,18 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
     const schedule *s = kernel->schedule;
     const atri_contraction *c = &s->c;
     atri_text why = {.arena = &p->x->graph->arena};
-    kernel->tasks = task_count(s);
+    kernel->tasks = atri_sliding_tasks(s);
     kernel->scratch_bytes =
         atri_sliding_sums_offset(s) + (c->for_filter ? 2 * s->w_size * (int64_t)atr_type_size(c->sum_type) : 0);
     atri_printf(&why, "lanes over %s%s; tiles of %" PRId64 " outputs by %" PRId64 " taps; a task has %" PRId64 " rows",
                 s->x_item && s->block_items > 1 ? "groups and " : "", modes[s->mode], s->width, s->chunk, s->task_rows);
-    if (span(p, s) > 1) atri_printf(&why, ", in whole lines");
+    if (atri_sliding_span(p, s) > 1) atri_printf(&why, ", in whole lines");
     if (s->band_rows > 1) atri_printf(&why, ", in bands of up to %" PRId64, s->band_rows);
-    if (block_ranges(s) > 1) atri_printf(&why, ", for %" PRId64 " vectors", s->task_blocks);
+    if (atri_sliding_block_ranges(s) > 1) atri_printf(&why, ", for %" PRId64 " vectors", s->task_blocks);
     if (s->task_groups) atri_printf(&why, ", for %" PRId64 " groups", s->task_groups);
     if (s->task_taps) atri_printf(&why, ", for %" PRId64 " taps of the first axis", s->task_taps);
     kernel->why = why.chars;
-    if (writes_ranges(s))
+    if (atri_sliding_writes_ranges(s))
         kernel->partition = atri_even_partition(why.arena, kernel->tasks, s->task_rows * s->row.axis.outputs * s->row.y,
                                                 atri_pixels(c) * c->groups * c->out);
 }
@@ -485,16 +362,16 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
 static atr_value build(const atri_problem *p, atri_kernel kernel) {
     const schedule s = *(const schedule *)kernel.schedule;
     const atri_contraction *c = &s.c;
-    atri_divide(p, &kernel, &(atri_divider){divided_cycles, search_cuts, describe});
+    atri_divide(p, &kernel, &(atri_divider){atri_sliding_divided_cycles, search_cuts, describe});
     atr_value w = c->for_filter ? NULL : atri_as_type(pack(&s, p->other), c->sum_type);
     if (c->for_filter)
         return unpack(&s, atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, p->other),
-                                                c->sum_type, ATR_DIMS(parts(&s), s.w_size)));
+                                                c->sum_type, ATR_DIMS(atri_sliding_parts(&s), s.w_size)));
     schedule fine = s;
     fine.task_rows = s.repeat.axis.outputs;
-    fine.task_tiles = tiles(&s);
+    fine.task_tiles = atri_sliding_tiles(&s);
     fine.band_rows = 1;
-    if (!s.prologue.body) atri_offer_bands(p, c, &kernel, &fine, task_count(&fine), describe);
+    if (!s.prologue.body) atri_offer_bands(p, c, &kernel, &fine, atri_sliding_tasks(&fine), describe);
     kernel.channels = s.y_step == 1 ? c->groups * c->out : 0;
     return atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, w), c->result_type,
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));

@@ -3,6 +3,7 @@
 #define ATRI_SLIDING_H
 
 #include "codegen/contraction/sliding/row.h"
+#include "codegen/contraction/strategy.h"
 #include "codegen/contraction/tile.h"
 #include "support/integer.h"
 
@@ -68,12 +69,64 @@ static inline int64_t atri_sliding_tap_ranges(const atri_sliding_schedule *s) {
     return s->task_taps ? ceil_div(s->c.axes[0].taps, s->task_taps) : 1;
 }
 
-int64_t atri_sliding_rows(const atri_sliding_schedule *s);
+/* The registers that one block of lanes takes: two where it is a whole cache line, and a vector only half of one. */
+static inline int atri_sliding_span(const atri_problem *p, const atri_sliding_schedule *s) {
+    return s->c.lanes / p->c.lanes;
+}
+
+static inline int64_t atri_sliding_rows(const atri_sliding_schedule *s) {
+    int64_t rows = s->repeat.axis.outputs;
+    for (int i = 0; i < s->axis_count; i++) rows *= s->axes[i].axis.outputs;
+    return rows;
+}
+
+/* The most that a row's list has. */
+static inline int64_t atri_sliding_entries(const atri_sliding_schedule *s) {
+    int64_t entries = 1;
+    for (int i = 0; i < s->axis_count; i++) entries *= s->axes[i].axis.taps;
+    return entries;
+}
+
+static inline int64_t atri_sliding_tiles(const atri_sliding_schedule *s) {
+    return ceil_div(s->row.axis.outputs, s->width);
+}
+static inline int64_t atri_sliding_parts(const atri_sliding_schedule *s) {
+    return ceil_div(atri_sliding_rows(s), s->task_rows) * ceil_div(atri_sliding_tiles(s), s->task_tiles);
+}
+static inline int64_t atri_sliding_block_ranges(const atri_sliding_schedule *s) {
+    return ceil_div(atri_sliding_blocks(s), s->task_blocks);
+}
+static inline int64_t atri_sliding_tasks(const atri_sliding_schedule *s) {
+    return atri_sliding_parts(s) * atri_sliding_block_ranges(s) * atri_sliding_group_ranges(s) *
+           atri_sliding_tap_ranges(s);
+}
+
+/* Does each task write one contiguous range of y? Then an epilogue can follow it. */
+static inline bool atri_sliding_writes_ranges(const atri_sliding_schedule *s) {
+    bool has_whole_pixels =
+        atri_sliding_rows(s) * s->row.axis.outputs == atri_pixels(&s->c) && atri_sliding_block_ranges(s) == 1;
+    return !s->c.for_filter && s->task_tiles == atri_sliding_tiles(s) && has_whole_pixels;
+}
+
 /* Scratch has a list of entries for each row of a band, then the ring, and for w the task's sums and a spare copy of
  * them. */
 int64_t atri_sliding_list_size(const atri_sliding_schedule *s);
 int64_t atri_sliding_ring_offset(const atri_sliding_schedule *s);
 int64_t atri_sliding_sums_offset(const atri_sliding_schedule *s);
+
+/* ---- cost.c ---- */
+
+/* Of the arithmetic of one output row. It is infinite if the tiles would take too much code. */
+double atri_sliding_row_cycles(const atri_problem *p, const atri_sliding_schedule *s);
+/* Of all rows with their traffic, however they are cut into tasks. */
+double atri_sliding_cycles(const atri_problem *p, const atri_sliding_schedule *s);
+/* Adds to those `cycles` what the schedule's parts cost, and packing the filter. */
+double atri_sliding_in_parts(const atri_problem *p, const atri_sliding_schedule *s, double cycles);
+/* That of its atri_divider. */
+double atri_sliding_divided_cycles(const atri_problem *p, const void *data);
+
+/* ---- emit.c ---- */
+
 void atri_emit_sliding(atri_emitter *e, const void *data);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef ATRI_TOOM_H
 #define ATRI_TOOM_H
 
-#include "codegen/contraction/guard.h"
+#include "codegen/contraction/guard/guard.h"
 
 enum { ATRI_MAX_POINTS = 16, ATRI_MAX_ORDER = 12, ATRI_MAX_TRANSFORM_RANK = 3 };
 

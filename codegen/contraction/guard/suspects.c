@@ -11,59 +11,16 @@
  *
  * One term of its own sign shows that a result breaks no promise. So on ordinary data, where a suspect is just a sum
  * that happened to cancel, the first run nearly always clears it. */
-#include "codegen/contraction/guard.h"
+#include "codegen/contraction/guard/guard.h"
 
 #include "codegen/contraction/tile.h"
 #include "codegen/loops/access.h"
 #include "codegen/math/elementwise.h"
-#include "ir/build/build.h"
 #include "support/integer.h"
 
-#include <float.h>
 #include <math.h>
 
 enum { RUN = 8 };
-
-/* ---- Magnitudes and floors ---- */
-
-double atri_rounding(atr_type type) { return (type == ATR_F64 ? DBL_EPSILON : FLT_EPSILON) / 2; }
-
-static const double headroom = 0x1p20; /* more than any transform can grow its input by */
-
-/* Below this, a rounding's error is no longer relative to its value. */
-static double least_normal(atr_type type) { return type == ATR_F64 ? DBL_MIN : FLT_MIN; }
-
-static atri_reg compare_to(atri_emitter *e, atri_reg value, atr_direction direction, double limit) {
-    return atri_compare(e, value, direction, atri_like(value, limit));
-}
-
-/* Magnitudes compare as integers do, and there a NaN is the largest. */
-static atri_reg merge(atri_emitter *e, atr_type type, atri_norm norm, atri_reg a, atri_reg b) {
-    if (norm == ATRI_TOTAL) return atri_add(e, a, b);
-    atr_type bits = type == ATR_F64 ? ATR_S64 : ATR_S32;
-    return atri_reinterpret(e, atri_greater(e, atri_reinterpret(e, a, bits), atri_reinterpret(e, b, bits)), type);
-}
-
-atri_reg atri_measure(atri_emitter *e, atr_type type, atri_norm norm, atri_reg magnitude, int count,
-                      const atri_reg *values) {
-    atri_reg ours = atri_abs(e, values[0]);
-    for (int i = 1; i < count; i++) ours = merge(e, type, norm, ours, atri_abs(e, values[i]));
-    return merge(e, type, norm, magnitude, ours);
-}
-
-atri_reg atri_magnitude_point(atri_emitter *e, atr_type type, atri_reg magnitude) {
-    atri_reg raised = atri_greater(e, atri_like(magnitude, least_normal(type)), magnitude);
-    raised = atri_mul(e, raised, atri_like(raised, headroom));
-    return atri_select(e, compare_to(e, magnitude, ATR_EQ, 0), magnitude, raised);
-}
-
-/* Where every term is zero, so is every result, and the floor lies just below them. */
-atri_reg atri_noise_floor(atri_emitter *e, atr_type type, atri_reg product, double roundings) {
-    double scale = roundings * atri_rounding(type) / headroom / headroom;
-    atri_reg least = atri_like(product, 64 * least_normal(type) / scale);
-    atri_reg floor = atri_mul(e, atri_add(e, product, least), atri_like(product, scale));
-    return atri_select(e, compare_to(e, product, ATR_EQ, 0), atri_like(product, -least_normal(type)), floor);
-}
 
 /* ---- The definition's terms ---- */
 
@@ -141,6 +98,10 @@ typedef struct writer {
     atri_ptr scanned;
     atri_reg blank;
 } writer;
+
+static atri_reg compare_to(atri_emitter *e, atri_reg value, atr_direction direction, double limit) {
+    return atri_compare(e, value, direction, atri_like(value, limit));
+}
 
 static void for_vectors(writer *w, int64_t channels, void (*action)(writer *, atri_reg channel, int count)) {
     int64_t lanes = w->c->lanes, whole = channels / lanes * lanes;
@@ -401,98 +362,4 @@ static void recompute(writer *w, atri_reg channel, int count) {
 
 void atri_recompute_non_finite(atri_emitter *e, const atri_contraction *c, const atri_guarded *results) {
     for_vectors(&(writer){e, c, results, terms_of(e, c, results)}, results->channels, recompute);
-}
-
-/* ---- Guarding w ---- */
-
-static void for_taps(atri_emitter *e, const atri_contraction *c, atri_guarded results, int axis) {
-    if (axis == c->rank) {
-        ATRI_IF (e, atri_has_suspects(e, c, &results)) atri_correct(e, c, &results, NULL);
-        return;
-    }
-    atri_ptr values = results.values;
-    ATRI_RANGE (e, tap, c->axes[axis].taps) {
-        results.places[axis] = tap;
-        results.values = atri_at(e, values, tap, atri_w_strides(c).at[axis]);
-        for_taps(e, c, results, axis + 1);
-    }
-}
-
-static void find_largest(writer *w, atri_reg channel, int count) {
-    atri_reg values = load(w, w->scanned, channel, count);
-    atri_set(w->e, w->found, atri_measure(w->e, w->c->sum_type, ATRI_LARGEST, atri_get(w->e, w->found), 1, &values));
-}
-
-/* The usual error of the results, from the largest of all their taps. It is 0 if that is not finite. */
-static atri_reg noise_of_taps(atri_emitter *e, const atri_contraction *c, const atri_guarded *results) {
-    const double roundings = 64;
-    writer w = {e, c, results, .found = atri_variable(e, atri_zero(e, c->sum_type, c->lanes))};
-    ATRI_RANGE (e, tap, atri_taps(c)) {
-        w.scanned = atri_at(e, results->values, tap, c->rank ? atri_w_strides(c).at[c->rank - 1] : 0);
-        for_vectors(&w, results->channels, find_largest);
-    }
-    atri_reg largest = atri_get(e, w.found);
-    int picks[ATRI_MAX_LANES];
-    for (int distance = c->lanes / 2; distance; distance /= 2) {
-        for (int i = 0; i < c->lanes; i++) picks[i] = i ^ distance;
-        largest = merge(e, c->sum_type, ATRI_LARGEST, largest, atri_shuffle(e, largest, NULL, c->lanes, picks));
-    }
-    atri_reg noise = atri_mul(e, largest, atri_like(largest, roundings * atri_rounding(c->sum_type)));
-    return atri_select(e, compare_to(e, largest, ATR_LT, INFINITY), noise, atri_like(noise, 0));
-}
-
-void atri_guard_taps(atri_emitter *e, const atri_contraction *c, const atri_ptr buffers[3], atri_ptr floors,
-                     atri_reg in, atri_reg group, atri_reg out, int64_t channels) {
-    atri_reg column = atri_step_by(e, out, group, c->out);
-    atri_guarded results = {.values = atri_filter_at(e, c, buffers[2], in, group, out),
-                            .floors = floors,
-                            .channels = channels,
-                            .x = atri_at(e, buffers[0], atri_step_by(e, in, group, c->in), atri_x_feature_stride(c)),
-                            .other = atri_at(e, buffers[1], column, atri_y_feature_stride(c)),
-                            .other_varies = true};
-    results.noise = noise_of_taps(e, c, &results);
-    for_taps(e, c, results, 0);
-}
-
-typedef struct filter_guard {
-    atri_contraction c;
-    int64_t task_rows; /* a row is one `in` feature of one group */
-} filter_guard;
-
-static void emit_filter_guard(atri_emitter *e, const void *data) {
-    const filter_guard *s = data;
-    e->keeps_indices = true;
-    const atri_contraction *c = &s->c;
-    atri_ptr floors = atri_buffer(e, 0, c->sum_type);
-    atri_ptr buffers[] = {atri_buffer(e, 1, c->given_type), atri_buffer(e, 2, c->given_type),
-                          atri_buffer(e, 3, c->sum_type)};
-    atri_reg first = atri_times(e, e->task, s->task_rows);
-    ATRI_FOR (e, row, first, atri_block_end(e, first, s->task_rows, c->in * c->groups), 1) {
-        atri_reg in = row, group = atri_take_digit(e, &in, c->groups);
-        atri_guard_taps(e, c, buffers, atri_at(e, floors, row, c->out), in, group, atri_index(e, 0), c->out);
-    }
-}
-
-atri_unguarded atri_sum_with_floors(const atri_contraction *c, atr_value parts) {
-    int64_t count = atri_dim(parts, 0), size = atri_filter_size(c);
-    atr_value w = atri_sum_parts(atr_slice(parts, ATR_DIMS(0, 0), ATR_DIMS(count, size), ATR_NO_DIMS));
-    return (atri_unguarded){w, atri_sum_parts(atr_slice(parts, ATR_DIMS(0, size), parts->shape->dims, ATR_NO_DIMS))};
-}
-
-atr_value atri_guard_filter(const atri_problem *p, const char *strategy, atri_unguarded sum) {
-    enum { TASK_ELEMENTS = 1 << 12 };
-    const atri_contraction *c = &p->c;
-    int64_t rows = c->in * c->groups, task_rows = ceil_div(TASK_ELEMENTS, atri_taps(c) * max64(c->out, c->lanes));
-    double cycles = (double)atri_filter_size(c) * p->target->rates->filter_guard;
-    filter_guard s = {*c, atri_items_for_cores(p->target, cycles, 1, rows, task_rows)};
-    atri_kernel kernel = {strategy,
-                          ATRI_SIDE_KERNEL,
-                          .why = "the guard on zeros, signs, NaN and Inf",
-                          .emit = emit_filter_guard,
-                          .schedule = &s,
-                          .schedule_size = sizeof s,
-                          .tasks = ceil_div(rows, s.task_rows),
-                          .cycles = cycles,
-                          .updated = 1};
-    return atri_kernel_node(&kernel, ATR_VALUES(sum.w, sum.floors, p->x, p->other), sum.w->shape);
 }

@@ -12,6 +12,8 @@
 
 #include "codegen/contraction/strategy.h"
 
+/* ---- floors.c ---- */
+
 /* The largest relative error of one rounding. */
 double atri_rounding(atr_type type);
 
@@ -24,6 +26,8 @@ atri_reg atri_measure(atri_emitter *e, atr_type type, atri_norm norm, atri_reg m
 atri_reg atri_magnitude_point(atri_emitter *e, atr_type type, atri_reg magnitude);
 /* The floor for a product of such points, where the strategy's noise is at most `roundings` of it. */
 atri_reg atri_noise_floor(atri_emitter *e, atr_type type, atri_reg product, double roundings);
+
+/* ---- suspects.c ---- */
 
 /* Results that lie side by side in memory, and differ only in their channel. */
 typedef struct atri_guarded {
@@ -48,6 +52,9 @@ void atri_recompute_non_finite(atri_emitter *e, const atri_contraction *c, const
 /* Tap 0 of w, for these features. */
 atri_ptr atri_filter_at(atri_emitter *e, const atri_contraction *c, atri_ptr w, atri_reg in, atri_reg group,
                         atri_reg out);
+
+/* ---- filter.c ---- */
+
 /* For w: guards all taps of one `in` feature, for `channels` out features from `out` on. `buffers` are x, y and w. */
 void atri_guard_taps(atri_emitter *e, const atri_contraction *c, const atri_ptr buffers[3], atri_ptr floors,
                      atri_reg in, atri_reg group, atri_reg out, int64_t channels);

@@ -1,0 +1,109 @@
+/* Estimating the cycles of a sliding schedule. */
+#include "codegen/contraction/sliding/sliding.h"
+
+#include <math.h>
+
+typedef atri_sliding_schedule schedule;
+
+/* Cycles for one trip through a tile's loop over entries. Also stores about how many instructions that has. */
+static double trip_cycles(const atri_problem *p, const schedule *s, double *code) {
+    const atri_axis *a = &s->row.axis;
+    const atri_rates *rate = p->target->rates;
+    bool shuffled = s->mode == ATRI_LANES_OUT && s->x_item && s->x_item * s->y_item > 1;
+    double repeats = shuffled ? (double)s->x_item : 1, width = (double)s->width, taps = (double)a->taps;
+    double chunks = (double)ceil_div(a->taps, s->chunk), together = (double)s->together,
+           fmas = together * width * taps / (double)a->lhs_dilation;
+    double inputs = together * atri_inputs_loaded(a, s->width, s->chunk),
+           chain = ATRI_FMA_LATENCY * taps / (double)a->lhs_dilation;
+    double moves = inputs + taps;
+    if (p->c.for_filter) {
+        moves += chunks * width + (2 * rate->accumulate * together - 1) * taps;
+        chain = ATRI_FMA_LATENCY * chunks * (width - 1) / (double)s->chains;
+        fmas += (double)(s->chains - 1) * taps;
+    }
+    fmas *= atri_sliding_span(p, s);
+    inputs *= atri_sliding_span(p, s);
+    moves *= atri_sliding_span(p, s);
+    double extra = (shuffled ? rate->shuffle : 0) + (p->c.given_type != p->c.sum_type ? 1 : 0);
+    double load = !s->x_item && s->c.groups == 1 ? rate->tile_load : rate->load; /* a thin x is in L1 */
+    *code = repeats * (fmas + 2 * inputs) * (s->items % s->block_items && s->items > s->block_items ? 2 : 1);
+    return repeats * (fmax(fmax((fmas + extra * inputs) / ATRI_FMAS_PER_CYCLE, moves / rate->loads_per_cycle), chain) +
+                      load * moves) +
+           rate->loop;
+}
+
+double atri_sliding_row_cycles(const atri_problem *p, const schedule *s) {
+    enum { MOST_CODE = 6000 };
+    const atri_axis *a = &s->row.axis;
+    const atri_rates *rate = p->target->rates;
+    double code, trip = trip_cycles(p, s, &code), runs = (double)atri_run_count(a, s->width);
+    if (runs * code > MOST_CODE) return INFINITY;
+    double trips =
+        (double)ceil_div(atri_sliding_entries(s), s->together) * atri_density(&s->c) * (double)a->lhs_dilation;
+    for (int i = 0; i < s->c.rank; i++) trips *= atri_unpadded_share(&s->c.axes[i], 0);
+    double sums = p->c.for_filter ? 0 : (double)(s->width * atri_sliding_span(p, s));
+    double ends = sums * (s->mode == ATRI_LANES_IN ? rate->lane_sum : rate->accumulate) + rate->tile;
+    double count = (double)a->outputs / (double)s->width + (a->outputs % s->width ? rate->partial_tile : 0);
+    return count * (double)atri_sliding_blocks(s) * (trips * trip + ends) * (1 + rate->code * runs * code) +
+           (rate->block + rate->entry * (double)atri_sliding_entries(s)) / (double)s->repeat.axis.outputs;
+}
+
+/* Each task fills the whole ring to start with. */
+static double prologue_cycles(const atri_problem *p, const schedule *s) {
+    if (!s->prologue.body) return 0;
+    int64_t rows = s->c.batch * s->c.axes[0].inputs +
+                   atri_sliding_parts(s) * max64(s->ring_rows - s->band_rows * s->c.axes[0].stride, 0);
+    int64_t vectors = rows * s->row.axis.inputs * ceil_div(s->c.pixel, s->c.lanes);
+    return (double)vectors * (p->target->rates->copy + atri_prologue_cycles(&s->prologue));
+}
+
+/* A row of x is read again for each tap on the other axes, and for each out feature that takes a turn at it. It may
+ * have left L2 meanwhile. */
+static double cycles_of_rereading(const atri_problem *p, const schedule *s) {
+    const atri_contraction *c = &s->c;
+    double size = (double)atri_type_bytes(c->given_type), row = (double)(s->row.axis.inputs * s->row.x);
+    double rows = 1, readers = 1; /* under a window, and of one of those */
+    for (int i = 0; i < c->rank - 1; i++) {
+        rows *= (double)c->axes[i].taps / (double)c->axes[i].lhs_dilation;
+        readers *= (double)c->axes[i].taps / (double)c->axes[i].stride;
+    }
+    double again =
+        fmax(readers - 1, 0) * atri_share_evicted((rows * row + (double)s->w_size) * size, p->target->l2_bytes);
+    if (s->mode == ATRI_LANES_IN) again += (double)(c->out - 1) * atri_share_evicted(row * size, p->target->l2_bytes);
+    return atri_traffic(p, again * atri_x_elements(c), c->given_type) * p->target->rates->unprefetched;
+}
+
+double atri_sliding_cycles(const atri_problem *p, const schedule *s) {
+    const atri_rates *rate = p->target->rates;
+    double cycles = atri_sliding_row_cycles(p, s) * (double)atri_sliding_rows(s);
+    /* A filter that outgrows L2 is fetched again for each tile. */
+    double filter = (double)(s->w_size * atri_type_bytes(s->c.sum_type));
+    cycles *= 1 + (rate->large_filter - 1) * atri_share_evicted(filter, p->target->l2_bytes);
+    return (atri_with_traffic(p, cycles) + cycles_of_rereading(p, s)) * rate->sliding;
+}
+
+double atri_sliding_in_parts(const atri_problem *p, const schedule *s, double cycles) {
+    double count = (double)atri_sliding_parts(s),
+           filters = 2 + (p->c.for_filter ? 2 * p->target->rates->part * count : 0);
+    return atri_in_tasks(p, cycles + prologue_cycles(p, s), count) +
+           atri_traffic(p, filters * (double)s->w_size, p->c.sum_type);
+}
+
+double atri_sliding_divided_cycles(const atri_problem *p, const void *data) {
+    const schedule *s = data;
+    const atri_contraction *c = &s->c;
+    const atri_rates *rate = p->target->rates;
+    double rows = (double)atri_sliding_rows(s), taps = (double)atri_sliding_tap_ranges(s);
+    double visits = (double)(atri_sliding_block_ranges(s) * ceil_div(atri_sliding_tiles(s), s->task_tiles)) *
+                    taps; /* to each row */
+    double cycles = rows * (atri_sliding_row_cycles(p, s) +
+                            (visits - 1) * (rate->block + rate->entry * (double)atri_sliding_entries(s) / taps));
+    double bytes = (double)(s->task_blocks * atri_sliding_span(p, s) * p->target->vector_bytes);
+    double reread = (atri_sliding_block_ranges(s) > 1 ? rate->run_ends / bytes : 0) + (taps - 1) * rate->refetch;
+    if (s->task_taps)
+        cycles *= (double)round_up(atri_sliding_entries(s) / c->axes[0].taps * s->task_taps, s->together) * taps /
+                  (double)round_up(atri_sliding_entries(s), s->together);
+    cycles = atri_with_traffic(p, cycles) + reread * atri_with_traffic(p, 0) + taps * prologue_cycles(p, s);
+    return atri_in_tasks(p, cycles, (double)atri_sliding_tasks(s)) +
+           (c->for_filter || atri_sliding_writes_ranges(s) ? 0 : atri_cost_of_unfused_epilogue(p, atri_y_elements(c)));
+}
