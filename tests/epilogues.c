@@ -90,7 +90,7 @@ START_TEST(a_block_writes_over_its_shortcut) {
 }
 END_TEST
 
-static const char *schedule_of(const atr_graph *graph, const char *strategy) {
+static const char *skylake_schedule(const atr_graph *graph, const char *strategy) {
     return print(
         graph, ATR_SCHEDULE,
         ATR_OPTIONS(FIXED_FILTER, .strategy = strategy, .cores = 2, .target = "x86_64", .cpu = "skylake-avx512"));
@@ -99,15 +99,15 @@ static const char *schedule_of(const atr_graph *graph, const char *strategy) {
 START_TEST(a_kernel_takes_only_the_ops_that_alone_read_its_result) {
     layer l = layers[_i / GATES].layer;
     const char *strategy = layers[_i / GATES].strategy;
-    ASSERT_CONTAINS(schedule_of(residual_layer(l, gates[_i % GATES], false), strategy),
+    ASSERT_CONTAINS(skylake_schedule(residual_layer(l, gates[_i % GATES], false), strategy),
                     ", then subtract multiply add add");
-    ck_assert(!strstr(schedule_of(residual_layer(l, gates[_i % GATES], true), strategy), ", then"));
+    ck_assert(!strstr(skylake_schedule(residual_layer(l, gates[_i % GATES], true), strategy), ", then"));
 }
 END_TEST
 
 START_TEST(a_large_fixed_filter_streams_in_blocks) {
     layer l = {1, {4, 5}, 512, 70, {3, 3}, {SAME}};
-    const char *schedule = schedule_of(residual_layer(l, atr_relu, false), "direct");
+    const char *schedule = skylake_schedule(residual_layer(l, atr_relu, false), "direct");
     ck_assert_msg(strstr(schedule, " in\n") && !strstr(schedule, "and 512 in\n"), "%s", schedule);
 }
 END_TEST
@@ -119,7 +119,7 @@ START_TEST(two_layers_share_a_sum) {
     for (int i = 0; i < 2; i++)
         branches[i] = norm(atr_conv(x, parameter_like(x, ATR_DIMS(1 + 2 * i, 1 + 2 * i, 24, 40)), ATR_CONV(SAME)));
     atr_return(graph, ATR_VALUES(atr_relu(atr_add(branches[0], branches[1]))));
-    ck_assert_int_eq(occurrences(schedule_of(graph, NULL), ", then subtract multiply add"), 2);
+    ck_assert_int_eq(occurrences(skylake_schedule(graph, NULL), ", then subtract multiply add"), 2);
     assert_matches_evaluator("two branches", graph, compile(graph, NULL));
 }
 END_TEST
@@ -133,7 +133,7 @@ START_TEST(a_dense_block_copies_each_part_once) {
         parts[i] = atr_conv(all, parameter_like(all, ATR_DIMS(1, 1, atri_dim(all, 3), 8)), NULL);
     }
     atr_return(graph, ATR_VALUES(atr_concatenate((atr_values){LAYERS + 1, parts}, 3)));
-    const char *schedule = schedule_of(graph, NULL);
+    const char *schedule = skylake_schedule(graph, NULL);
     ck_assert_int_eq(occurrences(schedule, "dynamic-update-slice"), LAYERS);
     ck_assert_msg(!strstr(schedule, ": copy workspace"), "%s", schedule);
     assert_matches_evaluator("dense block", graph, compile(graph, NULL));

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#define F32(graph, ...) atr_parameter(graph, ATR_F32, ATR_DIMS(__VA_ARGS__))
 #define NAMED_CPU ATR_OPTIONS(.cpu = BASELINE_CPU)
 
 static const atr_type types[] = {ATR_F32, ATR_U8, ATR_F64, ATR_BF16, ATR_PRED};

@@ -47,7 +47,7 @@ END_TEST
 
 START_TEST(a_channels_first_pointwise_layer_is_not_transposed) {
     atr_graph *graph = layer_graph((layer){3, {20, 23}, 24, 72, {1, 1}, {.channels_first = true}}, ALL_PASSES);
-    ck_assert(!strstr(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3")), ": transpose"));
+    ck_assert(!strstr(schedule_of(graph), ": transpose"));
     assert_matches_evaluator("channels-first", graph, compile_cramped(graph, NULL));
 }
 END_TEST

@@ -7,6 +7,7 @@ suites = [
   'passes',
   'plans',
   'cliffs',
+  'moves',
   'rewrites',
   'elementwise',
   'recasts',

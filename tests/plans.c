@@ -7,7 +7,6 @@
 #include <string.h>
 
 #define SAME .padding = ATR_SAME
-#define F32(graph, ...) atr_parameter(graph, ATR_F32, ATR_DIMS(__VA_ARGS__))
 #define ASSERT_COUNT(text, part, count) ck_assert_msg(occurrences(text, part) == (count), "%.3000s", text)
 
 static const char *const KERNEL = "\n  kernel ", *const STEP = "\nstep ";
@@ -17,16 +16,10 @@ static long number_after(const char *text, const char *part) {
     return strtol(strstr(text, part) + strlen(part), NULL, 10);
 }
 
-/* A named CPU has the same caches, and so the same plan, on every host. */
-static const char *schedule_of(const atr_graph *graph) {
-    return print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3"));
-}
-
 /* Finishes a graph, checks its values, and returns its schedule. */
-static const char *checked_schedule(atr_graph *graph, atr_values results) {
+static const char *schedule_for(atr_graph *graph, atr_values results) {
     atr_return(graph, results);
-    assert_matches_evaluator("the plan", graph, compile(graph, NULL));
-    return schedule_of(graph);
+    return checked_schedule(graph);
 }
 
 /* The text of the step in which `part` first occurs. */
@@ -45,7 +38,7 @@ START_TEST(a_chain_of_maps_and_moves_is_one_kernel) {
     x = atr_transpose(atr_exp(atr_slice(x, ATR_DIMS(1, 2), ATR_DIMS(39, 50), ATR_DIMS(2, 1))), ATR_DIMS(1, 0));
     x = atr_pad(atr_reverse(atr_add(x, one), ATR_DIMS(0)), one, ATR_DIMS(0, 2), ATR_DIMS(0, 3), ATR_NO_DIMS);
     x = atr_tanh(atr_reshape(atr_mul(x, row), ATR_DIMS(6, 8, 24)));
-    const char *schedule = checked_schedule(graph, ATR_VALUES(_i ? atr_sum(x, ATR_DIMS(_i)) : x));
+    const char *schedule = schedule_for(graph, ATR_VALUES(_i ? atr_sum(x, ATR_DIMS(_i)) : x));
     ASSERT_COUNT(schedule, KERNEL, 1);
     ASSERT_CONTAINS(schedule, "bytes: 0 of workspace");
 }
@@ -80,7 +73,7 @@ START_TEST(sibling_sums_share_one_kernel) {
     atr_value x = F32(graph, 60, 70), y = F32(graph, 60, 70);
     atr_dims axis = ATR_DIMS(_i);
     atr_values sums = ATR_VALUES(atr_sum(x, axis), atr_sum(atr_square(x), axis), atr_sum(atr_mul(x, y), axis));
-    const char *schedule = checked_schedule(graph, sums);
+    const char *schedule = schedule_for(graph, sums);
     ASSERT_COUNT(schedule, KERNEL, 1);
 }
 
@@ -91,7 +84,7 @@ START_TEST(a_layer_norm_is_one_step) {
     x = atr_sub(x, atr_reshape(atr_mean(x, ATR_DIMS(1)), ATR_DIMS(ROWS, 1)));
     atr_value variance = atr_reshape(atr_mean(atr_square(x), ATR_DIMS(1)), ATR_DIMS(ROWS, 1));
     x = atr_mul(x, atr_rsqrt(atr_add(variance, atr_scalar(graph, ATR_F32, 1e-5))));
-    const char *schedule = checked_schedule(graph, ATR_VALUES(atr_add(atr_mul(x, scale), shift)));
+    const char *schedule = schedule_for(graph, ATR_VALUES(atr_add(atr_mul(x, scale), shift)));
     ASSERT_COUNT(schedule, STEP, 1);
 }
 
@@ -101,7 +94,7 @@ START_TEST(a_cheap_value_is_recomputed_and_a_dear_one_stored) {
     atr_graph *graph = new_graph();
     atr_value x = atr_abs(F32(graph, 50, 60));
     if (dear) x = atr_log1p(atr_exp(atr_sin(x)));
-    const char *schedule = checked_schedule(graph, ATR_VALUES(atr_sub(x, atr_mean(x, ATR_DIMS(0)))));
+    const char *schedule = schedule_for(graph, ATR_VALUES(atr_sub(x, atr_mean(x, ATR_DIMS(0)))));
     ASSERT_COUNT(schedule, " abs", dear ? 1 : 2);
 }
 
@@ -216,7 +209,7 @@ START_TEST(a_scan_updates_its_stack_in_place) {
     atr_value first = F32(graph, 1, WIDTH);
     atr_values state = ATR_VALUES(atr_scalar(graph, ATR_S32, 0), first, F32(graph, ROUNDS, WIDTH));
     atr_value last = atr_while(state, count_to(ROUNDS, state), body);
-    const char *schedule = checked_schedule(graph, ATR_VALUES(atr_tuple_element(last, 2)));
+    const char *schedule = schedule_for(graph, ATR_VALUES(atr_tuple_element(last, 2)));
     ck_assert_msg(number_after(schedule, "bytes: ") < (long)sizeof(float[ROUNDS][WIDTH]), "%s", schedule);
     ASSERT_COUNT(step_with(schedule, "a turn has"), "copy of 2640 bytes", 0);
 }

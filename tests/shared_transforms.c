@@ -90,7 +90,7 @@ END_TEST
 
 START_TEST(a_deep_layer_shares_it_on_a_real_cpu) {
     atr_graph *graph = layer_graph((layer){8, {14, 14}, 256, 256, {3, 3}, {SAME}}, GRADIENTS);
-    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3")), "of an earlier kernel");
+    ASSERT_CONTAINS(schedule_of(graph), "of an earlier kernel");
 }
 END_TEST
 

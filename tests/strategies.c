@@ -186,7 +186,7 @@ END_TEST
 
 START_TEST(a_lone_channels_first_layer_needs_no_transposing_kernel) {
     layer l = {8, {56, 56}, 64, 64, {3, 3}, {SAME, PLANAR}};
-    const char *schedule = print(layer_graph(l, 1 << _i), ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3"));
+    const char *schedule = schedule_of(layer_graph(l, 1 << _i));
     ASSERT_CONTAINS(schedule, "transposed in bands");
     ck_assert_msg(!strstr(schedule, "transpose: f32[8,"), "%s", schedule);
 }
@@ -258,8 +258,7 @@ static const struct {
 };
 
 START_TEST(a_layer_gets_the_strategy_that_suits_it) {
-    const char *schedule =
-        print(layer_graph(choices[_i].layer, choices[_i].passes), ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3"));
+    const char *schedule = schedule_of(layer_graph(choices[_i].layer, choices[_i].passes));
     for (int i = 0; atr_strategy_name(i); i++) {
         bool used = strstr(schedule, atri_format(&test_arena, ", %s: ", atr_strategy_name(i)));
         ck_assert_msg(used == !strcmp(atr_strategy_name(i), choices[_i].strategy), "%s", schedule);

@@ -4,10 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-static const char *schedule_of(const atr_graph *graph) {
-    return print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = BASELINE_CPU));
-}
-
 static atr_graph *pool(atr_type type, atr_dims dims, const atr_window *window, atr_value (*op)(atr_value, atr_value),
                        double init) {
     atr_graph *graph = new_graph();

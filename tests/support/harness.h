@@ -55,10 +55,19 @@ atr_pool *new_pool(int threads);
 atr_graph *new_graph(void);
 /* The body of a reduce, a scatter or a sort: `op` on two scalars. */
 atr_graph *binary_body(atr_type type, atr_value (*op)(atr_value, atr_value));
+const atr_graph *gradient_of(const atr_graph *graph); /* of its first result, for its first parameter */
 atr_graph *parse(const char *text);
 atr_graph *parse_file(const char *path);
 
+#define F32(graph, ...) atr_parameter(graph, ATR_F32, ATR_DIMS(__VA_ARGS__))
+#define S32(graph, value) atr_scalar(graph, ATR_S32, value)
+static inline int64_t size_of(atr_value x, int axis) { return atr_shape_of(x).dims.at[axis]; }
+/* A slice of one axis. */
+atr_value part(atr_value x, int axis, int64_t first, int64_t end);
+
 const char *print(const atr_graph *graph, atr_stage stage, const atr_options *options);
+/* For x86-64-v3. A named CPU has the same caches, and so the same plan, on every host. */
+const char *schedule_of(const atr_graph *graph);
 const atr_program *compile(const atr_graph *graph, const atr_options *options);
 struct atri_target;
 const atr_program *compile_for(const atr_graph *graph, const atr_options *options, struct atri_target *target);
@@ -102,5 +111,7 @@ void assert_same_bits(const char *what, tensors actual, tensors expected);
 
 /* Compares a program of the graph with the evaluator, on random arguments and with a slack of 1. */
 void assert_matches_evaluator(const char *what, const atr_graph *graph, const atr_program *program);
+/* Does that for the host, and returns schedule_of. */
+const char *checked_schedule(const atr_graph *graph);
 
 #endif

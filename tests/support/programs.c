@@ -22,6 +22,8 @@ const atr_program *compile_for(const atr_graph *graph, const atr_options *option
     return *atri_defer(&test_arena, free_program) = program;
 }
 
+const char *schedule_of(const atr_graph *graph) { return print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3")); }
+
 const atr_program *compile(const atr_graph *graph, const atr_options *options) {
     return compile_for(graph, options, NULL);
 }
@@ -75,3 +77,8 @@ void assert_matches_evaluator(const char *what, const atr_graph *graph, const at
 
 static void free_pool(void *pool) { atr_pool_free(pool); }
 atr_pool *new_pool(int threads) { return *atri_defer(&test_arena, free_pool) = atr_pool_new(threads); }
+
+const char *checked_schedule(const atr_graph *graph) {
+    assert_matches_evaluator("the program", graph, compile(graph, NULL));
+    return schedule_of(graph);
+}
