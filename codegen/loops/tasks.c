@@ -132,6 +132,14 @@ static int64_t shortest_part(const atri_nest *nest) {
     return (int64_t)fmin(ceil(atri_reduction_terms(nest) / (double)parts), INT32_MAX);
 }
 
+/* Of a column reduction whose tasks each take so many rows. Memory is fastest in long runs, so only a small one has
+ * narrower strips, for the sake of a few tasks. */
+static int64_t widest_strip(const atri_nest *nest, int64_t room, int64_t rows) {
+    enum { FEWEST_TASKS = 4 };
+    double shared_out = fmin(element_count(nest) / (double)rows / FEWEST_TASKS, WIDEST_SUMS);
+    return clamp64(max64(room, (int64_t)ceil(shared_out)), WIDEST_SUMS / 4, WIDEST_SUMS);
+}
+
 static void block_loops(atri_nest *nest, int64_t budget) {
     int64_t lanes = max64(nest->lanes, 1), most = 0, taken;
     bool reduces = atri_reduction_count(nest) > 0;
@@ -154,7 +162,7 @@ static void block_loops(atri_nest *nest, int64_t budget) {
         int64_t room = budget / taken, multiple = 1;
         if (loop == last) {
             multiple = lanes;
-            room = reduces ? clamp64(room, WIDEST_SUMS / 4, WIDEST_SUMS) : nest->transposing ? 32 * lanes : room / rows;
+            room = reduces ? widest_strip(nest, room, taken) : nest->transposing ? 32 * lanes : room / rows;
         } else if (nest->transposing && loop == last - 1) {
             multiple = 4 * lanes;
             room *= 4; /* each task starts with nothing prefetched */
