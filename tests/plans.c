@@ -77,6 +77,12 @@ START_TEST(sibling_sums_share_one_kernel) {
     ASSERT_COUNT(schedule, KERNEL, 1);
 }
 
+START_TEST(a_task_sums_whole_rows_of_many_features) {
+    atr_graph *graph = new_graph();
+    ASSERT_CONTAINS(schedule_for(graph, ATR_VALUES(atr_sum(F32(graph, 512, 1536), ATR_DIMS(0)))), "run 4 tasks");
+}
+END_TEST
+
 START_TEST(a_layer_norm_is_one_step) {
     enum { ROWS = 1024, WIDTH = 192 };
     atr_graph *graph = new_graph();
@@ -99,6 +105,22 @@ START_TEST(a_cheap_value_is_recomputed_and_a_dear_one_stored) {
 }
 
 /* ---- Kernels and tasks ---- */
+
+/* A backward pass that was given only x. The slope may be found from x, or from the activation. */
+START_TEST(an_activation_is_computed_again_in_the_loop_of_its_slope) {
+    const char *schedule = checked_schedule(parse(
+        atri_format(&test_arena,
+                    "ENTRY e { x = f32[288,64] parameter(0) dy = f32[288,32] parameter(1) w = f32[64,32] parameter(2) "
+                    "e = f32[288,64] erf(x) activation = f32[288,64] multiply(x, e) g = f32[288,64] exponential(x) "
+                    "dw = f32[64,32] dot(activation, dy), lhs_contracting_dims={0}, rhs_contracting_dims={0} "
+                    "d = f32[288,64] dot(dy, w), lhs_contracting_dims={1}, rhs_contracting_dims={1} "
+                    "slope = f32[288,64] add(g, %s) dx = f32[288,64] multiply(d, slope) t = (f32[64,32], f32[288,64]) "
+                    "tuple(dw, dx) }",
+                    _i ? "activation" : "e")));
+    ASSERT_COUNT(schedule, "erf", 1);
+    ASSERT_CONTAINS(step_with(schedule, "erf"), "exponential");
+}
+END_TEST
 
 START_TEST(alike_kernels_compile_once) {
     enum { LAYERS = 6 };
@@ -305,6 +327,8 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, sibling_sums_share_one_kernel, 0, 2);
     tcase_add_test(tests, a_layer_norm_is_one_step);
     tcase_add_loop_test(tests, a_cheap_value_is_recomputed_and_a_dear_one_stored, 0, 2);
+    tcase_add_loop_test(tests, an_activation_is_computed_again_in_the_loop_of_its_slope, 0, 2);
+    tcase_add_test(tests, a_task_sums_whole_rows_of_many_features);
     tcase_add_test(tests, alike_kernels_compile_once);
     tcase_add_test(tests, a_tiny_graph_has_no_parallel_step);
     tcase_add_loop_test(tests, a_heavy_contraction_has_tasks_for_many_cores, 0, 3 * ATRI_LENGTH(heavy));

@@ -127,8 +127,9 @@ static void offer(orderer *o, atri_stored_value *value) {
 
 static void append(orderer *o, atri_stored_value *value, bool merge) {
     join(o, merge ? o->last : insert_group(o, o->last, o->last->position + 2), value);
+    if (value->put_off) offer(o, value->put_off);
     ATRI_EACH (user, value->users)
-        if (can_share(*user) || (*user)->node->op == ATRI_TUPLE_ELEMENT) offer(o, *user);
+        if ((can_share(*user) && !(*user)->is_put_off) || (*user)->node->op == ATRI_TUPLE_ELEMENT) offer(o, *user);
     ATRI_EACH (input, value->inputs) {
         if (!value->is_loop || !is_large_for(input->value, value) || input->value->users.count > LOOKAHEAD) continue;
         ATRI_EACH (sibling, input->value->users)
@@ -164,11 +165,62 @@ static void place(orderer *o, atri_stored_value *value) {
     while (append_follower(o)) continue;
 }
 
+/* Is all that the value waits for smaller than `loop`? */
+static bool waits_for_little(const atri_stored_value *value, const atri_stored_value *loop, int *budget) {
+    ATRI_EACH (each, value->inputs) {
+        const atri_stored_value *input = each->value;
+        if (input->group) continue;
+        bool is_large = input->node->op != ATRI_RESHAPE && input->node->shape->elements >= loop->node->shape->elements;
+        if (is_large || --*budget < 0 || !waits_for_little(input, loop, budget)) return false;
+    }
+    return true;
+}
+
+/* The one kernel that the sibling still waits for, if that could run now. */
+static atri_stored_value *kernel_before(const atri_stored_value *sibling, const atri_stored_value *loop) {
+    atri_stored_value *kernel = NULL;
+    int budget = LOOKAHEAD;
+    ATRI_EACH (each, sibling->inputs) {
+        atri_stored_value *input = each->value;
+        if (input->group || (input == loop && each->same_element)) continue;
+        if (!waits_for_little(input, loop, &budget)) return NULL;
+        if (!is_large_for(input, loop)) continue;
+        if (kernel || input->node->op != ATRI_KERNEL || input->put_off) return NULL;
+        kernel = input;
+    }
+    return kernel;
+}
+
+/* A backward pass computes an activation again for a filter gradient, and its slope after the input gradient. The two
+ * loops read one saved tensor and share arithmetic. So the first is put off until that kernel, which this returns. */
+static atri_stored_value *put_off(atri_stored_value *loop) {
+    if (loop->is_put_off || !can_share(loop) || is_reduce(loop) || space_of(loop)->elements <= SMALL_ELEMENTS)
+        return NULL;
+    atri_fusion_group alone = {.members = {&loop, 1}, .weight = loop->weight};
+    ATRI_EACH (input, loop->inputs) {
+        if (!is_large_for(input->value, loop) || input->value->users.count > LOOKAHEAD) continue;
+        ATRI_EACH (sibling, input->value->users) {
+            if (*sibling == loop || (*sibling)->group || !fits(&alone, *sibling)) continue;
+            atri_stored_value *kernel = kernel_before(*sibling, loop);
+            if (!kernel) continue;
+            kernel->put_off = loop;
+            loop->is_put_off = true;
+            return kernel;
+        }
+    }
+    return NULL;
+}
+
 /* The deepest input goes first, so that the others' results are not kept while it runs. */
 static void schedule_with_inputs(orderer *o, atri_stored_value *goal, value_list *stack) {
     ATRI_PUSH(o->arena, *stack, goal);
     while (stack->count) {
         atri_stored_value *value = stack->at[stack->count - 1];
+        atri_stored_value *kernel = value->group ? NULL : put_off(value);
+        if (kernel) {
+            ATRI_PUSH(o->arena, *stack, kernel);
+            continue;
+        }
         if (value->group || !value->waiting) {
             stack->count--;
             if (!value->group) place(o, value);
