@@ -1,4 +1,5 @@
-/* Ways to index that have code of their own: interleaving, holes, affine gathers, strips of a scatter and argmax. */
+/* Ways to index that have code of their own: interleaving, holes, affine gathers, transposed sums, strips of a scatter
+ * and argmax. */
 #include "tests/support/harness.h"
 
 #include <math.h>
@@ -159,6 +160,48 @@ START_TEST(an_argmax_along_a_row_finds_the_first_of_the_best) {
 }
 END_TEST
 
+/* ---- Sums whose terms lie in two layouts ---- */
+
+START_TEST(a_sum_over_a_transpose_gathers_nothing) {
+    atr_graph *graph = new_graph();
+    atr_value products = atr_mul(F32(graph, 100, 72), atr_transpose(F32(graph, 72, 100), ATR_DIMS(1, 0)));
+    atr_return(graph, ATR_VALUES(atr_sum(products, _i < 2 ? ATR_DIMS(_i) : ATR_DIMS(0, 1))));
+    ASSERT_CONTAINS(checked_schedule(graph), "through tiles");
+}
+END_TEST
+
+START_TEST(random_reductions_over_transposes_match_the_evaluator) {
+    uint64_t state = 1 + (uint64_t)_i;
+    atr_graph *graph = new_graph();
+    atr_type type = (atr_type[]){ATR_F32, ATR_F64, ATR_S32, ATR_F32, ATR_S8}[_i % 5];
+    atr_dims dims = {0}, axes = {0}, order = random_shuffle(&state, ATR_DIMS(0, 1, 2)), other = {3};
+    for (int i = 0; i < 3; i++) {
+        other.at[order.at[i]] = dims.at[dims.count++] = random_between(&state, 1, i == _i % 3 ? 300 : 24);
+        if (next_random(&state) % 2 || (i == 2 && !axes.count)) axes.at[axes.count++] = i;
+    }
+    atr_value x = atr_parameter(graph, type, dims), y = atr_transpose(atr_parameter(graph, type, other), order);
+    atr_value terms = atr_abs(atr_mul(x, y)), sum = atr_sum(terms, axes), zero = atr_scalar(graph, type, 0);
+    atr_value most = atr_reduce(ATR_VALUES(atr_sub(x, y)), ATR_VALUES(zero), axes, binary_body(type, atr_max));
+    atr_return(graph, _i % 4 ? ATR_VALUES(sum, most) : ATR_VALUES(terms, sum));
+    check_on_both_widths(graph);
+    assert_matches_evaluator("for many cores", graph, compile(graph, ATR_OPTIONS(.cores = 32)));
+}
+END_TEST
+
+/* Each addition of a running sum would round the same way. */
+START_TEST(a_long_sum_over_a_transpose_is_compensated) {
+    enum { ROWS = 20000, COLUMNS = 24 };
+    atr_graph *graph = new_graph();
+    atr_value terms = atr_add(F32(graph, ROWS, COLUMNS), atr_transpose(F32(graph, COLUMNS, ROWS), ATR_DIMS(1, 0)));
+    atr_return(graph, ATR_VALUES(atr_sum(terms, _i ? ATR_DIMS(0) : ATR_DIMS(0, 1))));
+    const atr_program *program = compile(graph, NULL);
+    tensors arguments = random_arguments(program, 1);
+    for (int i = 0; i < ROWS * COLUMNS; i++) ((float *)arguments.at[0])[i] = ((float *)arguments.at[1])[i] = 0.05F;
+    double expected = 2.0 * 0.05F * ROWS * (_i ? 1 : COLUMNS);
+    ck_assert_double_eq_tol(*(const float *)run(program, arguments).at[0] / expected, 1, 3e-7);
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, planes_are_interleaved_into_pixels, 0, 30);
     tcase_add_loop_test(tests, phases_with_holes_are_interleaved_without_a_gather, 0, 6);
@@ -167,6 +210,9 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_gather_at_affine_indices_is_a_load_unless_they_leave_the_tensor, 0, 5);
     tcase_add_loop_test(tests, a_scatter_along_columns_takes_them_in_strips, 0, 4);
     tcase_add_loop_test(tests, an_argmax_along_a_row_finds_the_first_of_the_best, 0, 2);
+    tcase_add_loop_test(tests, a_sum_over_a_transpose_gathers_nothing, 0, 3);
+    tcase_add_loop_test(tests, random_reductions_over_transposes_match_the_evaluator, 0, 40);
+    tcase_add_loop_test(tests, a_long_sum_over_a_transpose_is_compensated, 0, 2);
 }
 
 int main(void) { return run_suite("indexing", add_tests); }

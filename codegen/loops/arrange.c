@@ -113,42 +113,62 @@ static int loop_for_thin_results(const atri_nest *nest, int kept) {
     return -1;
 }
 
-/* The order is: kept loops, reduced loops, the lanes. The lanes are a reduced loop only if memory runs along it. */
-static void arrange_reduction(atri_nest *nest, const atri_target *target) {
+/* Does the load run along `loop`, and far across the lanes, if those are on loop `lanes`? */
+static bool runs_across(const atri_term *term, int loop, int lanes) {
+    return term->kind == ATRI_TERM_LOAD && term->index.dynamic == ATRI_NO_TERM && term->operands[0] == ATRI_NO_TERM &&
+           term->index.at[loop] == 1 && llabs(term->index.at[lanes]) > ATRI_SHUFFLED_STRIDE;
+}
+
+/* In a sum such as that of a * transpose(b), some terms run along the loop `lanes`, and others along a reduced one,
+ * which this returns; or -1. Those can go through a transposed tile. */
+static int reduced_loop_across(const atri_nest *nest, int lanes) {
+    enum { SHORTEST = 8, SHORTEST_ACROSS = 4 };
+    if (lanes < 0 || nest->loops[lanes].extent < SHORTEST || !atri_is_associative(nest)) return -1;
+    if (atri_reduction_terms(nest) <= ATRI_MAX_UNROLLED_TAPS) return -1;
+    int across = -1;
+    for (const atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++) {
+        if (term->kind == ATRI_TERM_STORE && term->index.at[lanes] != 1) return -1;
+        for (int i = 0; i < nest->loop_count; i++)
+            if (nest->loops[i].reduced && nest->loops[i].extent >= SHORTEST_ACROSS && runs_across(term, i, lanes))
+                across = i;
+    }
+    return across >= 0 && loads_along(nest, lanes, across) ? across : -1;
+}
+
+/* Moves the loop that fills the lanes to the end. False if no loop is kept, and the lanes may not be reduced. */
+static bool choose_lanes_loop(atri_nest *nest, const atri_target *target) {
     int last = nest->loop_count - 1, kept = last;
     while (kept >= 0 && nest->loops[kept].reduced) kept--;
     follow_terms(nest, kept);
-    bool row_reduction = kept < last && atri_is_associative(nest) && (kept < 0 || has_rows(nest, kept, target));
-    int longer = row_reduction ? -1 : loop_for_thin_results(nest, kept);
-    if (longer >= 0) {
-        sink_loop(nest, longer, last);
-        row_reduction = nest->loops[last].reduced;
-    }
-    for (int i = last, end = last; i >= 0; i--)
-        if (nest->loops[i].reduced) sink_loop(nest, i, end--);
-    if (row_reduction) return;
-    for (kept = last; kept >= 0 && nest->loops[kept].reduced;) kept--;
-    if (kept >= 0)
-        sink_loop(nest, kept, last);
-    else
-        nest->loops[nest->loop_count++] = (atri_loop){1, 1, false};
+    bool is_crossed = reduced_loop_across(nest, kept) >= 0;
+    if (!is_crossed && kept < last && atri_is_associative(nest) && (kept < 0 || has_rows(nest, kept, target)))
+        return true;
+    int longer = is_crossed ? -1 : loop_for_thin_results(nest, kept);
+    if (kept >= 0) sink_loop(nest, longer >= 0 ? longer : kept, last);
+    return kept >= 0;
 }
 
-static bool runs_across(const atri_nest *nest, const atri_term *term, int loop) {
-    int64_t step = term->index.at[nest->loop_count - 1];
-    return term->kind == ATRI_TERM_LOAD && term->index.dynamic == ATRI_NO_TERM && term->operands[0] == ATRI_NO_TERM &&
-           term->index.at[loop] == 1 && (step > ATRI_SHUFFLED_STRIDE || step < -ATRI_SHUFFLED_STRIDE);
+/* The order is: kept loops, reduced loops, the lanes. The lanes are a reduced loop only if memory runs along it. */
+static void arrange_reduction(atri_nest *nest, const atri_target *target) {
+    if (!choose_lanes_loop(nest, target)) nest->loops[nest->loop_count++] = (atri_loop){1, 1, false};
+    int last = nest->loop_count - 1;
+    for (int i = last - 1, end = i; i >= 0; i--)
+        if (nest->loops[i].reduced) sink_loop(nest, i, end--);
+    merge_loops(nest);
+    int across = reduced_loop_across(nest, nest->loop_count - 1);
+    nest->transposing = across >= 0;
+    if (nest->transposing) sink_loop(nest, across, nest->loop_count - 2);
 }
 
 bool atri_is_transposed(const atri_nest *nest, const atri_term *term) {
-    return nest->transposing && runs_across(nest, term, nest->loop_count - 2);
+    return nest->transposing && runs_across(term, nest->loop_count - 2, nest->loop_count - 1);
 }
 
 /* Where a load hops from one short run to the next, as in packing a filter, the loop that fills the gaps. */
 static int loop_between_runs(const atri_nest *nest) {
     enum { SHORTEST = 16, LONGEST = 256, FEWEST_IN_GAP = 4 }; /* the first two in bytes */
     int last = nest->loop_count - 1;
-    if (last < 2 || nest->coalesced || nest->slice_extent || atri_reduction_count(nest)) return -1;
+    if (last < 2 || nest->coalesced || nest->slice_extent) return -1;
     int64_t run = nest->loops[last].extent;
     for (const atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++) {
         const int64_t *at = term->index.at;
@@ -162,6 +182,7 @@ static int loop_between_runs(const atri_nest *nest) {
 int atri_continuing_loop(const atri_nest *nest) {
     enum { SHORT_SIDE = 64 };
     int across = nest->loop_count - 2;
+    if (atri_reduction_count(nest)) return -1;
     if (!nest->transposing) return loop_between_runs(nest);
     for (int i = 0; i < nest->term_count; i++) {
         const atri_term *term = &nest->terms[i];
@@ -186,7 +207,7 @@ static void reverse_loop(atri_nest *nest, int loop) {
 static bool find_load_across(atri_nest *nest, int loop) {
     for (int turn = 0; turn < 2; turn++) {
         for (int i = 0; i < nest->term_count; i++)
-            if (runs_across(nest, &nest->terms[i], loop)) return true;
+            if (runs_across(&nest->terms[i], loop, nest->loop_count - 1)) return true;
         reverse_loop(nest, loop);
     }
     return false;
@@ -235,10 +256,8 @@ static void arrange_transpose(atri_nest *nest) {
 void atri_arrange_loops(atri_nest *nest, const atri_target *target) {
     merge_loops(nest);
     if (!nest->loop_count) nest->loops[nest->loop_count++] = (atri_loop){1, 1, false};
-    if (!atri_reduction_count(nest)) {
-        if (!arrange_interleaving(nest)) arrange_transpose(nest);
-        return;
-    }
-    arrange_reduction(nest, target);
-    merge_loops(nest);
+    if (atri_reduction_count(nest))
+        arrange_reduction(nest, target);
+    else if (!arrange_interleaving(nest))
+        arrange_transpose(nest);
 }

@@ -11,6 +11,8 @@
  * One with only a few terms, such as a pool's window, is unrolled inside the lanes' loop. So is a short loop whose
  * results take turns in memory, such as that over a pixel's channels.
  *
+ * Loads that run along the last loop but one go through a *tile*, which is transposed in registers.
+ *
  * A long float sum is compensated. Every few terms it is flushed into a total, and starts again from the rounding error
  * that this made.
  *
@@ -159,24 +161,30 @@ static void fill_tile(writer *w, int number) {
     }
 }
 
+static void write_tile_row(writer *w) {
+    atri_compute_terms(w, UINT32_MAX, loops_before(w->last - 1), false);
+    EACH_OUTPUT(i, w) {
+        const atri_term *term = &w->nest->terms[i];
+        atri_ptr to = atri_at(w->e, w->buffers[term->buffer], atri_term_base(w, &term->index), 1);
+        if (term->kind == ATRI_TERM_STORE) atri_prefetch_for_tile(w, term, to);
+    }
+    atri_write_outputs(w);
+    flush_if_due(w);
+}
+
 /* The last tile is moved back to end with the loop, and its first rows are then skipped. */
 static void tile(writer *w) {
     atri_emitter *e = w->e;
     int across = w->last - 1;
     atri_reg first = w->counter[across];
     atri_reg corner = atri_lesser(e, first, atri_index(e, w->nest->loops[across].extent - tile_rows(w)));
-    w->counter[across] = corner;
+    w->counter[across] = w->tile_corner = corner;
     for (int i = 0; i < w->nest->term_count; i++)
         if (atri_is_transposed(w->nest, &w->nest->terms[i])) fill_tile(w, i);
-    ATRI_FOR (e, row, first, atri_lesser(e, atri_plus(e, first, tile_rows(w)), w->end[across]), 1) {
+    atri_reg end = atri_lesser(e, atri_plus(e, first, tile_rows(w)), w->end[across]);
+    ATRI_FOR (e, row, first, end, max64(w->rows, 1)) {
         w->counter[across] = row;
-        w->tile_row = atri_sub(e, row, corner);
-        atri_compute_terms(w, UINT32_MAX, loops_before(across), false);
-        EACH_OUTPUT(i, w) {
-            const atri_term *term = &w->nest->terms[i];
-            atri_prefetch_for_tile(w, term, atri_at(e, w->buffers[term->buffer], atri_term_base(w, &term->index), 1));
-        }
-        atri_write_outputs(w);
+        (w->rows ? take_rows : write_tile_row)(w);
     }
     w->counter[across] = first;
 }
@@ -263,6 +271,7 @@ static int64_t rows_at_once(const writer *w) {
     const atri_nest *nest = w->nest;
     const atri_loop *last = &nest->loops[nest->loop_count - 1];
     bool is_column_reduction = nest->loop_count > 1 && !last->reduced && last[-1].reduced;
+    if (is_column_reduction && nest->transposing) return min64(tile_rows(w), ATRI_FLUSH_TERMS);
     if (!is_column_reduction || last->extent > LONGEST_ROW || last[-1].block < FEWEST_ROWS) return 0;
     int row_terms = 0;
     for (int i = 0; i < nest->term_count; i++) row_terms += w->dependences[i] >> (w->last - 1) == 1;

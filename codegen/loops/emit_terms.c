@@ -72,7 +72,9 @@ static atri_reg load(writer *w, int number) {
     atri_emitter *e = w->e;
     const atri_term *term = &w->nest->terms[number];
     int lanes = w->nest->lanes;
-    if (atri_is_transposed(w->nest, term)) return atri_load(e, atri_at(e, w->tiles[number], w->tile_row, lanes), lanes);
+    if (atri_is_transposed(w->nest, term))
+        return atri_load(e, atri_at(e, w->tiles[number], atri_sub(e, w->counter[w->last - 1], w->tile_corner), lanes),
+                         lanes);
     atri_reg guard = w->values[term->operands[0]];
     if (atri_is_known(guard, false)) return atri_zero(e, term->type, 0);
     if (atri_is_known(guard, true)) guard = NULL;

@@ -10,9 +10,10 @@
 
 enum {
     TASK_CYCLES = 16 << 10,
-    SHORTEST_PART = 64, /* below this, writing the partial results costs too much */
-    ENOUGH_SUMS = 128,  /* results or parts of them, to share out among many cores */
-    WIDEST_SUMS = 2048, /* accumulators in memory, which must stay in L1 */
+    SHORTEST_PART = 64,    /* below this, writing the partial results costs too much */
+    ENOUGH_SUMS = 128,     /* results or parts of them, to share out among many cores */
+    WIDEST_SUMS = 2048,    /* accumulators in memory, which must stay in L1 */
+    TRANSPOSED_STRIP = 32, /* the rows of a transposed load that a task follows side by side */
     MOST_PARTIALS =
         1 << 22, /* about how many partial results a reduction may have, since windows overlap without limit */
 };
@@ -118,8 +119,9 @@ static int64_t block_reduced_loops(atri_nest *nest, int64_t most, int64_t longes
     for (int i = nest->loop_count - 1; i >= 0; i--) {
         atri_loop *loop = &nest->loops[i];
         if (!loop->reduced) continue;
-        if (most)
-            loop->block = round_block(loop->extent, most / taken, longest / taken, loop == lane_loop(nest) ? lanes : 1);
+        bool fills_lanes = loop == lane_loop(nest), fills_tile = nest->transposing && loop + 1 == lane_loop(nest);
+        int64_t room = nest->transposing && fills_lanes ? TRANSPOSED_STRIP : most / taken;
+        if (most) loop->block = round_block(loop->extent, room, longest / taken, fills_lanes || fills_tile ? lanes : 1);
         taken = min64(taken * min64(loop->block, INT32_MAX), INT32_MAX);
         nest->parts *= ceil_div(loop->extent, loop->block);
     }
@@ -136,6 +138,7 @@ static int64_t shortest_part(const atri_nest *nest) {
  * narrower strips, for the sake of a few tasks. */
 static int64_t widest_strip(const atri_nest *nest, int64_t room, int64_t rows) {
     enum { FEWEST_TASKS = 4 };
+    if (nest->transposing) return TRANSPOSED_STRIP;
     double shared_out = fmin(element_count(nest) / (double)rows / FEWEST_TASKS, WIDEST_SUMS);
     return clamp64(max64(room, (int64_t)ceil(shared_out)), WIDEST_SUMS / 4, WIDEST_SUMS);
 }
@@ -179,8 +182,8 @@ static void block_loops(atri_nest *nest, int64_t budget) {
 /* With a short side, a task takes a narrow strip of the other, and follows it a long way along the continuing loop.
  * Then it uses whole cache lines on both sides. */
 static void block_strips(atri_nest *nest, int continuing, int64_t budget) {
-    enum { STRIP = 32, STRIP_OF_RUNS = 16 };
-    int64_t taken = 1, strip = nest->transposing ? STRIP : STRIP_OF_RUNS;
+    enum { STRIP_OF_RUNS = 16 };
+    int64_t taken = 1, strip = nest->transposing ? TRANSPOSED_STRIP : STRIP_OF_RUNS;
     for (int i = 0; i < nest->loop_count; i++) {
         atri_loop *loop = &nest->loops[i];
         bool is_whole = loop->extent < 2 * strip || (loop == lane_loop(nest) && !nest->transposing);
@@ -267,6 +270,7 @@ static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost
     }
     atri_printf(&why, ", %d lanes, %d terms", nest->lanes ? nest->lanes : 1, nest->term_count);
     if (nest->coalesced) atri_printf(&why, ", coalesced by %d", nest->coalesced);
+    if (reduces && nest->transposing) atri_printf(&why, ", through tiles");
     if (interleaves(nest)) atri_printf(&why, ", interleaved");
     atri_stretches stretches = atri_find_stretches(nest);
     ATRI_EACH (stretch, stretches)

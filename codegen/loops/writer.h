@@ -13,12 +13,12 @@ typedef struct writer {
     uint32_t uniform;  /* the set of loops whose counters are the same in every lane */
     const uint32_t *dependences;
     atri_reg begin[ATRI_MAX_LOOPS], end[ATRI_MAX_LOOPS], counter[ATRI_MAX_LOOPS];
-    int count;     /* of real lanes, at this point in the code */
-    atri_reg part; /* which partial result this task writes */
-    atri_reg tile_row;
-    int64_t taps;       /* see atri_unrolled_taps */
-    int first_unrolled; /* of the loops of those taps, or of interleaved rows; or else the last */
-    int64_t copies;     /* of the body, one for each iteration of those loops */
+    int count;            /* of real lanes, at this point in the code */
+    atri_reg part;        /* which partial result this task writes */
+    atri_reg tile_corner; /* the counter of the last loop but one, at the first row of the transposed tiles */
+    int64_t taps;         /* see atri_unrolled_taps */
+    int first_unrolled;   /* of the loops of those taps, or of interleaved rows; or else the last */
+    int64_t copies;       /* of the body, one for each iteration of those loops */
     atri_reg **copy_values;
     bool is_inside;  /* all taps pass the guards of their window, at this point in the code */
     int64_t stretch; /* where one begins, while its copy of the body is emitted; else -1 */
