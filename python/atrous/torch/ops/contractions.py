@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..hlo import Dims, braces
-from ..tensor import Tensor, emit, positions, where, working_type
+from ..tensor import Tensor, emit, merged, positions, where, working_type
 from .elementwise import exp, log
 from .table import Call, aten, each, lowers, only_if
 
@@ -73,6 +73,7 @@ def _convolution_backward(
         dx, dw = layer.run("conv", dy, w), layer.run("conv-backprop-filter", dy, x)
     else:
         dx, dw = layer.run("conv-backprop-input", w, dy), layer.run("conv-backprop-filter", x, dy)
+    dw = dw.arranged(merged(w.order, dw.order))  # as the filter lies, which it meets again in a weight norm
     bias = dy.widen().sum([0, *range(2, dy.rank)]).reshape([dy.shape[1]])
     return [gradient if is_wanted else None for gradient, is_wanted in zip((dx, dw, bias), wanted, strict=True)]
 
