@@ -95,6 +95,16 @@ START_TEST(a_layer_norm_is_one_step) {
 }
 
 /* The value is needed both for its sums and after them, so by two kernels. */
+START_TEST(a_softmax_is_one_step_with_one_exp) {
+    atr_graph *graph = new_graph();
+    atr_value powers = atr_exp(atr_sub(F32(graph, 600, 200), F32(graph, 600, 1)));
+    atr_value sums = atr_reshape(atr_sum(powers, ATR_DIMS(1)), ATR_DIMS(600, 1));
+    const char *schedule = schedule_for(graph, ATR_VALUES(atr_div(powers, sums)));
+    ASSERT_COUNT(schedule, "exponential", 1);
+    ASSERT_COUNT(schedule, STEP, 1);
+}
+END_TEST
+
 START_TEST(a_cheap_value_is_recomputed_and_a_dear_one_stored) {
     bool dear = _i;
     atr_graph *graph = new_graph();
@@ -329,6 +339,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_cheap_value_is_recomputed_and_a_dear_one_stored, 0, 2);
     tcase_add_loop_test(tests, an_activation_is_computed_again_in_the_loop_of_its_slope, 0, 2);
     tcase_add_test(tests, a_task_sums_whole_rows_of_many_features);
+    tcase_add_test(tests, a_softmax_is_one_step_with_one_exp);
     tcase_add_test(tests, alike_kernels_compile_once);
     tcase_add_test(tests, a_tiny_graph_has_no_parallel_step);
     tcase_add_loop_test(tests, a_heavy_contraction_has_tasks_for_many_cores, 0, 3 * ATRI_LENGTH(heavy));

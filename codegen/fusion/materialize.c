@@ -18,9 +18,10 @@ enum {
 typedef struct info {
     struct info *head;
     bool stored, fork;
-    bool reused;   /* a loop would compute each of its elements many times */
-    bool is_table; /* a gather reads from it */
-    bool updated;  /* some op writes over it, if it can */
+    bool reused;     /* a loop would compute each of its elements many times */
+    bool is_table;   /* a gather reads from it */
+    bool feeds_rows; /* a row reduction reads it, so its other users can share that step and find it in cache */
+    bool updated;    /* some op writes over it, if it can */
     int users;
     double sliced; /* how many times over its slices read it */
     bool computes; /* it costs more than a load */
@@ -100,6 +101,10 @@ static bool reads_before_update(const finder *f, atr_value node) {
     return info_of(f, whole)->updated && 8 * node->shape->elements <= whole->shape->elements;
 }
 
+static bool reduces_rows(atr_value node) {
+    return node->op == ATRI_REDUCE && node->attrs->axes.count == 1 && node->attrs->axes.at[0] == atri_rank(node);
+}
+
 /* From the users down. */
 static void find_regions(finder *f, atri_nodes order) {
     for (int n = order.count - 1; n >= 0; n--) {
@@ -120,6 +125,7 @@ static void find_regions(finder *f, atri_nodes order) {
             operand->users++;
             if (node->op == ATRI_SLICE)
                 operand->sliced += (double)node->shape->elements / (double)max64(operand->node->shape->elements, 1);
+            operand->feeds_rows |= reduces_rows(node);
             operand->reused |= reuses(node, operand->node);
         }
         for (int i = 0; i < node->operands.count; i++)
@@ -168,7 +174,8 @@ static void weigh_heads(finder *f, atri_nodes order) {
             for (int i = 0; i < operand->read_count; i++) add_read(head, operand->reads[i]);
         }
         if (self != head || self->stored) continue;
-        bool dear = self->weight > REPEATED_WEIGHT || self->read_count > REPEATED_READS;
+        int cheap = self->feeds_rows ? REPEATED_WEIGHT / 2 : REPEATED_WEIGHT;
+        bool dear = self->weight > cheap || self->read_count > REPEATED_READS;
         dear |= self->computes && self->weight * self->sliced > 2 * REPEATED_WEIGHT; /* as under a stencil */
         if ((self->fork && dear) || (self->reused && self->computes) || self->weight > REGION_WEIGHT) store(f, self);
     }
