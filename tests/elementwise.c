@@ -40,6 +40,7 @@ static edges edges_of(atr_type type) {
         atri_write_double(type, &bits, i % 2 ? -sizes[i / 2] : sizes[i / 2]);
         add_edge(&list, bits);
     }
+    if (atri_is(type, ATRI_HALF)) add_edge(&list, UINT16_MAX); /* a NaN that a carry would make 0 */
     /* Through f64, this would round twice on its way to f32. */
     if (type == ATR_S64 || type == ATR_U64) add_edge(&list, (UINT64_C(1) << 60) + (UINT64_C(1) << 36) + 1);
     return list;

@@ -125,7 +125,7 @@ static void find_regions(finder *f, atri_nodes order) {
             operand->users++;
             if (node->op == ATRI_SLICE)
                 operand->sliced += (double)node->shape->elements / (double)max64(operand->node->shape->elements, 1);
-            operand->feeds_rows |= reduces_rows(node);
+            operand->feeds_rows |= reduces_rows(node) || (node->op == ATRI_CONVERT && self->feeds_rows);
             operand->reused |= reuses(node, operand->node);
         }
         for (int i = 0; i < node->operands.count; i++)

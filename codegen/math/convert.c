@@ -40,11 +40,30 @@ static atri_reg narrow_f16(floats f, atri_reg x) {
     return atri_cast(f->e, atri_or(f->e, bits, shift_down(f, sign_bit(f, x), 16)), ATR_U32, ATR_U16);
 }
 
+static atri_reg high_half(floats f, atri_reg bits) {
+    return atri_cast(f->e, shift_down(f, bits, 16), ATR_U32, ATR_U16);
+}
+
 static atri_reg narrow(floats f, atri_reg x, atr_type to) {
     if (to == ATR_F16) return narrow_f16(f, x);
     atri_reg bits = to_bits(f, x), quiet = atri_or(f->e, bits, atri_like(bits, 1 << 22));
-    bits = pick(f, is_nan(f, x), quiet, atri_round_bits(f->e, bits, 16));
-    return atri_cast(f->e, shift_down(f, bits, 16), ATR_U32, ATR_U16);
+    return high_half(f, pick(f, is_nan(f, x), quiet, atri_round_bits(f->e, bits, 16)));
+}
+
+/* The CPU's own arithmetic gives the NaN of an operand, or its default one. Neither has low bits that could carry. */
+atri_reg atri_result_as_bf16(floats f, atri_op op, atri_reg x) {
+    switch (op) {
+    case ATRI_ABS:
+    case ATRI_NEG:
+    case ATRI_MAX:
+    case ATRI_MIN:
+    case ATRI_CLAMP: return high_half(f, to_bits(f, x));
+    case ATRI_ADD:
+    case ATRI_SUB:
+    case ATRI_MUL:
+    case ATRI_DIV: return high_half(f, atri_round_bits(f->e, to_bits(f, x), 16));
+    default: return narrow(f, x, ATR_BF16);
+    }
 }
 
 /* An f64 cut to an f32 whose last bit says that something was lost. Rounding that again is as good as rounding once. */

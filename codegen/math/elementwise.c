@@ -222,7 +222,9 @@ atri_reg atri_emit_operation(atri_emitter *e, atri_operation operation, const at
     atri_floats f = atri_floats_of(e, computed_as(from), atri_lanes(operands[0]));
     atri_reg wide[3] = {0};
     for (int i = 0; i < atri_ops[operation.op].arity; i++) wide[i] = atri_emit_convert(e, operands[i], from, f.type);
-    return atri_emit_convert(e, on_floats(&f, operation.op, wide), computed_as(operation.to), operation.to);
+    atri_reg result = on_floats(&f, operation.op, wide);
+    if (operation.to == ATR_BF16) return atri_result_as_bf16(&f, operation.op, result);
+    return atri_emit_convert(e, result, computed_as(operation.to), operation.to);
 }
 
 static atri_reg emit_node(atri_emitter *e, atr_value node, int lanes, const atri_reg *arguments, const atri_map *done) {

@@ -3,6 +3,7 @@
 #define ATRI_FLOATS_H
 
 #include "codegen/llvm/emit.h"
+#include "ir/graph.h"
 #include "ir/scalar.h"
 #include "support/integer.h"
 
@@ -31,6 +32,9 @@ atri_reg atri_round_away(floats f, atri_reg x);
 atri_reg atri_floor(floats f, atri_reg x);
 atri_reg atri_ceil(floats f, atri_reg x);
 atri_reg atri_remainder(floats f, atri_reg x, atri_reg y);
+
+/* convert.c: narrows the f32 result of `op` on operands that were bf16. */
+atri_reg atri_result_as_bf16(floats f, atri_op op, atri_reg x);
 
 /* exponential.c */
 atri_reg atri_exp(floats f, atri_reg x);
