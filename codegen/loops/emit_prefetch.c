@@ -27,14 +27,18 @@ enum { DISTANCE = 2048 }; /* bytes */
 /* How far ahead a stream is prefetched. In a strip of short runs, each run is a stream along the continuing loop. A
  * slice of some channels, or a task's strip of them, goes on in the next rows and not in the gaps between them. */
 static int64_t elements_ahead(const writer *w, const atri_term *term) {
-    enum { RUN_DISTANCE = 4 * ATRI_LINE_BYTES, SLICE_DISTANCE = 8 * ATRI_LINE_BYTES, RUNS_AHEAD = 2 };
-    int64_t size = atri_type_bytes(term->type), run = w->nest->loops[w->last].extent;
+    enum {
+        RUN_DISTANCE = 4 * ATRI_LINE_BYTES,
+        SLICE_DISTANCE = 8 * ATRI_LINE_BYTES,
+        RUNS_AHEAD = 2,
+        LONGEST_RUN = 4 * DISTANCE
+    };
+    int64_t size = atri_type_bytes(term->type);
     if (w->continuing >= 0) return max64(RUNS_AHEAD * term->index.at[w->continuing], RUN_DISTANCE / size);
+    const atri_loop *last = &w->nest->loops[w->last];
     int64_t row = w->last ? term->index.at[w->last - 1] : 0;
-    int64_t strip = w->nest->loops[w->last].block;
-    if (strip < run && row > strip && w->nest->loops[w->last - 1].block > 1)
-        return ceil_div(DISTANCE, strip * size) * row;
-    return row > run && run * size <= DISTANCE ? ceil_div(SLICE_DISTANCE, run * size) * row : DISTANCE / size;
+    int64_t run = row && last[-1].block > 1 ? last->block : last->extent;
+    return row > run && run * size <= LONGEST_RUN ? ceil_div(SLICE_DISTANCE, run * size) * row : DISTANCE / size;
 }
 
 /* Hardware prefetching falls behind on several streams at once, and above all on stores. */
