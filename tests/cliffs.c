@@ -48,6 +48,24 @@ START_TEST(a_scan_and_its_gradient_take_linear_time) {
 }
 END_TEST
 
+START_TEST(a_scan_along_rows_transposes_nothing_in_memory) {
+    static const atr_type types[] = {ATR_F32, ATR_S8, ATR_F64, ATR_BF16, ATR_S64, ATR_U16, ATR_PRED};
+    uint64_t state = 1 + (uint64_t)_i;
+    atr_type type = types[_i % ATRI_LENGTH(types)];
+    int64_t rows = random_between(&state, 8, _i % 3 ? 40 : 400), length = random_between(&state, 28, _i % 3 ? 200 : 50);
+    atr_graph *graph = new_graph(), *body = binary_body(type, type == ATR_BF16 ? atr_max : atr_add);
+    atr_window window = {.size = sizeof window, .dims = {1, length}, .low = {0, length - 1}};
+    atr_value x = atr_parameter(graph, type, ATR_DIMS(rows, length));
+    atr_return(graph,
+               ATR_VALUES(atr_reduce_window(ATR_VALUES(x), ATR_VALUES(atr_scalar(graph, type, 0)), &window, body)));
+    const char *schedule = checked_schedule(graph);
+    ASSERT_CONTAINS(schedule, "scan");
+    ck_assert_int_eq(occurrences(schedule, "transpose"), 0);
+    assert_matches_evaluator("wide", graph, compile_wide(graph, ATR_OPTIONS(.cores = 32)));
+    assert_matches_evaluator("narrow", graph, compile(graph, ATR_OPTIONS(.cpu = BASELINE_CPU)));
+}
+END_TEST
+
 /* The gradient along a random direction, against central differences. */
 START_TEST(a_scans_gradient_is_right) {
     enum { LENGTH = 45, COUNT = 3 * LENGTH };
@@ -249,6 +267,7 @@ END_TEST
 
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_scan_and_its_gradient_take_linear_time, 0, 2 * ATRI_LENGTH(scans));
+    tcase_add_loop_test(tests, a_scan_along_rows_transposes_nothing_in_memory, 0, 14);
     tcase_add_loop_test(tests, a_scans_gradient_is_right, 0, 2 * ATRI_LENGTH(scans));
     tcase_add_loop_test(tests, a_small_loop_is_one_kernel_that_touches_only_rows, 0, 4);
     tcase_add_test(tests, a_weight_is_prepared_before_the_loop);

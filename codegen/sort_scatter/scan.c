@@ -4,9 +4,12 @@
  *
  *     for each strip of columns, which is one item of the batch
  *         for each row: for lanes: y[row] = body(y[row - 1], x[row])
+ *
+ * Blocks that have only one column lie end to end. A vector's worth of them is then transposed in registers.
  */
 #include "lower/scan.h"
 #include "codegen/kernel.h"
+#include "codegen/loops/access.h"
 #include "codegen/math/elementwise.h"
 #include "codegen/sort_scatter/batch.h"
 #include "ir/build/broadcast.h"
@@ -18,7 +21,7 @@ enum { BLOCK = 32, STRIP_BYTES = 2048, NARROWEST_STRIP_BYTES = 256 };
 
 typedef struct scan_schedule {
     const atri_function *body;
-    int64_t rows, columns, strip, lanes;
+    int64_t blocks, rows, columns, strip, lanes;
     atri_batch batch;
 } scan_schedule;
 
@@ -54,11 +57,43 @@ static void emit_scan(atri_emitter *e, const void *schedule) {
     }
 }
 
+/* Takes `count` elements from `at` on, in each of `lanes` blocks. `last` has their results so far, unless it is NULL.
+ */
+static atri_reg emit_square(atri_emitter *e, const scan_schedule *s, atri_reg at, int64_t count, atri_reg last) {
+    atr_type type = atri_type(s->body->root);
+    atri_ptr x = atri_at(e, atri_buffer(e, 0, type), at, 1), y = atri_at(e, atri_buffer(e, 1, type), at, 1);
+    int lanes = (int)s->lanes, size = (int)atr_type_size(type);
+    atri_reg vectors[ATRI_MAX_LANES];
+    for (int i = 0; i < lanes; i++) vectors[i] = atri_load_first(e, atri_offset(e, x, i * s->rows), lanes, (int)count);
+    atri_transpose_vectors(e, vectors, lanes, size);
+    for (int i = 0; i < count; last = vectors[i++])
+        if (last) atri_emit_body(e, s->body, lanes, (atri_reg[]){last, vectors[i]}, &vectors[i]);
+    atri_transpose_vectors(e, vectors, lanes, size);
+    for (int i = 0; i < lanes; i++) atri_store_first(e, atri_offset(e, y, i * s->rows), vectors[i], (int)count);
+    return last;
+}
+
+/* The last item also takes the blocks that are left over, in a vector that is moved back to end with them. */
+static void emit_scan_of_one_column(atri_emitter *e, const void *schedule) {
+    const scan_schedule *s = schedule;
+    int64_t lanes = s->lanes, whole = s->rows / lanes * lanes;
+    atri_reg end = atri_times(e, atri_first_in_batch(e, s->batch, 1), lanes);
+    end = atri_select(e, atri_within(e, end, s->batch.count * lanes), end, atri_index(e, s->blocks));
+    ATRI_FOR (e, block, atri_times(e, atri_first_in_batch(e, s->batch, 0), lanes), end, lanes) {
+        atri_reg start = atri_times(e, atri_lesser(e, block, atri_index(e, s->blocks - lanes)), s->rows);
+        atri_var last = atri_variable(e, emit_square(e, s, start, min64(s->rows, lanes), NULL));
+        ATRI_FOR (e, i, atri_index(e, lanes), atri_index(e, whole), lanes)
+            atri_set(e, last, emit_square(e, s, atri_add(e, start, i), lanes, atri_get(e, last)));
+        if (whole && whole < s->rows) emit_square(e, s, atri_plus(e, start, whole), s->rows - whole, atri_get(e, last));
+    }
+}
+
 /* Scans x[o, i, j] along i, from no init. */
 static atr_value scan_rows(const atri_function *body, atr_value x, const atri_target *target) {
     int64_t size = max64((int64_t)atr_type_size(atri_type(x)), 4), lanes = target->vector_bytes / size;
     int64_t outer = atri_dim(x, 0), rows = atri_dim(x, 1), columns = atri_dim(x, 2);
-    if (columns < lanes && outer > 1) {
+    bool in_squares = columns == 1 && outer >= lanes;
+    if (columns < lanes && outer > 1 && !in_squares) {
         atr_value across = atr_reshape(atr_transpose(x, ATR_DIMS(1, 0, 2)), ATR_DIMS(1, rows, outer * columns));
         across = atr_reshape(scan_rows(body, across, target), ATR_DIMS(rows, outer, columns));
         return atr_transpose(across, ATR_DIMS(1, 0, 2));
@@ -67,16 +102,17 @@ static atr_value scan_rows(const atri_function *body, atr_value x, const atri_ta
     atri_nodes ops = atri_postorder(&x->graph->arena, ATR_VALUES(body->root));
     ATRI_EACH (op, ops) instructions += (*op)->operands.count ? atri_operation_cost((*op)->op, atri_type(*op)) : 0;
     double cycles = (double)x->shape->elements * (instructions / 2 / (double)lanes + 8 / target->bytes_per_cycle);
-    scan_schedule s = {body, rows, columns, min64(columns, STRIP_BYTES / size), columns > 1 ? lanes : 0};
+    scan_schedule s = {
+        body, outer, rows, columns, min64(columns, STRIP_BYTES / size), columns > 1 || in_squares ? lanes : 0};
     while (s.strip * size >= 2 * NARROWEST_STRIP_BYTES &&
            atri_leaves_cores_idle(target, cycles, outer * (columns / s.strip)))
         s.strip = s.strip / 2 / lanes * lanes;
-    int64_t items = outer * (columns / s.strip);
+    int64_t items = in_squares ? outer / lanes : outer * (columns / s.strip);
     s.batch = atri_cut_batch(target, items, cycles / (double)items);
     atri_kernel kernel = {
         .strategy = "scan",
         .why = atri_format(&x->graph->arena, "%" PRId64 " strips of %" PRId64 " rows", items, rows),
-        .emit = emit_scan,
+        .emit = in_squares ? emit_scan_of_one_column : emit_scan,
         .schedule = &s,
         .schedule_size = sizeof s,
         .tasks = atri_batch_tasks(s.batch),
