@@ -1,7 +1,8 @@
 /* Each part is written into its place by a loop of its own.
  *
  * A dense block concatenates all of its features so far, layer after layer. Those share one buffer, in which each
- * layer reads a slice and adds its own part, so the copying is linear in the layers and not quadratic. */
+ * layer reads a slice and adds its own part, so the copying is linear in the layers and not quadratic. Where each must
+ * be kept, as in training, it is one loop that copies the one before and the new part. */
 #include "codegen/concatenate.h"
 
 #include "codegen/fusion/fusion.h"
@@ -43,8 +44,7 @@ atri_map atri_find_growing(atri_arena *arena, const atri_uses *uses) {
     return growing;
 }
 
-atr_value atri_schedule_concatenation(atr_value node, atr_value longest) {
-    if (!longest && node->operands.count <= ATRI_FUSED_OPERANDS) return NULL;
+static atr_value part_by_part(atr_value node, atr_value longest) {
     int64_t axis = node->attrs->axes.at[0], start = atri_dim(atri_operand(node, 0), axis);
     atr_dims none = atri_dims_fill(atri_rank(node), 0), room = none;
     room.at[axis] = atri_dim(longest ? longest : node, axis) - start;
@@ -58,4 +58,16 @@ atr_value atri_schedule_concatenation(atr_value node, atr_value longest) {
         start += atri_dim(*part, axis);
     }
     return longest ? atr_slice(whole, none, node->shape->dims, ATR_NO_DIMS) : whole;
+}
+
+atr_value atri_schedule_concatenation(atr_value node, atr_value longest, atri_map *kept) {
+    if (longest) return part_by_part(node, longest);
+    int last = node->operands.count - 1, axis = (int)node->attrs->axes.at[0];
+    atr_value made = node;
+    if (last >= ATRI_FUSED_OPERANDS) {
+        atr_value before = atri_map_get(kept, atr_concatenate((atr_values){last, node->operands.at}, axis));
+        made = before ? atr_concatenate(ATR_VALUES(before, atri_operand(node, last)), axis) : part_by_part(node, NULL);
+    }
+    atri_map_put(&node->graph->arena, kept, node, made);
+    return made == node ? NULL : made;
 }

@@ -17,7 +17,7 @@ typedef struct chooser {
     const atr_options *options;
     bool fuses_fma;
     atri_uses uses;
-    atri_map growing;
+    atri_map growing, kept; /* concatenations */
     atri_choices choices;
     atr_value original;
 } chooser;
@@ -39,7 +39,8 @@ static atr_value choose_kernel(atr_value node, void *context) {
         if (!c->options->no_optimize) fused = atri_find_prologue(node, c->original, &c->uses, c->target, c->fuses_fma);
         return atri_schedule_contraction(node, c->target, c->options, fused, &c->choices);
     }
-    if (node->op == ATRI_CONCATENATE) return atri_schedule_concatenation(node, atri_map_get(&c->growing, c->original));
+    if (node->op == ATRI_CONCATENATE)
+        return atri_schedule_concatenation(node, atri_map_get(&c->growing, c->original), &c->kept);
     if (atri_class_of(node) != ATRI_AGGREGATE) return NULL;
     switch ((atri_aggregate_op)node->op) { /* NOLINT(*EnumCastOutOfRange): its class says so */
     case ATRI_SORT: return atri_schedule_sort(node, c->target);

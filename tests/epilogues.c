@@ -140,6 +140,19 @@ START_TEST(a_dense_block_copies_each_part_once) {
 }
 END_TEST
 
+START_TEST(a_dense_block_that_is_kept_makes_each_concatenation_from_the_last) {
+    enum { LAYERS = 9 };
+    atr_graph *graph = new_graph();
+    atr_value parts[LAYERS] = {F32(graph, 2, 6, 6, 20)}, kept[LAYERS];
+    for (int i = 0; i < LAYERS; i++) {
+        if (i) parts[i] = atr_conv(atr_relu(kept[i - 1]), F32(graph, 1, 1, size_of(kept[i - 1], 3), 8), NULL);
+        kept[i] = atr_concatenate((atr_values){i + 1, parts}, 3);
+    }
+    atr_return(graph, (atr_values){LAYERS - 1, kept + 1});
+    ck_assert_int_eq(occurrences(checked_schedule(graph), "dynamic-update-slice"), 0);
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_block_writes_over_its_shortcut);
     tcase_add_loop_test(tests, an_epilogue_matches_the_evaluator_on_any_cores, 0, GATES * ATRI_LENGTH(layers));
@@ -148,6 +161,7 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_large_fixed_filter_streams_in_blocks);
     tcase_add_test(tests, two_layers_share_a_sum);
     tcase_add_test(tests, a_dense_block_copies_each_part_once);
+    tcase_add_test(tests, a_dense_block_that_is_kept_makes_each_concatenation_from_the_last);
 }
 
 int main(void) { return run_suite("epilogues", add_tests); }
