@@ -2,6 +2,7 @@
  * Each test counts steps, copies or lanes in the schedule, and checks the values against the evaluator. */
 #include "tests/support/harness.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { REFLECT, WRAP, EDGE, PAD_MODES };
