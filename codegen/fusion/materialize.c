@@ -102,7 +102,10 @@ static bool reads_before_update(const finder *f, atr_value node) {
 }
 
 static bool reduces_rows(atr_value node) {
-    return node->op == ATRI_REDUCE && node->attrs->axes.count == 1 && node->attrs->axes.at[0] == atri_rank(node);
+    if (node->op != ATRI_REDUCE || !atri_rank(node)) return false;
+    ATRI_EACH (axis, node->attrs->axes)
+        if (*axis < atri_rank(node)) return false;
+    return true;
 }
 
 /* From the users down. */
