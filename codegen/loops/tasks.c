@@ -120,7 +120,9 @@ static int64_t block_reduced_loops(atri_nest *nest, int64_t most, int64_t longes
         atri_loop *loop = &nest->loops[i];
         if (!loop->reduced) continue;
         bool fills_lanes = loop == lane_loop(nest), fills_tile = nest->transposing && loop + 1 == lane_loop(nest);
-        int64_t room = nest->transposing && fills_lanes ? TRANSPOSED_STRIP : most / taken;
+        int64_t room = most / taken;
+        if (nest->transposing && fills_lanes) /* a strip, down all of the other reduced loops if those are short */
+            room = max64(TRANSPOSED_STRIP, (int64_t)((double)most * (double)loop->extent / atri_reduction_terms(nest)));
         if (most) loop->block = round_block(loop->extent, room, longest / taken, fills_lanes || fills_tile ? lanes : 1);
         taken = min64(taken * min64(loop->block, INT32_MAX), INT32_MAX);
         nest->parts *= ceil_div(loop->extent, loop->block);
