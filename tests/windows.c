@@ -4,6 +4,10 @@
 #include <math.h>
 #include <string.h>
 
+static const char *baseline_schedule(const atr_graph *graph) {
+    return print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = BASELINE_CPU));
+}
+
 static atr_graph *pool(atr_type type, atr_dims dims, const atr_window *window, atr_value (*op)(atr_value, atr_value),
                        double init) {
     atr_graph *graph = new_graph();
@@ -46,25 +50,26 @@ START_TEST(a_window_along_the_lanes_matches_the_evaluator) {
              ATR_WINDOW(.dims = {taps, taps}, .strides = {1, stride}, .low = {1, random_between(&state, 1, 12)},
                         .high = {2, random_between(&state, 0, 12)}),
              kinds[_i % 5].op, kinds[_i % 5].op == atr_and);
-    ASSERT_CONTAINS(schedule_of(graph), "unmasked from");
-    ck_assert_int_eq(occurrences(schedule_of(graph), "reduce-window"), taps > 4 ? 2 : 1);
+    ASSERT_CONTAINS(baseline_schedule(graph), "unmasked from");
+    ck_assert_int_eq(occurrences(baseline_schedule(graph), "reduce-window"), taps > 4 ? 2 : 1);
     assert_matches_evaluator(print(graph, ATR_PARSED, NULL), graph, (_i % 2 ? compile : compile_wide)(graph, NULL));
 }
 END_TEST
 
 START_TEST(a_large_window_goes_one_axis_at_a_time) {
     const atr_window *window = ATR_WINDOW(.dims = {9, 7, 1});
-    ck_assert_int_eq(occurrences(schedule_of(pool(ATR_F32, ATR_DIMS(30, 30, 16), window, atr_add, 0)), ": convolution"),
-                     2);
     ck_assert_int_eq(
-        occurrences(schedule_of(pool(ATR_F32, ATR_DIMS(30, 30, 16), window, atr_max, -INFINITY)), "reduce-window"), 2);
+        occurrences(baseline_schedule(pool(ATR_F32, ATR_DIMS(30, 30, 16), window, atr_add, 0)), ": convolution"), 2);
+    ck_assert_int_eq(occurrences(baseline_schedule(pool(ATR_F32, ATR_DIMS(30, 30, 16), window, atr_max, -INFINITY)),
+                                 "reduce-window"),
+                     2);
 }
 END_TEST
 
 /* A convolution would start from +0, and a second pass would take the init again. */
 START_TEST(a_sum_from_another_init_stays_whole) {
     atr_graph *graph = pool(ATR_F32, ATR_DIMS(30, 30, 16), ATR_WINDOW(.dims = {9, 7, 1}), atr_add, _i ? 1 : -0.0);
-    ck_assert_int_eq(occurrences(schedule_of(graph), "reduce-window"), 1);
+    ck_assert_int_eq(occurrences(baseline_schedule(graph), "reduce-window"), 1);
 }
 END_TEST
 
@@ -75,7 +80,7 @@ START_TEST(a_long_strided_pools_gradient_skips_its_holes) {
     dy = atr_pad(dy, zero, ATR_DIMS(0, 74 - 9 * _i), ATR_DIMS(0, 74 + 20 * _i), ATR_DIMS(0, 14));
     atr_return(graph, ATR_VALUES(atr_reduce_window(ATR_VALUES(dy), ATR_VALUES(zero), ATR_WINDOW(.dims = {1, 75}),
                                                    binary_body(ATR_F32, atr_add))));
-    ASSERT_CONTAINS(schedule_of(graph), "convolution of f32[40,110,1] and f32[5,1,1]");
+    ASSERT_CONTAINS(baseline_schedule(graph), "convolution of f32[40,110,1] and f32[5,1,1]");
     assert_matches_evaluator("the gradient", graph, compile(graph, NULL));
 }
 END_TEST
