@@ -42,6 +42,7 @@ compiler_sources += files(
   'contraction/sliding/emit_planes.c',
   'contraction/sliding/emit_tile.c',
   'contraction/sliding/planes.c',
+  'contraction/sliding/ring.c',
   'contraction/sliding/row.c',
   'contraction/sliding/sliding.c',
   'contraction/winograd/bands.c',

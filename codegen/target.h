@@ -5,6 +5,7 @@
 #include "atrous.h"
 #include "runtime/cpu.h"
 #include "support/arena.h"
+#include "support/integer.h"
 
 #include <stdbool.h>
 
@@ -38,6 +39,12 @@ typedef struct atri_target {
 } atri_target;
 
 static inline bool atri_is_arm(const atri_target *target) { return target->needs & ATRI_FEATURE(AARCH64); }
+
+/* How many lines L1 holds that lie `stride` bytes apart. Its sets repeat with each page, so a multiple of a large power
+ * of two crowds a few of them. */
+static inline int64_t atri_lines_in_l1(const atri_target *target, int64_t stride) {
+    return target->l1_bytes / max64(gcd64(stride, ATRI_PAGE_BYTES), ATRI_LINE_BYTES);
+}
 
 /* Has it an instruction for that? AVX2 masks loads of 32 bits and more, and SSE and NEON none. */
 static inline bool atri_masks_loads(const atri_target *target, atr_type type) {

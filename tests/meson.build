@@ -23,6 +23,7 @@ suites = [
   'quota',
   'guest',
   'strategies',
+  'sliding',
   'shared_transforms',
   'matmul',
   'prologues',

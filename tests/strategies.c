@@ -88,58 +88,6 @@ START_TEST(winograd_merges_the_phases_of_few_features) {
 }
 END_TEST
 
-static const layer long_pixels[] = {
-    {3, {7, 31}, 48, 48, {3, 3}, {SAME, .groups = 48}},
-    {5, {5, 9}, 70, 70, {3, 2}, {.strides = {2, 1}, .groups = 70}}, /* a band runs through several images */
-    {2,
-     {13, 30},
-     21,
-     21,
-     {5, 5},
-     {PADDED, .low = {6, -1}, .high = {-2, 3}, .dilations = {2, 1}, .groups = 21},
-     ATR_F64},
-    {2, {3, 5, 6}, 80, 80, {2, 3, 3}, {SAME, .strides = {1, 2, 2}, .groups = 80}},
-};
-
-START_TEST(depthwise_rows_take_turns_in_bands) {
-    atri_target target = wide_target();
-    target.l1_bytes = 2 << 10;
-    const atr_options *options = ATR_OPTIONS(.strategy = "sliding");
-    atr_graph *graph = layer_graph(long_pixels[_i], ALL_PASSES);
-    assert_matches_evaluator("bands", graph, compile_for(graph, options, &target));
-    layer large = long_pixels[_i];
-    large.size[large.size[2] ? 2 : 1] = 100;
-    ASSERT_CONTAINS(print(layer_graph(large, FORWARD), ATR_SCHEDULE,
-                          ATR_OPTIONS(.target = "x86_64", .cpu = "skylake-avx512", .strategy = "sliding")),
-                    "in bands of");
-}
-END_TEST
-
-static const layer crowded_pixels[] = {
-    {2, {7, 9}, 256, 256, {3, 3}, {SAME, .groups = 256}},
-    {1, {9, 11}, 512, 512, {7, 7}, {SAME, .strides = {2, 2}, .groups = 512}},
-    {1, {3, 4, 6}, 128, 128, {3, 3, 2}, {SAME, .dilations = {1, 1, 2}, .groups = 128}, ATR_F64},
-};
-
-START_TEST(pixels_that_crowd_l1_are_taken_in_whole_lines) {
-    atr_graph *graph = layer_graph(crowded_pixels[_i], ALL_PASSES);
-    const char *schedule = print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "sliding"));
-    ck_assert_int_eq(occurrences(schedule, "in whole lines"), 3);
-    assert_matches_evaluator("whole lines", graph, compile(graph, ATR_OPTIONS(.strategy = "sliding")));
-}
-END_TEST
-
-START_TEST(bands_of_half_lines_are_for_tensors_in_cache) {
-    const atr_options *options = ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "sliding");
-    layer l = {2, {9, 14}, 576, 576, {3, 3}, {SAME, .groups = 576}};
-    atr_graph *graph = layer_graph(l, FILTER_GRADIENT);
-    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, options), "in bands of");
-    assert_matches_evaluator("bands", graph, compile(graph, ATR_OPTIONS(.strategy = "sliding")));
-    l.batch = 64;
-    ck_assert(!strstr(print(layer_graph(l, FILTER_GRADIENT), ATR_SCHEDULE, options), "in bands of"));
-}
-END_TEST
-
 static const layer pointwise_groups[] = {
     {2, {20, 15}, 40, 40, {1, 1}, {.groups = 40}},
     {1, {263}, 24, 48, {1}, {.groups = 24}, ATR_F64}, /* a prime number of pixels */
@@ -414,11 +362,8 @@ END_TEST
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, strategies_match_the_evaluator, 0, ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, wide_vectors_match_the_evaluator, 0, ATRI_LENGTH(layers));
-    tcase_add_loop_test(tests, pixels_that_crowd_l1_are_taken_in_whole_lines, 0, ATRI_LENGTH(crowded_pixels));
-    tcase_add_loop_test(tests, depthwise_rows_take_turns_in_bands, 0, ATRI_LENGTH(long_pixels));
     tcase_add_loop_test(tests, pointwise_groups_fill_the_lanes, 0, ATRI_LENGTH(pointwise_groups));
     tcase_add_test(tests, direct_prefetches_the_groups_of_a_large_image);
-    tcase_add_test(tests, bands_of_half_lines_are_for_tensors_in_cache);
     tcase_add_loop_test(tests, winograd_merges_the_phases_of_few_features, 0, ATRI_LENGTH(strided_and_thin));
     tcase_add_loop_test(tests, winograd_transposes_channels_first_images_itself, 0, 2 * ATRI_LENGTH(planar));
     tcase_add_loop_test(tests, a_lone_channels_first_layer_needs_no_transposing_kernel, 0, 3);

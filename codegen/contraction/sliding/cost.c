@@ -48,15 +48,6 @@ double atri_sliding_row_cycles(const atri_problem *p, const schedule *s) {
            (rate->block + rate->entry * (double)atri_sliding_entries(s)) / (double)s->repeat.axis.outputs;
 }
 
-/* Each task fills the whole ring to start with. */
-static double prologue_cycles(const atri_problem *p, const schedule *s) {
-    if (!s->prologue.body) return 0;
-    int64_t rows = s->c.batch * s->c.axes[0].inputs +
-                   atri_sliding_parts(s) * max64(s->ring_rows - s->band_rows * s->c.axes[0].stride, 0);
-    int64_t vectors = rows * s->row.axis.inputs * ceil_div(s->c.pixel, s->c.lanes);
-    return (double)vectors * (p->target->rates->copy + atri_prologue_cycles(&s->prologue));
-}
-
 /* A row of x is read again for each tap on the other axes, and for each out feature that takes a turn at it. It may
  * have left L2 meanwhile. */
 static double cycles_of_rereading(const atri_problem *p, const schedule *s) {
@@ -85,7 +76,7 @@ double atri_sliding_cycles(const atri_problem *p, const schedule *s) {
 double atri_sliding_in_parts(const atri_problem *p, const schedule *s, double cycles) {
     double count = (double)atri_sliding_parts(s),
            filters = 2 + (p->c.for_filter ? 2 * p->target->rates->part * count : 0);
-    return atri_in_tasks(p, cycles + prologue_cycles(p, s), count) +
+    return atri_in_tasks(p, cycles + atri_sliding_ring_cycles(p, s), count) +
            atri_traffic(p, filters * (double)s->w_size, p->c.sum_type);
 }
 
@@ -103,7 +94,7 @@ double atri_sliding_divided_cycles(const atri_problem *p, const void *data) {
     if (s->task_taps)
         cycles *= (double)round_up(atri_sliding_entries(s) / c->axes[0].taps * s->task_taps, s->together) * taps /
                   (double)round_up(atri_sliding_entries(s), s->together);
-    cycles = atri_with_traffic(p, cycles) + reread * atri_with_traffic(p, 0) + taps * prologue_cycles(p, s);
+    cycles = atri_with_traffic(p, cycles) + reread * atri_with_traffic(p, 0) + taps * atri_sliding_ring_cycles(p, s);
     return atri_in_tasks(p, cycles, (double)atri_sliding_tasks(s)) +
            (c->for_filter || atri_sliding_writes_ranges(s) ? 0 : atri_cost_of_unfused_epilogue(p, atri_y_elements(c)));
 }

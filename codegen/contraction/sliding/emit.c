@@ -9,8 +9,8 @@
  * Where pixels are long, a row's inputs have left L1 by the time that the row below needs them again. The loop over the
  * rows of a *band* then goes inside those over tiles and blocks.
  *
- * It reads x where it lies. Tiles at a row's ends are separate code, which leaves out what would meet padding.
- * To compute w it runs the same loops, but holds y and adds to the task's own copy of w.
+ * It reads x where it lies, or from ring.c's copy. Tiles at a row's ends are separate code, which leaves out what would
+ * meet padding. To compute w it runs the same loops, but holds y and adds to the task's own copy of w.
  *
  * This file has the loops and the lists, and emit_tile.c what is inside them. */
 #include "codegen/contraction/sliding/writer.h"
@@ -22,54 +22,10 @@ static void write_entry(const writer *w, atri_reg number, atri_reg x, atri_reg f
     atri_store(w->e, atri_offset(w->e, at, 1), filter);
 }
 
-static int64_t x_row_size(const schedule *s) { return s->row.axis.inputs * s->row.x; }
-
-/* Takes the task's features of one row through the prologue. The rows come in order, so this is x's stream from memory.
- */
-static void apply_prologue(const writer *w, atri_ptr from, atri_ptr to) {
-    enum { DISTANCE = 4096 };
-    atri_emitter *e = w->e;
-    const schedule *s = w->s;
-    int64_t lanes = s->c.lanes, whole = s->c.pixel / lanes * lanes, size = s->block_items * s->x_item;
-    int64_t span = ATRI_PROLOGUE_PIXELS * s->c.pixel, ahead = round_up(DISTANCE / atri_type_bytes(from.type), span);
-    atri_reg bounds[2][2] = {{atri_and(e, atri_times(e, w->first_block, size), atri_index(e, -lanes)),
-                              atri_lesser(e, atri_times(e, w->end_block, size), atri_index(e, whole))},
-                             {atri_index(e, whole), atri_index(e, s->c.pixel)}};
-    ATRI_FOR (e, first, atri_index(e, 0), atri_index(e, x_row_size(s)), span) {
-        for (int last = 0; last < 1 + (whole < s->c.pixel); last++) {
-            ATRI_FOR (e, channel, bounds[last][0], bounds[last][1], lanes) {
-                int count = (int)(last ? s->c.pixel - whole : lanes);
-                atri_loader loader = atri_loader_for(e, &s->prologue, channel, (int)lanes, count);
-                ATRI_FOR (e, pixel, first, atri_block_end(e, first, span, x_row_size(s)), s->c.pixel) {
-                    atri_reg at = atri_add(e, pixel, channel);
-                    atri_prefetch(e, atri_offset(e, atri_at(e, from, at, 1), ahead));
-                    atri_store_first(e, atri_at(e, to, at, 1),
-                                     atri_load_operand(e, loader, atri_at(e, from, at, 1), from.type), count);
-                }
-            }
-        }
-    }
-}
-
-/* Loads the row at this offset in x, unless the ring has it. Returns its offset in the ring. */
-static atri_reg load_into_ring(const writer *w, atri_reg offset) {
-    atri_emitter *e = w->e;
-    const schedule *s = w->s;
-    atri_reg row = atri_binary(e, ATRI_OVER_UNSIGNED, offset, atri_index(e, x_row_size(s)));
-    atri_reg slot = atri_binary(e, ATRI_MODULO_UNSIGNED, row, atri_index(e, s->ring_rows));
-    atri_ptr tag = atri_at(e, w->ring_tags, slot, 1), from = atri_at(e, atri_buffer(e, 0, s->c.given_type), offset, 1);
-    atri_ptr to = atri_at(e, atri_scratch(e, atri_sliding_ring_offset(s), from.type), slot, x_row_size(s));
-    ATRI_IF (e, atri_compare(e, atri_load(e, tag, 0), ATR_NE, row)) {
-        atri_store(e, tag, row);
-        apply_prologue(w, from, to);
-    }
-    return atri_times(e, slot, x_row_size(s));
-}
-
 static void list_taps(writer *w, int number, atri_reg x, atri_reg filter) {
     atri_emitter *e = w->e;
     if (number == w->s->axis_count) {
-        write_entry(w, atri_get(e, w->entries), w->s->prologue.body ? load_into_ring(w, x) : x, filter);
+        write_entry(w, atri_get(e, w->entries), w->s->ring_rows ? atri_load_into_ring(w, x) : x, filter);
         atri_set(e, w->entries, atri_plus(e, atri_get(e, w->entries), 1));
         return;
     }
@@ -176,7 +132,7 @@ static tile list_row(writer *w, tile row, atri_reg number) {
 }
 
 /* The row with this number, or the band that it starts. */
-static void emit_numbered_row(writer *w, tile row, atri_reg number, atri_reg first_tile) {
+static void emit_numbered_row(writer *w, tile row, atri_reg number, atri_reg first_tile, atri_reg end_tile) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     if (s->band_rows > 1) {
@@ -191,7 +147,23 @@ static void emit_numbered_row(writer *w, tile row, atri_reg number, atri_reg fir
         row = list_row(w, row, number);
         hold_entries(w);
     }
-    emit_row(w, row, first_tile, atri_plus(e, first_tile, s->task_tiles));
+    emit_row(w, row, first_tile, end_tile);
+}
+
+/* Some tiles of all the task's rows. */
+static void emit_strip(writer *w, tile start, atri_reg first_row, atri_reg first_tile, atri_reg end_tile) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_reg end_row = atri_block_end(e, first_row, s->task_rows, atri_sliding_rows(s));
+    atri_set(e, w->listed, atri_index(e, -1));
+    if (s->ring_rows) atri_start_ring(w, first_tile);
+    int64_t band = balanced(s->task_rows, s->band_rows, 1);
+    ATRI_FOR (e, number, first_row, end_row, band) {
+        w->band_size = atri_lesser(e, atri_sub(e, end_row, number), atri_index(e, band));
+        atri_reg rest = number, group = atri_take_digit(e, &rest, s->task_groups ? s->c.groups : 1);
+        ATRI_IF (e, atri_within(e, atri_sub(e, group, w->first_group), max64(s->task_groups, 1)))
+            emit_numbered_row(w, start, number, first_tile, end_tile);
+    }
 }
 
 /* Copies the task's groups, blocks and taps of w, or with no `from` clears them. */
@@ -223,11 +195,7 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
     e->keeps_indices = true;
     tile start = {.x = atri_buffer(e, 0, c->given_type)};
     int result = 2 + atri_prologue_buffers(&s->prologue);
-    if (s->prologue.body) {
-        start.x = atri_scratch(e, atri_sliding_ring_offset(s), c->given_type);
-        w.ring_tags = atri_stack(e, ATR_S64, s->ring_rows);
-        ATRI_RANGE (e, i, s->ring_rows) atri_store(e, atri_at(e, w.ring_tags, i, 1), atri_index(e, -1));
-    }
+    if (s->ring_rows) start.x = atri_scratch(e, atri_sliding_ring_offset(s), c->given_type);
     start.w =
         c->for_filter ? atri_scratch(e, atri_sliding_sums_offset(s), c->sum_type) : atri_buffer(e, 1, c->sum_type);
     start.y = c->for_filter ? atri_buffer(e, 1, c->given_type) : atri_buffer(e, result, c->result_type);
@@ -240,16 +208,15 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
     if (c->for_filter) copy_sums(&w, start.w, NULL);
     atri_reg task = part,
              first_tile = atri_times(e, atri_take_digit(e, &task, ceil_div(tiles, s->task_tiles)), s->task_tiles);
-    atri_reg first_row = atri_times(e, task, s->task_rows);
-    atri_reg end_row = atri_block_end(e, first_row, s->task_rows, atri_sliding_rows(s));
+    atri_reg first_row = atri_times(e, task, s->task_rows),
+             end_tile = atri_block_end(e, first_tile, s->task_tiles, tiles);
     w.counts = atri_stack(e, ATR_S64, s->band_rows);
     choose_list(&w, atri_index(e, 0));
-    int64_t band = balanced(s->task_rows, s->band_rows, 1);
-    ATRI_FOR (e, number, first_row, end_row, band) {
-        w.band_size = atri_lesser(e, atri_sub(e, end_row, number), atri_index(e, band));
-        atri_reg rest = number, group = atri_take_digit(e, &rest, s->task_groups ? c->groups : 1);
-        ATRI_IF (e, atri_within(e, atri_sub(e, group, w.first_group), max64(s->task_groups, 1)))
-            emit_numbered_row(&w, start, number, first_tile);
-    }
+    int64_t strip = atri_sliding_strip_tiles(s);
+    if (strip == s->task_tiles)
+        emit_strip(&w, start, first_row, first_tile, end_tile);
+    else
+        ATRI_FOR (e, first, first_tile, end_tile, strip)
+            emit_strip(&w, start, first_row, first, atri_lesser(e, atri_plus(e, first, strip), end_tile));
     if (c->for_filter) copy_sums(&w, atri_at(e, atri_buffer(e, result, c->sum_type), part, s->w_size), &start.w);
 }

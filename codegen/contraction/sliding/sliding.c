@@ -42,7 +42,7 @@ int64_t atri_sliding_ring_offset(const schedule *s) {
 }
 
 int64_t atri_sliding_sums_offset(const schedule *s) {
-    int64_t ring = s->ring_rows * s->row.axis.inputs * s->row.x * (int64_t)atr_type_size(s->c.given_type);
+    int64_t ring = atri_sliding_ring_size(s) * atri_type_bytes(s->c.given_type);
     return atri_sliding_ring_offset(s) + round_up(ring, 64);
 }
 
@@ -133,7 +133,7 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
     int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
     bool has_short_rows = c->rank > 1 && atri_x_strides(c).at[c->rank - 2] * size < l2 / ROW_SHARE;
     if (!s->x_item && !(atri_sliding_takes_turns(s) && has_short_rows)) return 0;
-    if (s->prologue.body) return 0; /* loading the ring does it */
+    if (s->ring_rows) return 0; /* loading the ring does it */
     if (s->band_rows > 1) return min64(c->axes[c->rank - 2].stride, 2);
     if (is_near(p, s)) return 0;
     if (c->rank == 1) return 1;
@@ -142,16 +142,27 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
     return down->stride > 1 || !(kept || c->for_filter) ? 2 : 1;
 }
 
-/* The widest tile to consider. Under a stride, neighbouring outputs share few inputs, so width gains little. The tile
- * is then narrowed until its inputs, and those that it prefetches, fit in L1. With held entries it can be half of that.
- */
-static int64_t widest_for_l1(const atri_problem *p, const schedule *s) {
+/* Under a stride, neighbouring outputs share few inputs, so width gains little. The tile is then narrowed until its
+ * inputs, and those that it prefetches, fit in L1. With held entries it can be half of that. */
+static int64_t widest_with_stride(const atri_problem *p, const schedule *s) {
     int64_t narrowest = s->held ? 2 : 4;
     int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
     bool is_far = s->prefetched_entries || s->prologue.body;
     if (s->band_rows > 1 || !is_far || !s->x_item || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
     int64_t width = p->target->l1_bytes / 2 / pixel / atri_sliding_entries(s) / s->row.axis.stride;
     return width >= narrowest ? clamp64(width * narrowest / 4, narrowest, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;
+}
+
+/* The lines that a depthwise tile reads and writes must leave room in the sets of L1 that they share. Those in a ring
+ * do not count. Below some width, its ends cost more than it saves. */
+static int64_t widest_in_crowd(const atri_problem *p, const schedule *s) {
+    enum { NARROWEST = 7 };
+    const atri_axis *a = &s->row.axis;
+    if (s->x_item != 1 || (!s->ring_rows && a->taps > ATRI_SLIDING_FEW_TAPS)) return ATRI_SLIDING_WIDTH;
+    int64_t lines = atri_lines_in_l1(p->target, s->row.y * atri_type_bytes(s->c.given_type));
+    int64_t rows = s->ring_rows ? 0 : atri_sliding_entries(s) + s->band_rows - 1;
+    return max64(s->ring_rows ? lines : (lines * 5 / 8 - rows * (a->taps - 1)) / (rows * a->stride + s->band_rows),
+                 NARROWEST);
 }
 
 static void choose_tile(const atri_problem *p, schedule *best) {
@@ -169,7 +180,8 @@ static void choose_tile(const atri_problem *p, schedule *best) {
         s.chains = 1 + form % 2;
         s.held = held_entries(&s);
         if ((s.together * s.chains + 1) * s.chunk > registers || s.together > atri_sliding_entries(&s)) continue;
-        int64_t widest = min64(p->c.for_filter ? a->outputs : registers - s.chunk, widest_for_l1(p, &s));
+        int64_t widest = min64(p->c.for_filter ? a->outputs : registers - s.chunk,
+                               min64(widest_with_stride(p, &s), widest_in_crowd(p, &s)));
         for (s.width = atri_period(a); s.width <= widest; s.width += atri_period(a)) {
             double cycles = atri_sliding_row_cycles(p, &s);
             if (cycles < least) *best = s;
@@ -196,27 +208,6 @@ static void choose_bands(const atri_problem *p, schedule *s) {
     if (block != ATRI_LINE_BYTES && !(2 * block == ATRI_LINE_BYTES && halves_pay)) return;
     s->band_blocks = block == ATRI_LINE_BYTES && pixel % ATRI_LINE_PAIR == ATRI_LINE_BYTES ? 1 : 2;
     s->band_rows = BAND_BLOCKS / s->band_blocks;
-}
-
-/* The rows of x that a band spans, beyond those of its first output row. It may run on into the next images. */
-static int64_t more_rows_of_band(const schedule *s) {
-    const atri_axis *a = &s->c.axes[0];
-    int64_t skipped = max64(a->inputs - a->outputs * a->stride, 0);
-    return (s->band_rows - 1) * a->stride + ceil_div(s->band_rows - 1, a->outputs) * skipped;
-}
-
-/* Each entry must be a whole row of x, and those of one output row must stay in L2. */
-static void take_prologue(const atri_problem *p, schedule *s) {
-    const atri_contraction *c = &s->c;
-    const atri_prologue *prologue = &p->fused.prologue;
-    if (prologue->operand || prologue->channels != c->pixel || c->rank != 2 || s->mode != ATRI_LANES_OUT || !s->x_item)
-        return;
-    int64_t rows = min64((c->axes[0].taps - 1) * c->axes[0].dilation + 1, c->axes[0].inputs);
-    int64_t most = p->target->l2_bytes / 2 / (atri_x_strides(c).at[0] * (int64_t)atr_type_size(c->given_type));
-    if (rows > most) return;
-    s->prologue = *prologue;
-    while (rows + more_rows_of_band(s) > most) s->band_rows--;
-    s->ring_rows = rows + more_rows_of_band(s);
 }
 
 static double choose_tasks(const atri_problem *p, schedule *s) {
@@ -254,13 +245,13 @@ static atri_contraction with_row(atri_contraction c) {
  * pixels are a large power of two apart, since their lines then share a set or two. So a block takes two registers,
  * though its tile is then half as wide. With few taps that costs little, and also suits tensors in memory. */
 static bool takes_whole_lines(const atri_problem *p) {
-    enum { FEW_TAPS = 3 };
     const atri_contraction *c = &p->c;
     if (2 * p->target->vector_bytes != ATRI_LINE_BYTES || c->given_type != c->sum_type || !c->rank) return false;
     int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size;
-    if (c->in > 1 || c->out > 1 || pixel % ATRI_LINE_BYTES) return false;
+    if (c->in > 1 || c->out > 1 || pixel % ATRI_LINE_BYTES || atri_sliding_spreads_pixels(p)) return false;
     const atri_axis *row = &c->axes[c->rank - 1];
-    if (row->taps > FEW_TAPS) return pixel % (ATRI_PAGE_BYTES / 2) == 0 && (!c->for_filter || row->stride > 1);
+    if (row->taps > ATRI_SLIDING_FEW_TAPS)
+        return pixel % (ATRI_PAGE_BYTES / 2) == 0 && (!c->for_filter || row->stride > 1);
     double bytes = (atri_x_elements(c) + atri_y_elements(c)) * (double)size;
     return pixel % (ATRI_PAGE_BYTES / 4) == 0 || bytes > (double)atri_far_bytes(p->target);
 }
@@ -278,11 +269,12 @@ static double plan(const atri_problem *p, void *result) {
         if (s.row.axis.taps > (s.x_item == 1 ? ATRI_SLIDING_TAPS : MOST_DENSE_TAPS)) continue;
         s.task_blocks = atri_sliding_blocks(&s);
         choose_bands(p, &s);
-        take_prologue(p, &s);
+        atri_sliding_take_ring(p, &s);
         s.prefetched_entries = prefetched_entries(p, &s);
         bool is_thin = !s.x_item && c->groups == 1,
              is_large = atri_y_elements(c) * (double)atr_type_size(c->given_type) > (double)p->target->l2_bytes;
-        s.prefetches_y = s.prefetched_entries || s.prologue.body || (is_thin && is_large);
+        s.prefetches_y =
+            s.prefetched_entries || s.prologue.body || (s.ring_rows && !is_near(p, &s)) || (is_thin && is_large);
         s.trips = max64((int64_t)((double)atri_sliding_entries(&s) * atri_density(c)) * s.row.axis.lhs_dilation, 1);
         choose_tile(p, &s);
         if (!s.width) continue; /* no tile fits */
@@ -350,6 +342,9 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
                 s->x_item && s->block_items > 1 ? "groups and " : "", modes[s->mode], s->width, s->chunk, s->task_rows);
     if (atri_sliding_span(p, s) > 1) atri_printf(&why, ", in whole lines");
     if (s->band_rows > 1) atri_printf(&why, ", in bands of up to %" PRId64, s->band_rows);
+    if (s->ring_rows) atri_printf(&why, ", through a ring of %" PRId64, s->ring_rows);
+    if (atri_sliding_strip_tiles(s) < s->task_tiles)
+        atri_printf(&why, ", in strips of %" PRId64 " tiles", atri_sliding_strip_tiles(s));
     if (atri_sliding_block_ranges(s) > 1) atri_printf(&why, ", for %" PRId64 " vectors", s->task_blocks);
     if (s->task_groups) atri_printf(&why, ", for %" PRId64 " groups", s->task_groups);
     if (s->task_taps) atri_printf(&why, ", for %" PRId64 " taps of the first axis", s->task_taps);
@@ -371,6 +366,8 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     fine.task_rows = s.repeat.axis.outputs;
     fine.task_tiles = atri_sliding_tiles(&s);
     fine.band_rows = 1;
+    fine.ring_rows = 0;
+    if (s.ring_rows) fine.row.x = c->pixel;
     if (!s.prologue.body) atri_offer_bands(p, c, &kernel, &fine, atri_sliding_tasks(&fine), describe);
     kernel.channels = s.y_step == 1 ? c->groups * c->out : 0;
     return atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, w), c->result_type,

@@ -11,6 +11,7 @@ enum {
     ATRI_SLIDING_LOOPS = ATRI_MAX_SPATIAL + 4,
     ATRI_SLIDING_WIDTH = 24,
     ATRI_SLIDING_TAPS = 96,
+    ATRI_SLIDING_FEW_TAPS = 3, /* along the row, with which a depthwise layer waits for its loads */
     ATRI_SLIDING_TOGETHER = 4,
     ATRI_SLIDING_HELD = 4 /* more make a lone 7x7 layer a tenth faster, but a network much slower to compile */
 };
@@ -53,8 +54,8 @@ typedef struct atri_sliding_schedule {
     int64_t prefetches_y;
     int64_t trips; /* the entries that a row away from the edges has */
     int64_t held;  /* if not 0, no row has more entries than this, and they are unrolled and kept in registers */
-    atri_prologue prologue; /* of x, whose rows then go through a ring in scratch */
-    int64_t ring_rows;
+    int64_t ring_rows, strip_outputs; /* if not 0, tiles read x from a ring, and `row.x` is the stride there */
+    atri_prologue prologue;           /* of x, on its way into the ring */
 } atri_sliding_schedule;
 
 static inline int64_t atri_sliding_blocks(const atri_sliding_schedule *s) { return ceil_div(s->items, s->block_items); }
@@ -113,6 +114,16 @@ static inline bool atri_sliding_writes_ranges(const atri_sliding_schedule *s) {
 int64_t atri_sliding_list_size(const atri_sliding_schedule *s);
 int64_t atri_sliding_ring_offset(const atri_sliding_schedule *s);
 int64_t atri_sliding_sums_offset(const atri_sliding_schedule *s);
+
+/* ---- ring.c ---- */
+
+/* Would a ring pay even with no prologue? */
+bool atri_sliding_spreads_pixels(const atri_problem *p);
+/* Gives the schedule a ring, if it needs one. */
+void atri_sliding_take_ring(const atri_problem *p, atri_sliding_schedule *s);
+int64_t atri_sliding_strip_tiles(const atri_sliding_schedule *s);
+int64_t atri_sliding_ring_size(const atri_sliding_schedule *s); /* in elements */
+double atri_sliding_ring_cycles(const atri_problem *p, const atri_sliding_schedule *s);
 
 /* ---- cost.c ---- */
 

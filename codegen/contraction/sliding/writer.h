@@ -1,4 +1,4 @@
-/* What the two files that emit the sliding kernel share. Start from emit.c. */
+/* What the files that emit the sliding kernel share. Start from emit.c. */
 #ifndef ATRI_SLIDING_WRITER_H
 #define ATRI_SLIDING_WRITER_H
 
@@ -20,7 +20,8 @@ typedef struct writer {
     atri_reg band_size;
     entry held[ATRI_SLIDING_HELD], fresh[2]; /* all of the row's, if the schedule holds them, and those to prefetch */
     atri_reg first_block, end_block, first_group, first_tap; /* of the task */
-    atri_ptr ring_tags; /* with a prologue, the row of x that each of the ring's holds */
+    atri_ptr ring_tags;                                      /* the row of x that each of the ring's holds */
+    atri_reg first_input;                                    /* of the strip */
 } writer;
 
 typedef struct tile {
@@ -39,6 +40,11 @@ static inline entry listed(const writer *w, atri_reg number) {
     atri_ptr at = atri_at(w->e, w->list, number, 2);
     return (entry){atri_load(w->e, at, 0), atri_load(w->e, atri_offset(w->e, at, 1), 0)};
 }
+
+/* Empties the ring, for the strip that starts at this tile. */
+void atri_start_ring(writer *w, atri_reg first_tile);
+/* Loads the row at this offset in x, unless the ring has it. Returns the offset that stands for it in the ring. */
+atri_reg atri_load_into_ring(const writer *w, atri_reg offset);
 
 /* One block of lanes of the tile, which has so many items, over all entries of the list. */
 void atri_emit_sliding_tile(const writer *w, tile row, atri_reg block, int items);

@@ -1,0 +1,157 @@
+/* The sliding kernel's ring: a copy in scratch of the rows of x that are under the window. It has two uses.
+ *
+ * A prologue is applied on the way in, once for each element.
+ *
+ * And a tile reads one line of each of its pixels. If those are a multiple of a large power of two apart, the lines
+ * crowd a few sets of L1: few of them are fetched at once, and they are gone before the next block of lanes comes for
+ * its part. In the ring, such pixels are a line further apart.
+ *
+ * Rows that are too long for L2 are taken in *strips* of tiles, each from the task's first row to its last. */
+#include "codegen/contraction/sliding/writer.h"
+#include "runtime/tasks.h"
+
+/* Those under so many outputs, at most. */
+static int64_t inputs_under(const atri_axis *a, int64_t outputs) {
+    return min64(((outputs - 1) * a->stride + (a->taps - 1) * a->dilation) / a->lhs_dilation + 1 +
+                     (a->lhs_dilation > 1),
+                 a->inputs);
+}
+
+static int64_t window_rows(const atri_contraction *c) { return c->rank > 1 ? inputs_under(&c->axes[0], 1) : 1; }
+
+/* The outputs of the narrowest strip, which copies at most a quarter more than its share. */
+static int64_t narrowest_strip(const atri_axis *a) {
+    return min64(max64(4 * (a->taps - 1) * a->dilation / a->stride, ATRI_SLIDING_WIDTH), a->outputs);
+}
+
+static bool has_room(const atri_problem *p, int64_t bytes) {
+    const atri_contraction *c = &p->c;
+    if (c->rank < 1 || c->rank > 2) return false;
+    const atri_axis *row = &c->axes[c->rank - 1];
+    return window_rows(c) * inputs_under(row, narrowest_strip(row)) <=
+           bytes / (c->pixel * atri_type_bytes(c->given_type));
+}
+
+/* A copy costs about as much as a few taps. With a small window it pays only in the worst crowds, and sooner for w,
+ * whose tiles are wider. With a larger one, it pays as soon as a tile loses lines that the next block needs. */
+bool atri_sliding_spreads_pixels(const atri_problem *p) {
+    enum { USUAL_WIDTH = 8, SHORT_ROW = 12 };
+    const atri_contraction *c = &p->c;
+    if (c->in > 1 || c->groups == 1 || !has_room(p, ATRI_LAST_CACHE_IN_L2S / 2 * p->target->l2_bytes)) return false;
+    const atri_axis *row = &c->axes[c->rank - 1];
+    int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size, crowding = gcd64(pixel, ATRI_PAGE_BYTES);
+    int64_t rows = c->rank > 1 ? min64(ceil_div(c->axes[0].taps, c->axes[0].lhs_dilation), c->axes[0].inputs) : 1;
+    if (rows == 1 && row->taps <= (c->for_filter ? ATRI_SLIDING_FEW_TAPS : SHORT_ROW)) return false;
+    if (row->taps <= ATRI_SLIDING_FEW_TAPS)
+        return crowding >= ATRI_PAGE_BYTES / (c->for_filter ? 2 : 1) * row->stride * row->lhs_dilation;
+    if (c->lanes * size >= ATRI_LINE_BYTES) return crowding >= ATRI_PAGE_BYTES / 2;
+    return crowding > ATRI_LINE_PAIR &&
+           rows * inputs_under(row, USUAL_WIDTH) + USUAL_WIDTH > atri_lines_in_l1(p->target, pixel);
+}
+
+/* With those of a band, which may run on into the next images. */
+static int64_t rows_in_ring(const schedule *s) {
+    const atri_axis *a = &s->c.axes[0];
+    int64_t skipped = max64(a->inputs - a->outputs * a->stride, 0), more = s->band_rows - 1;
+    return window_rows(&s->c) + more * a->stride + ceil_div(more, a->outputs) * skipped;
+}
+
+void atri_sliding_take_ring(const atri_problem *p, schedule *s) {
+    const atri_contraction *c = &s->c;
+    const atri_prologue *prologue = &p->fused.prologue;
+    int64_t size = atri_type_bytes(c->given_type), room = p->target->l2_bytes / 2;
+    if (s->mode != ATRI_LANES_OUT || !s->x_item) return;
+    bool spreads = atri_sliding_spreads_pixels(p);
+    if (!prologue->operand && prologue->channels == c->pixel && (spreads || has_room(p, room))) s->prologue = *prologue;
+    if (!spreads && !s->prologue.body) return;
+    while (s->band_rows > 1 && rows_in_ring(s) > room / (s->row.axis.inputs * c->pixel * size)) s->band_rows--;
+    s->ring_rows = rows_in_ring(s);
+    if (c->pixel * size % (2 * ATRI_LINE_PAIR) == 0) s->row.x += ATRI_LINE_BYTES / size;
+    int64_t inputs = room / (s->ring_rows * s->row.x * size), halo = inputs_under(&s->row.axis, 1) - 1;
+    s->strip_outputs =
+        inputs >= s->row.axis.inputs
+            ? s->row.axis.outputs
+            : max64((inputs - halo) * s->row.axis.lhs_dilation / s->row.axis.stride, narrowest_strip(&s->row.axis));
+}
+
+int64_t atri_sliding_strip_tiles(const schedule *s) {
+    return balanced(s->task_tiles, s->ring_rows ? ceil_div(s->strip_outputs, s->width) : s->task_tiles, 1);
+}
+
+static int64_t strip_inputs(const schedule *s) {
+    return inputs_under(&s->row.axis, atri_sliding_strip_tiles(s) * s->width);
+}
+
+int64_t atri_sliding_ring_size(const schedule *s) { return s->ring_rows * strip_inputs(s) * s->row.x; }
+
+/* Each strip of each task fills the whole ring to start with. */
+double atri_sliding_ring_cycles(const atri_problem *p, const schedule *s) {
+    const atri_contraction *c = &s->c;
+    if (!s->ring_rows) return 0;
+    int64_t rows = c->batch * atri_inputs(c) / s->row.axis.inputs;
+    if (c->rank > 1)
+        rows +=
+            ceil_div(atri_sliding_rows(s), s->task_rows) * max64(s->ring_rows - s->band_rows * c->axes[0].stride, 0);
+    rows = min64(rows, atri_sliding_rows(s) * atri_sliding_entries(s));
+    int64_t pixels = rows * ceil_div(atri_sliding_tiles(s), atri_sliding_strip_tiles(s)) * strip_inputs(s);
+    return (double)(pixels * ceil_div(c->pixel, c->lanes)) *
+           (p->target->rates->copy + atri_prologue_cycles(&s->prologue));
+}
+
+/* ---- In the kernel ---- */
+
+void atri_start_ring(writer *w, atri_reg first_tile) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    const atri_axis *a = &s->row.axis;
+    atri_reg input =
+        atri_step_by(e, atri_index(e, atri_first_input(a, 0)), first_tile, s->width * a->stride / a->lhs_dilation);
+    w->first_input = atri_greater(e, input, atri_index(e, 0));
+    w->ring_tags = atri_stack(e, ATR_S64, s->ring_rows);
+    ATRI_RANGE (e, i, s->ring_rows) atri_store(e, atri_at(e, w->ring_tags, i, 1), atri_index(e, -1));
+}
+
+/* Takes in the task's features of the strip's part of one row. The rows come in order, so this is x's stream from
+ * memory. A plain copy is so regular that it needs no prefetches. */
+static void fill_row(const writer *w, atri_ptr from, atri_ptr to) {
+    enum { DISTANCE = 4096 };
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    int64_t element = atri_type_bytes(from.type), pixels = s->prologue.body ? ATRI_PROLOGUE_PIXELS : 1;
+    int64_t lanes = s->prologue.body ? s->c.lanes : ATRI_LINE_BYTES / element;
+    int64_t whole = s->c.pixel / lanes * lanes, size = s->block_items * s->x_item;
+    atri_reg bounds[2][2] = {{atri_and(e, atri_times(e, w->first_block, size), atri_index(e, -lanes)),
+                              atri_lesser(e, atri_times(e, w->end_block, size), atri_index(e, whole))},
+                             {atri_index(e, whole), atri_index(e, s->c.pixel)}};
+    atri_reg end = atri_lesser(e, atri_plus(e, w->first_input, strip_inputs(s)), atri_index(e, s->row.axis.inputs));
+    ATRI_FOR (e, first, w->first_input, end, pixels) {
+        atri_reg next = atri_plus(e, first, pixels);
+        for (int last = 0; last < 1 + (whole < s->c.pixel); last++) {
+            ATRI_FOR (e, channel, bounds[last][0], bounds[last][1], lanes) {
+                int count = (int)(last ? s->c.pixel - whole : lanes);
+                atri_loader loader = atri_loader_for(e, &s->prologue, channel, (int)lanes, count);
+                ATRI_FOR (e, pixel, first, pixels > 1 ? atri_lesser(e, next, end) : next, 1) {
+                    atri_ptr at = atri_at(e, atri_at(e, from, channel, 1), pixel, s->c.pixel);
+                    if (loader.body)
+                        atri_prefetch(e, atri_offset(e, at, round_up(DISTANCE / element, pixels * s->c.pixel)));
+                    atri_store_first(e, atri_at(e, atri_at(e, to, channel, 1), pixel, s->row.x),
+                                     atri_load_operand(e, loader, at, from.type), count);
+                }
+            }
+        }
+    }
+}
+
+atri_reg atri_load_into_ring(const writer *w, atri_reg offset) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_reg row = atri_binary(e, ATRI_OVER_UNSIGNED, offset, atri_index(e, s->row.axis.inputs * s->c.pixel));
+    atri_reg slot = atri_binary(e, ATRI_MODULO_UNSIGNED, row, atri_index(e, s->ring_rows));
+    atri_reg place = atri_times(e, atri_sub(e, atri_times(e, slot, strip_inputs(s)), w->first_input), s->row.x);
+    atri_ptr tag = atri_at(e, w->ring_tags, slot, 1), from = atri_at(e, atri_buffer(e, 0, s->c.given_type), offset, 1);
+    ATRI_IF (e, atri_compare(e, atri_load(e, tag, 0), ATR_NE, row)) {
+        atri_store(e, tag, row);
+        fill_row(w, from, atri_at(e, atri_scratch(e, atri_sliding_ring_offset(s), from.type), place, 1));
+    }
+    return place;
+}

@@ -1,0 +1,114 @@
+/* The ways in which the sliding strategy keeps a depthwise layer's pixels in cache, against the evaluator. */
+#include "codegen/target.h"
+#include "tests/support/harness.h"
+#include "tests/support/layers.h"
+
+#include <string.h>
+
+#define SAME .padding = ATR_SAME
+#define PADDED .padding = ATR_EXPLICIT
+
+static const layer long_pixels[] = {
+    {3, {7, 31}, 48, 48, {3, 3}, {SAME, .groups = 48}},
+    {5, {5, 9}, 70, 70, {3, 2}, {.strides = {2, 1}, .groups = 70}}, /* a band runs through several images */
+    {2,
+     {13, 30},
+     21,
+     21,
+     {5, 5},
+     {PADDED, .low = {6, -1}, .high = {-2, 3}, .dilations = {2, 1}, .groups = 21},
+     ATR_F64},
+    {2, {3, 5, 6}, 80, 80, {2, 3, 3}, {SAME, .strides = {1, 2, 2}, .groups = 80}},
+};
+
+START_TEST(depthwise_rows_take_turns_in_bands) {
+    atri_target target = wide_target();
+    target.l1_bytes = 2 << 10;
+    const atr_options *options = ATR_OPTIONS(.strategy = "sliding");
+    atr_graph *graph = layer_graph(long_pixels[_i], ALL_PASSES);
+    assert_matches_evaluator("bands", graph, compile_for(graph, options, &target));
+    layer large = long_pixels[_i];
+    large.size[large.size[2] ? 2 : 1] = 100;
+    ASSERT_CONTAINS(print(layer_graph(large, FORWARD), ATR_SCHEDULE,
+                          ATR_OPTIONS(.target = "x86_64", .cpu = "skylake-avx512", .strategy = "sliding")),
+                    "in bands of");
+}
+END_TEST
+
+static const layer crowded_pixels[] = {
+    {2, {7, 9}, 256, 256, {3, 3}, {SAME, .groups = 256}},
+    {1, {3, 5, 11}, 512, 512, {2, 3, 7}, {SAME, .strides = {1, 2, 2}, .groups = 512}},
+    {1, {3, 4, 6}, 128, 128, {3, 3, 2}, {SAME, .dilations = {1, 1, 2}, .groups = 128}, ATR_F64},
+};
+
+START_TEST(pixels_that_crowd_l1_are_taken_in_whole_lines) {
+    atr_graph *graph = layer_graph(crowded_pixels[_i], ALL_PASSES);
+    const char *schedule = print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "sliding"));
+    ck_assert_int_eq(occurrences(schedule, "in whole lines"), 3);
+    assert_matches_evaluator("whole lines", graph, compile(graph, ATR_OPTIONS(.strategy = "sliding")));
+}
+END_TEST
+
+START_TEST(bands_of_half_lines_are_for_tensors_in_cache) {
+    const atr_options *options = ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "sliding");
+    layer l = {2, {9, 14}, 576, 576, {3, 3}, {SAME, .groups = 576}};
+    atr_graph *graph = layer_graph(l, FILTER_GRADIENT);
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, options), "in bands of");
+    assert_matches_evaluator("bands", graph, compile(graph, ATR_OPTIONS(.strategy = "sliding")));
+    l.batch = 64;
+    ck_assert(!strstr(print(layer_graph(l, FILTER_GRADIENT), ATR_SCHEDULE, options), "in bands of"));
+}
+END_TEST
+
+static const layer spread_pixels[] = {
+    {2, {9, 11}, 128, 128, {7, 7}, {SAME, .groups = 128}},
+    {3, {4, 5}, 1024, 1024, {3, 3}, {.groups = 1024}},
+    {1, {12, 13}, 256, 256, {5, 5}, {SAME, .strides = {2, 2}, .groups = 256}, ATR_F64},
+    {1,
+     {7, 9},
+     512,
+     512,
+     {5, 4},
+     {PADDED, .low = {6, -1}, .high = {-1, 5}, .dilations = {2, 1}, .groups = 512},
+     ATR_BF16},
+    {2, {40}, 512, 1024, {15}, {PADDED, .low = {14}, .groups = 512}},
+};
+
+START_TEST(a_ring_spreads_pixels_that_crowd_l1) {
+    for (int pass = FORWARD; pass <= FILTER_GRADIENT; pass += FILTER_GRADIENT - FORWARD)
+        ASSERT_CONTAINS(print(layer_graph(spread_pixels[_i], pass), ATR_SCHEDULE,
+                              ATR_OPTIONS(.target = "x86_64", .cpu = "znver3", .strategy = "sliding")),
+                        "through a ring");
+    atr_graph *graph = layer_graph(spread_pixels[_i], ALL_PASSES);
+    assert_matches_evaluator("ring", graph, compile(graph, ATR_OPTIONS(.strategy = "sliding")));
+    assert_matches_evaluator("wide ring", graph, compile_wide(graph, ATR_OPTIONS(.strategy = "sliding")));
+}
+END_TEST
+
+static const layer long_rows[] = {
+    {2, {5, 70}, 512, 512, {4, 5}, {SAME, .groups = 512}},
+    {1, {5, 131}, 512, 512, {3, 6}, {PADDED, .low = {1, 9}, .high = {0, -3}, .strides = {1, 2}, .groups = 512}},
+    {33, {190}, 512, 512, {13}, {SAME, .groups = 512}},
+};
+
+START_TEST(rows_too_long_for_the_ring_are_taken_in_strips) {
+    atr_graph *graph = layer_graph(long_rows[_i], ALL_PASSES);
+    const atr_options *options = ATR_OPTIONS(.target = "x86_64", .cpu = "znver3", .strategy = "sliding");
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, options), "in strips of");
+    atri_target target = *atri_find_target(&test_arena, NULL, NULL);
+    target.l2_bytes = 512 << 10;
+    for (int cores = 1; cores <= 64; cores *= 64)
+        assert_matches_evaluator("strips", graph,
+                                 compile_for(graph, ATR_OPTIONS(.strategy = "sliding", .cores = cores), &target));
+}
+END_TEST
+
+static void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, pixels_that_crowd_l1_are_taken_in_whole_lines, 0, ATRI_LENGTH(crowded_pixels));
+    tcase_add_loop_test(tests, depthwise_rows_take_turns_in_bands, 0, ATRI_LENGTH(long_pixels));
+    tcase_add_test(tests, bands_of_half_lines_are_for_tensors_in_cache);
+    tcase_add_loop_test(tests, a_ring_spreads_pixels_that_crowd_l1, 0, ATRI_LENGTH(spread_pixels));
+    tcase_add_loop_test(tests, rows_too_long_for_the_ring_are_taken_in_strips, 0, ATRI_LENGTH(long_rows));
+}
+
+int main(void) { return run_suite("sliding", add_tests); }
