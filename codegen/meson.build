@@ -37,6 +37,7 @@ compiler_sources += files(
   'contraction/matmul/matmul.c',
   'contraction/matmul/pack.c',
   'contraction/matmul/plan.c',
+  'contraction/sliding/caches.c',
   'contraction/sliding/cost.c',
   'contraction/sliding/emit.c',
   'contraction/sliding/emit_planes.c',

@@ -103,7 +103,33 @@ START_TEST(rows_too_long_for_the_ring_are_taken_in_strips) {
 }
 END_TEST
 
+static const layer dilated[] = {
+    {2, {9, 33}, 136, 136, {3, 3}, {SAME, .dilations = {4, 4}, .groups = 136}},
+    {1, {7, 17}, 256, 256, {3, 3}, {SAME, .dilations = {6, 12}, .groups = 256}},   /* phases of one or two outputs */
+    {1, {5, 70}, 1024, 1024, {3, 3}, {SAME, .dilations = {1, 5}, .groups = 1024}}, /* in a ring */
+    {2, {301}, 35, 70, {4}, {PADDED, .low = {31}, .high = {-4}, .dilations = {9}, .groups = 35}},
+    {1,
+     {3, 120},
+     20,
+     20,
+     {2, 9},
+     {PADDED, .low = {0, -3}, .high = {1, 50}, .strides = {2, 1}, .dilations = {1, 11}, .groups = 20},
+     ATR_F64},
+    {3, {50}, 72, 72, {3}, {.dilations = {20}, .groups = 72}, ATR_BF16}, /* fewer outputs than phases */
+};
+
+START_TEST(a_dilated_row_is_taken_in_phases) {
+    atr_graph *graph = layer_graph(dilated[_i], ALL_PASSES);
+    const atr_options *options = ATR_OPTIONS(.strategy = "sliding");
+    ck_assert_int_ge(occurrences(print(graph, ATR_SCHEDULE, options), " phases"), 2);
+    assert_matches_evaluator("phases", graph, compile(graph, options));
+    assert_matches_evaluator("wide phases", graph,
+                             compile_wide(graph, ATR_OPTIONS(.strategy = "sliding", .cores = 64)));
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, a_dilated_row_is_taken_in_phases, 0, ATRI_LENGTH(dilated));
     tcase_add_loop_test(tests, pixels_that_crowd_l1_are_taken_in_whole_lines, 0, ATRI_LENGTH(crowded_pixels));
     tcase_add_loop_test(tests, depthwise_rows_take_turns_in_bands, 0, ATRI_LENGTH(long_pixels));
     tcase_add_test(tests, bands_of_half_lines_are_for_tensors_in_cache);

@@ -13,7 +13,9 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
     double repeats = shuffled ? (double)s->x_item : 1, width = (double)s->width, taps = (double)a->taps;
     double chunks = (double)ceil_div(a->taps, s->chunk), together = (double)s->together,
            fmas = together * width * taps / (double)a->lhs_dilation;
-    double inputs = together * atri_inputs_loaded(a, s->width, s->chunk),
+    atri_axis phase = *a;
+    phase.dilation /= s->phases;
+    double inputs = together * atri_inputs_loaded(&phase, s->width, s->chunk),
            chain = ATRI_FMA_LATENCY * taps / (double)a->lhs_dilation;
     double moves = inputs + taps;
     if (p->c.for_filter) {
@@ -36,14 +38,16 @@ double atri_sliding_row_cycles(const atri_problem *p, const schedule *s) {
     enum { MOST_CODE = 6000 };
     const atri_axis *a = &s->row.axis;
     const atri_rates *rate = p->target->rates;
-    double code, trip = trip_cycles(p, s, &code), runs = (double)atri_run_count(a, s->width);
+    double code, trip = trip_cycles(p, s, &code),
+                 runs = (double)(atri_run_count(a, atri_sliding_stretch(s)) + (s->phases > 1));
     if (runs * code > MOST_CODE) return INFINITY;
     double trips =
         (double)ceil_div(atri_sliding_entries(s), s->together) * atri_density(&s->c) * (double)a->lhs_dilation;
     for (int i = 0; i < s->c.rank; i++) trips *= atri_unpadded_share(&s->c.axes[i], 0);
     double sums = p->c.for_filter ? 0 : (double)(s->width * atri_sliding_span(p, s));
     double ends = sums * (s->mode == ATRI_LANES_IN ? rate->lane_sum : rate->accumulate) + rate->tile;
-    double count = (double)a->outputs / (double)s->width + (a->outputs % s->width ? rate->partial_tile : 0);
+    double count = (double)a->outputs / (double)s->width +
+                   rate->partial_tile * (double)min64(a->outputs % atri_sliding_stretch(s), s->phases);
     return count * (double)atri_sliding_blocks(s) * (trips * trip + ends) * (1 + rate->code * runs * code) +
            (rate->block + rate->entry * (double)atri_sliding_entries(s)) / (double)s->repeat.axis.outputs;
 }

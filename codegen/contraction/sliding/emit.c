@@ -81,27 +81,40 @@ static void emit_band(writer *w, tile t) {
     }
 }
 
+/* The tiles of the stretch at `t`, whose run starts at output `first`. */
+static void emit_phases(writer *w, tile t, int64_t first) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    const atri_axis *axis = &s->row.axis;
+    for (int64_t run = 0, end; run < min64(s->phases, axis->outputs - first); run = end) {
+        end = atri_end_of_phases(axis, first, s->width, s->phases, run);
+        ATRI_FOR (e, phase, atri_index(e, run), atri_index(e, end), 1) {
+            tile own = t;
+            own.axis = atri_tile_axis(axis, first + run, s->width, s->phases);
+            own.x = atri_at(e, t.x, phase, s->row.x);
+            own.y = atri_at(e, t.y, phase, s->row.y);
+            if (s->band_rows > 1)
+                emit_band(w, own);
+            else
+                emit_blocks(w, own, w->first_block, w->end_block);
+        }
+    }
+}
+
 static void emit_row(writer *w, tile row, atri_reg first_tile, atri_reg end_tile) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     const atri_axis *axis = &s->row.axis;
-    for (int64_t run = 0, end; run * s->width < axis->outputs; run = end) {
-        end = atri_end_of_run(axis, s->width, run);
+    int64_t stretch = atri_sliding_stretch(s);
+    for (int64_t run = 0, end; run * stretch < axis->outputs; run = end) {
+        end = atri_end_of_run(axis, stretch, run);
         ATRI_FOR (e, i, atri_greater(e, first_tile, atri_index(e, run)), atri_lesser(e, end_tile, atri_index(e, end)),
                   1) {
-            tile t = {.first = run * s->width,
-                      .w = row.w,
-                      .y = atri_at(e, row.y, i, s->width * s->row.y),
-                      .number = i,
-                      .turn = row.turn};
-            t.outputs = (int)min64(s->width, axis->outputs - t.first);
-            atri_reg input = atri_step_by(e, atri_index(e, atri_first_input(axis, t.first)), atri_plus(e, i, -run),
-                                          s->width * axis->stride / axis->lhs_dilation);
+            tile t = {.w = row.w, .y = atri_at(e, row.y, i, stretch * s->row.y), .number = i, .turn = row.turn};
+            atri_reg input = atri_step_by(e, atri_index(e, atri_first_input(axis, 0)), i,
+                                          stretch * axis->stride / axis->lhs_dilation);
             t.x = atri_at(e, row.x, input, s->row.x);
-            if (s->band_rows > 1)
-                emit_band(w, t);
-            else
-                emit_blocks(w, t, w->first_block, w->end_block);
+            emit_phases(w, t, run * stretch);
         }
     }
 }

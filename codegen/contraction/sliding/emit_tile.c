@@ -78,8 +78,8 @@ static void slide_for_w(const writer *w, tile *t, atri_meetings list, const entr
             for (const atri_meeting *m = first; m < list.at + list.count && m->input == first->input; m++) {
                 atri_reg *y = &ys[m->output], *both = sums[k][m->tap], *sum = &both[m->output % s->chains];
                 if (!*y)
-                    *y = atri_load_as(e, atri_offset(e, t->y, m->output * s->row.y), s->c.sum_type, s->c.lanes,
-                                      t->items * (int)s->y_item);
+                    *y = atri_load_as(e, atri_offset(e, t->y, m->output * s->phases * s->row.y), s->c.sum_type,
+                                      s->c.lanes, t->items * (int)s->y_item);
                 if (!both[0]) both[0] = load_w(w, atri_offset(e, filter[k], m->tap * s->row.w));
                 *sum = pinned(w, *sum ? atri_fma(e, value, *y, *sum) : atri_mul(e, value, *y));
             }
@@ -162,16 +162,16 @@ static void store_sums(const writer *w, const tile *t) {
     int count = s->mode == ATRI_LANES_IN ? t->items : t->items * (int)s->y_item;
     atri_finisher finisher = atri_finisher_for(e, atri_channel_of(e, t->y), 0, c->lanes, count);
     atri_finished all[ATRI_SLIDING_WIDTH];
-    for (int i = 0; i < t->outputs; i++) {
+    for (int i = 0; i < t->axis.outputs; i++) {
         atri_reg sum = atri_get(e, t->sums[i]);
-        atri_ptr y = atri_offset(e, t->y, i * s->row.y);
+        atri_ptr y = atri_offset(e, t->y, i * s->phases * s->row.y);
         if (s->mode == ATRI_LANES_IN) sum = atri_add_lanes(e, sum, s->block_items > 1 ? (int)s->x_item : c->lanes);
         if (s->y_step == 1)
             all[i] = (atri_finished){finisher, y, sum};
         else
             atri_store_strided(e, y, s->y_step, atri_emit_convert(e, sum, c->sum_type, c->result_type), count);
     }
-    if (s->y_step == 1) atri_finish(e, c->sum_type, all, t->outputs);
+    if (s->y_step == 1) atri_finish(e, c->sum_type, all, (int)t->axis.outputs);
 }
 
 /* Takes entry `number`, and those that go together with it. `row` is the tile before it moved to its block. */
@@ -182,11 +182,11 @@ static void emit_trip(const writer *w, tile t, const tile *row, atri_reg block, 
     const atri_axis *axis = &s->row.axis;
     atri_reg trip = s->trips > s->together ? number : NULL;
     if (s->prefetches_y)
-        plan_prefetches(w, &t, (pixels){row->y, t.outputs, s->row.y, s->y_item, axis->outputs, 1, axis->outputs}, block,
-                        trip);
+        plan_prefetches(w, &t, (pixels){row->y, t.axis.outputs, s->row.y, s->y_item, axis->outputs, 1, axis->outputs},
+                        block, trip);
     for (int i = 0; i < s->prefetched_entries; i++) {
         pixels x = {x_of(w, row, w->fresh[i]),
-                    t.outputs * axis->stride / axis->lhs_dilation,
+                    t.axis.outputs * axis->stride / axis->lhs_dilation,
                     s->row.x,
                     s->x_item,
                     (i + 1) * axis->inputs,
@@ -194,9 +194,9 @@ static void emit_trip(const writer *w, tile t, const tile *row, atri_reg block, 
                     axis->inputs * c->axes[max64(c->rank - 2, 0)].stride};
         plan_prefetches(w, &t, x, block, trip);
     }
-    t.pace = ceil_div(t.prefetches.count, (int64_t)t.outputs * shuffles(s));
+    t.pace = ceil_div(t.prefetches.count, t.axis.outputs * shuffles(s));
     for (int64_t tap = 0; tap < axis->taps; tap += s->chunk) {
-        atri_meetings list = atri_find_meetings(e->arena, axis, t.first, t.outputs, tap, s->chunk);
+        atri_meetings list = atri_find_meetings(e->arena, &t.axis, 0, t.axis.outputs, tap, s->chunk);
         for (int in = 0; in < shuffles(s); in++) (c->for_filter ? slide_for_w : slide_for_y)(w, &t, list, entries, in);
     }
     prefetch_some(w, &t, t.prefetches.count);
@@ -211,7 +211,7 @@ void atri_emit_sliding_tile(const writer *w, tile row, atri_reg block, int items
     t.x = atri_at(e, t.x, block, s->block_items * s->x_item);
     t.w = atri_at(e, t.w, block, s->w_block);
     t.y = atri_at(e, t.y, block, s->block_items * s->y_item);
-    for (int i = 0; !c->for_filter && i < t.outputs; i++)
+    for (int i = 0; !c->for_filter && i < t.axis.outputs; i++)
         t.sums[i] = atri_variable(e, atri_zero(e, c->sum_type, c->lanes));
     for (int64_t i = 0; i < s->held; i += s->together)
         ATRI_IF (e, atri_compare(e, atri_get(e, w->entries), ATR_GT, atri_index(e, i)))

@@ -35,7 +35,7 @@ static bool has_room(const atri_problem *p, int64_t bytes) {
 /* A copy costs about as much as a few taps. With a small window it pays only in the worst crowds, and sooner for w,
  * whose tiles are wider. With a larger one, it pays as soon as a tile loses lines that the next block needs. */
 bool atri_sliding_spreads_pixels(const atri_problem *p) {
-    enum { USUAL_WIDTH = 8, SHORT_ROW = 12 };
+    enum { SHORT_ROW = 12 };
     const atri_contraction *c = &p->c;
     if (c->in > 1 || c->groups == 1 || !has_room(p, ATRI_LAST_CACHE_IN_L2S / 2 * p->target->l2_bytes)) return false;
     const atri_axis *row = &c->axes[c->rank - 1];
@@ -45,8 +45,8 @@ bool atri_sliding_spreads_pixels(const atri_problem *p) {
     if (row->taps <= ATRI_SLIDING_FEW_TAPS)
         return crowding >= ATRI_PAGE_BYTES / (c->for_filter ? 2 : 1) * row->stride * row->lhs_dilation;
     if (c->lanes * size >= ATRI_LINE_BYTES) return crowding >= ATRI_PAGE_BYTES / 2;
-    return crowding > ATRI_LINE_PAIR &&
-           rows * inputs_under(row, USUAL_WIDTH) + USUAL_WIDTH > atri_lines_in_l1(p->target, pixel);
+    return crowding > ATRI_LINE_PAIR && rows * inputs_under(row, ATRI_SLIDING_USUAL_WIDTH) + ATRI_SLIDING_USUAL_WIDTH >
+                                            atri_lines_in_l1(p->target, pixel);
 }
 
 /* With those of a band, which may run on into the next images. */
@@ -75,11 +75,12 @@ void atri_sliding_take_ring(const atri_problem *p, schedule *s) {
 }
 
 int64_t atri_sliding_strip_tiles(const schedule *s) {
-    return balanced(s->task_tiles, s->ring_rows ? ceil_div(s->strip_outputs, s->width) : s->task_tiles, 1);
+    return balanced(s->task_tiles, s->ring_rows ? ceil_div(s->strip_outputs, atri_sliding_stretch(s)) : s->task_tiles,
+                    1);
 }
 
 static int64_t strip_inputs(const schedule *s) {
-    return inputs_under(&s->row.axis, atri_sliding_strip_tiles(s) * s->width);
+    return inputs_under(&s->row.axis, atri_sliding_strip_tiles(s) * atri_sliding_stretch(s));
 }
 
 int64_t atri_sliding_ring_size(const schedule *s) { return s->ring_rows * strip_inputs(s) * s->row.x; }
@@ -104,8 +105,8 @@ void atri_start_ring(writer *w, atri_reg first_tile) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     const atri_axis *a = &s->row.axis;
-    atri_reg input =
-        atri_step_by(e, atri_index(e, atri_first_input(a, 0)), first_tile, s->width * a->stride / a->lhs_dilation);
+    atri_reg input = atri_step_by(e, atri_index(e, atri_first_input(a, 0)), first_tile,
+                                  atri_sliding_stretch(s) * a->stride / a->lhs_dilation);
     w->first_input = atri_greater(e, input, atri_index(e, 0));
     w->ring_tags = atri_stack(e, ATR_S64, s->ring_rows);
     ATRI_RANGE (e, i, s->ring_rows) atri_store(e, atri_at(e, w->ring_tags, i, 1), atri_index(e, -1));

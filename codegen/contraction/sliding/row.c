@@ -38,6 +38,23 @@ int64_t atri_first_input(const atri_axis *axis, int64_t output) {
     return floor_div(output * axis->stride - axis->low, axis->lhs_dilation);
 }
 
+atri_axis atri_tile_axis(const atri_axis *axis, int64_t first, int64_t width, int64_t phases) {
+    atri_axis own = *axis;
+    own.outputs = min64(ceil_div(axis->outputs - first, phases), width);
+    own.low -= first * axis->stride;
+    own.stride *= phases;
+    return own;
+}
+
+int64_t atri_end_of_phases(const atri_axis *axis, int64_t first, int64_t width, int64_t phases, int64_t phase) {
+    atri_axis ours = atri_tile_axis(axis, first + phase, width, phases);
+    while (++phase < min64(phases, axis->outputs - first)) {
+        atri_axis next = atri_tile_axis(axis, first + phase, width, phases);
+        if (padding_signature(&next, width, 0) != padding_signature(&ours, width, 0)) break;
+    }
+    return phase;
+}
+
 static int by_input(const void *a, const void *b) {
     const atri_meeting *x = a, *y = b;
     int64_t difference = x->residue != y->residue ? x->residue - y->residue

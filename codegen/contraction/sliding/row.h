@@ -11,6 +11,12 @@ int64_t atri_run_count(const atri_axis *axis, int64_t width);
 /* The input that an output has at its tap 0, rounded down. */
 int64_t atri_first_input(const atri_axis *axis, int64_t output);
 
+/* Under a dilation, the outputs that share inputs are that far apart. A stretch of a row then divides into *phases*, a
+ * tile each. Returns the axis as the tile that starts at output `first` sees it, with the tile's outputs alone. */
+atri_axis atri_tile_axis(const atri_axis *axis, int64_t first, int64_t width, int64_t phases);
+/* The phase after the run of them that starts at `phase`, in the stretch that starts at output `first`. */
+int64_t atri_end_of_phases(const atri_axis *axis, int64_t first, int64_t width, int64_t phases, int64_t phase);
+
 /* One multiply-add of a tile: x[input] * w[tap] goes to y[output]. Inputs count from atri_first_input. */
 typedef struct atri_meeting {
     int64_t residue; /* the input modulo the dilation */

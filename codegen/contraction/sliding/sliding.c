@@ -8,15 +8,14 @@
  *                 for y:  y[input - tap] += x[input] * w[tap]
  *                 for w:  part[task][tap] += x[input] * y[input - tap]
  *
- * This file chooses what goes in a vector's lanes, the tile and the tasks, and packs the filter. cost.c has the
- * estimates, and emit.c the kernel. */
+ * This file chooses what goes in a vector's lanes, the tile and the tasks, and packs the filter. caches.c and
+ * ring.c choose how x comes to the tile, cost.c has the estimates, and emit.c the kernel. */
 #include "codegen/contraction/sliding/sliding.h"
 
 #include "codegen/contraction/band_fusion.h"
 #include "codegen/contraction/divide.h"
 #include "codegen/long_sums.h"
 #include "ir/build/build.h"
-#include "runtime/tasks.h"
 #include "support/integer.h"
 #include "support/text.h"
 
@@ -115,56 +114,6 @@ static bool lanes_over_in(schedule *s) {
     return true;
 }
 
-/* Is all of x and y in L2? Or are pixels long and in a fast last-level cache, where the hardware prefetcher keeps up?
- */
-static bool is_near(const atri_problem *p, const schedule *s) {
-    enum { LONG_PIXEL = 2048, FAST = 5 };
-    const atri_contraction *c = &s->c;
-    int64_t size = atri_type_bytes(c->given_type);
-    int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
-    bool is_followed = s->x_item && c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
-    return bytes < 2 * (is_followed ? ATRI_LAST_CACHE_IN_L2S : 1) * p->target->l2_bytes;
-}
-
-/* How many rows of x a tile prefetches: those that the output row above did not bring into cache. */
-static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
-    enum { ROW_SHARE = 8 };
-    const atri_contraction *c = &s->c;
-    int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
-    bool has_short_rows = c->rank > 1 && atri_x_strides(c).at[c->rank - 2] * size < l2 / ROW_SHARE;
-    if (!s->x_item && !(atri_sliding_takes_turns(s) && has_short_rows)) return 0;
-    if (s->ring_rows) return 0; /* loading the ring does it */
-    if (s->band_rows > 1) return min64(c->axes[c->rank - 2].stride, 2);
-    if (is_near(p, s)) return 0;
-    if (c->rank == 1) return 1;
-    const atri_axis *down = &c->axes[c->rank - 2];
-    bool kept = (down->taps - 1) * down->dilation < l2 / 2 / (atri_x_strides(c).at[c->rank - 2] * size);
-    return down->stride > 1 || !(kept || c->for_filter) ? 2 : 1;
-}
-
-/* Under a stride, neighbouring outputs share few inputs, so width gains little. The tile is then narrowed until its
- * inputs, and those that it prefetches, fit in L1. With held entries it can be half of that. */
-static int64_t widest_with_stride(const atri_problem *p, const schedule *s) {
-    int64_t narrowest = s->held ? 2 : 4;
-    int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
-    bool is_far = s->prefetched_entries || s->prologue.body;
-    if (s->band_rows > 1 || !is_far || !s->x_item || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
-    int64_t width = p->target->l1_bytes / 2 / pixel / atri_sliding_entries(s) / s->row.axis.stride;
-    return width >= narrowest ? clamp64(width * narrowest / 4, narrowest, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;
-}
-
-/* The lines that a depthwise tile reads and writes must leave room in the sets of L1 that they share. Those in a ring
- * do not count. Below some width, its ends cost more than it saves. */
-static int64_t widest_in_crowd(const atri_problem *p, const schedule *s) {
-    enum { NARROWEST = 7 };
-    const atri_axis *a = &s->row.axis;
-    if (s->x_item != 1 || (!s->ring_rows && a->taps > ATRI_SLIDING_FEW_TAPS)) return ATRI_SLIDING_WIDTH;
-    int64_t lines = atri_lines_in_l1(p->target, s->row.y * atri_type_bytes(s->c.given_type));
-    int64_t rows = s->ring_rows ? 0 : atri_sliding_entries(s) + s->band_rows - 1;
-    return max64(s->ring_rows ? lines : (lines * 5 / 8 - rows * (a->taps - 1)) / (rows * a->stride + s->band_rows),
-                 NARROWEST);
-}
-
 static void choose_tile(const atri_problem *p, schedule *best) {
     schedule s = *best;
     const atri_axis *a = &s.row.axis;
@@ -180,34 +129,14 @@ static void choose_tile(const atri_problem *p, schedule *best) {
         s.chains = 1 + form % 2;
         s.held = held_entries(&s);
         if ((s.together * s.chains + 1) * s.chunk > registers || s.together > atri_sliding_entries(&s)) continue;
-        int64_t widest = min64(p->c.for_filter ? a->outputs : registers - s.chunk,
-                               min64(widest_with_stride(p, &s), widest_in_crowd(p, &s)));
+        int64_t widest =
+            min64(p->c.for_filter ? ceil_div(a->outputs, s.phases) : registers - s.chunk, atri_sliding_widest(p, &s));
         for (s.width = atri_period(a); s.width <= widest; s.width += atri_period(a)) {
             double cycles = atri_sliding_row_cycles(p, &s);
             if (cycles < least) *best = s;
             least = fmin(least, cycles);
         }
     }
-}
-
-/* Bands pay in a depthwise layer if the rows under the window outgrow L1.
- *
- * Where a block is a whole cache line, a turn takes a pair of lines, unless every other pixel would then split its
- * pairs. Where it is half of one, only w gains, and only if the rows of a band are near, share their lines and
- * spread over L1's sets. */
-static void choose_bands(const atri_problem *p, schedule *s) {
-    enum { BAND_BLOCKS = 8 }; /* of each column of a tile; with those prefetched, they fill up to half of L1 */
-    const atri_contraction *c = &s->c;
-    int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size, block = s->block_items * size;
-    if (c->rank < 2 || s->mode != ATRI_LANES_OUT || s->x_item != 1 || atri_sliding_span(p, s) > 1) return;
-    const atri_axis *down = &c->axes[c->rank - 2];
-    if (down->taps <= down->stride || atri_density(c) < 1 || pixel <= ATRI_LINE_PAIR) return;
-    if ((down->taps + 1) * s->row.axis.inputs * pixel <= p->target->l1_bytes) return;
-    bool halves_pay = c->for_filter && down->stride * down->dilation == 1 && pixel % ATRI_LINE_BYTES == 0 &&
-                      pixel % (ATRI_PAGE_BYTES / 2) && is_near(p, s);
-    if (block != ATRI_LINE_BYTES && !(2 * block == ATRI_LINE_BYTES && halves_pay)) return;
-    s->band_blocks = block == ATRI_LINE_BYTES && pixel % ATRI_LINE_PAIR == ATRI_LINE_BYTES ? 1 : 2;
-    s->band_rows = BAND_BLOCKS / s->band_blocks;
 }
 
 static double choose_tasks(const atri_problem *p, schedule *s) {
@@ -241,40 +170,19 @@ static atri_contraction with_row(atri_contraction c) {
     return c;
 }
 
-/* Where a vector is half of a cache line, the next block counts on finding the other half in L1. It does not if the
- * pixels are a large power of two apart, since their lines then share a set or two. So a block takes two registers,
- * though its tile is then half as wide. With few taps that costs little, and also suits tensors in memory. */
-static bool takes_whole_lines(const atri_problem *p) {
-    const atri_contraction *c = &p->c;
-    if (2 * p->target->vector_bytes != ATRI_LINE_BYTES || c->given_type != c->sum_type || !c->rank) return false;
-    int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size;
-    if (c->in > 1 || c->out > 1 || pixel % ATRI_LINE_BYTES || atri_sliding_spreads_pixels(p)) return false;
-    const atri_axis *row = &c->axes[c->rank - 1];
-    if (row->taps > ATRI_SLIDING_FEW_TAPS)
-        return pixel % (ATRI_PAGE_BYTES / 2) == 0 && (!c->for_filter || row->stride > 1);
-    double bytes = (atri_x_elements(c) + atri_y_elements(c)) * (double)size;
-    return pixel % (ATRI_PAGE_BYTES / 4) == 0 || bytes > (double)atri_far_bytes(p->target);
-}
-
 static double plan(const atri_problem *p, void *result) {
     schedule *best = result;
     enum { MOST_ENTRIES = 4096, MOST_DENSE_TAPS = 32 /* past which register tiles win, but for a depthwise layer */ };
     static bool (*const modes[])(schedule *) = {lanes_over_out, lanes_over_in};
     atri_contraction own = with_row(p->c), *c = &own;
-    if (takes_whole_lines(p)) own.lanes *= 2;
+    if (atri_sliding_takes_whole_lines(p)) own.lanes *= 2;
     double least = INFINITY;
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
         schedule s = {.c = *c, .mode = mode, .repeat = plain_loop(1, 0, 0, 0), .band_rows = 1};
         if (!modes[mode](&s) || atri_sliding_entries(&s) > MOST_ENTRIES) continue;
         if (s.row.axis.taps > (s.x_item == 1 ? ATRI_SLIDING_TAPS : MOST_DENSE_TAPS)) continue;
         s.task_blocks = atri_sliding_blocks(&s);
-        choose_bands(p, &s);
-        atri_sliding_take_ring(p, &s);
-        s.prefetched_entries = prefetched_entries(p, &s);
-        bool is_thin = !s.x_item && c->groups == 1,
-             is_large = atri_y_elements(c) * (double)atr_type_size(c->given_type) > (double)p->target->l2_bytes;
-        s.prefetches_y =
-            s.prefetched_entries || s.prologue.body || (s.ring_rows && !is_near(p, &s)) || (is_thin && is_large);
+        atri_sliding_suit_caches(p, &s);
         s.trips = max64((int64_t)((double)atri_sliding_entries(&s) * atri_density(c)) * s.row.axis.lhs_dilation, 1);
         choose_tile(p, &s);
         if (!s.width) continue; /* no tile fits */
@@ -340,6 +248,7 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
         atri_sliding_sums_offset(s) + (c->for_filter ? 2 * s->w_size * (int64_t)atr_type_size(c->sum_type) : 0);
     atri_printf(&why, "lanes over %s%s; tiles of %" PRId64 " outputs by %" PRId64 " taps; a task has %" PRId64 " rows",
                 s->x_item && s->block_items > 1 ? "groups and " : "", modes[s->mode], s->width, s->chunk, s->task_rows);
+    if (s->phases > 1) atri_printf(&why, ", in %" PRId64 " phases", s->phases);
     if (atri_sliding_span(p, s) > 1) atri_printf(&why, ", in whole lines");
     if (s->band_rows > 1) atri_printf(&why, ", in bands of up to %" PRId64, s->band_rows);
     if (s->ring_rows) atri_printf(&why, ", through a ring of %" PRId64, s->ring_rows);

@@ -10,6 +10,7 @@
 enum {
     ATRI_SLIDING_LOOPS = ATRI_MAX_SPATIAL + 4,
     ATRI_SLIDING_WIDTH = 24,
+    ATRI_SLIDING_USUAL_WIDTH = 8,
     ATRI_SLIDING_TAPS = 96,
     ATRI_SLIDING_FEW_TAPS = 3, /* along the row, with which a depthwise layer waits for its loads */
     ATRI_SLIDING_TOGETHER = 4,
@@ -43,6 +44,7 @@ typedef struct atri_sliding_schedule {
     int64_t y_step;         /* between a block's results */
     int64_t w_block, w_size;
     int64_t width, chunk;          /* a tile's outputs, and the taps that are in registers at once */
+    int64_t phases;                /* so many tiles interleave their outputs, and count as one in a task or a strip */
     int64_t task_rows, task_tiles; /* for w, those make one part */
     int64_t task_blocks;
     int64_t band_rows, band_blocks; /* at most so many rows take turns, at so many blocks */
@@ -88,8 +90,9 @@ static inline int64_t atri_sliding_entries(const atri_sliding_schedule *s) {
     return entries;
 }
 
+static inline int64_t atri_sliding_stretch(const atri_sliding_schedule *s) { return s->width * s->phases; }
 static inline int64_t atri_sliding_tiles(const atri_sliding_schedule *s) {
-    return ceil_div(s->row.axis.outputs, s->width);
+    return ceil_div(s->row.axis.outputs, atri_sliding_stretch(s));
 }
 static inline int64_t atri_sliding_parts(const atri_sliding_schedule *s) {
     return ceil_div(atri_sliding_rows(s), s->task_rows) * ceil_div(atri_sliding_tiles(s), s->task_tiles);
@@ -114,6 +117,15 @@ static inline bool atri_sliding_writes_ranges(const atri_sliding_schedule *s) {
 int64_t atri_sliding_list_size(const atri_sliding_schedule *s);
 int64_t atri_sliding_ring_offset(const atri_sliding_schedule *s);
 int64_t atri_sliding_sums_offset(const atri_sliding_schedule *s);
+
+/* ---- caches.c ---- */
+
+/* Should a block of lanes be two vectors? */
+bool atri_sliding_takes_whole_lines(const atri_problem *p);
+/* Chooses the phases, the bands, the ring and the prefetches. */
+void atri_sliding_suit_caches(const atri_problem *p, atri_sliding_schedule *s);
+/* The widest tile to consider after that. */
+int64_t atri_sliding_widest(const atri_problem *p, const atri_sliding_schedule *s);
 
 /* ---- ring.c ---- */
 

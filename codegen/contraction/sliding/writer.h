@@ -25,9 +25,9 @@ typedef struct writer {
 } writer;
 
 typedef struct tile {
-    int64_t first; /* the output with which its run starts */
-    int outputs, items;
-    atri_ptr x, w, y; /* x is at the input that `first` has at its tap 0, rounded down */
+    atri_axis axis; /* with its own outputs alone, as for the first tile of its run */
+    int items;
+    atri_ptr x, w, y; /* x is at the input that its first output has at tap 0, rounded down */
     atri_reg number;  /* in its row */
     atri_reg turn;    /* in the schedule's `repeat` */
     atri_var sums[ATRI_SLIDING_WIDTH];

@@ -1,0 +1,128 @@
+/* How a sliding schedule suits the caches. A depthwise layer does little arithmetic for each byte, and a tile reads its
+ * pixels with a stride, so most of its speed is decided here: whole lines, phases, bands, prefetches and narrow tiles.
+ */
+#include "codegen/contraction/sliding/sliding.h"
+#include "runtime/tasks.h"
+
+typedef atri_sliding_schedule schedule;
+
+/* Neighbouring outputs share few inputs under a dilation, and none once that is as wide as a tile. Phases save those
+ * loads, but spread a tile over the row, which costs more where pixels are short. */
+static int64_t phases_of(const atri_problem *p) {
+    enum { SHORT_PIXEL = 512 };
+    const atri_contraction *c = &p->c;
+    int64_t pixel = c->pixel * atri_type_bytes(c->given_type);
+    if (!c->rank || c->in > 1 || c->groups == 1 || pixel < ATRI_LINE_PAIR) return 1;
+    const atri_axis *a = &c->axes[c->rank - 1];
+    bool pays =
+        pixel > SHORT_PIXEL ? 2 * a->dilation >= ATRI_SLIDING_USUAL_WIDTH : a->dilation > ATRI_SLIDING_USUAL_WIDTH;
+    return pays && a->taps > 1 && a->stride * a->lhs_dilation == 1 ? a->dilation : 1;
+}
+
+/* Where a vector is half of a cache line, the next block counts on finding the other half in L1. It does not if the
+ * pixels are a large power of two apart, since their lines then share a set or two. So a block takes two registers,
+ * though its tile is then half as wide. With few taps that costs little, and also suits tensors in memory. */
+bool atri_sliding_takes_whole_lines(const atri_problem *p) {
+    const atri_contraction *c = &p->c;
+    if (2 * p->target->vector_bytes != ATRI_LINE_BYTES || c->given_type != c->sum_type || !c->rank) return false;
+    int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size;
+    if (c->in > 1 || c->out > 1 || pixel % ATRI_LINE_BYTES || atri_sliding_spreads_pixels(p)) return false;
+    const atri_axis *row = &c->axes[c->rank - 1];
+    pixel *= phases_of(p);
+    if (row->taps > ATRI_SLIDING_FEW_TAPS)
+        return pixel % (ATRI_PAGE_BYTES / 2) == 0 && (!c->for_filter || row->stride > 1);
+    double bytes = (atri_x_elements(c) + atri_y_elements(c)) * (double)size;
+    return pixel % (ATRI_PAGE_BYTES / 4) == 0 || bytes > (double)atri_far_bytes(p->target);
+}
+
+/* Is all of x and y in L2? Or are pixels long and in a fast last-level cache, where the hardware prefetcher keeps up?
+ * Alone, a layer with shorter pixels also gains there by not prefetching, but in a network it loses. */
+static bool is_near(const atri_problem *p, const schedule *s) {
+    enum { LONG_PIXEL = 2048, FAST = 5 };
+    const atri_contraction *c = &s->c;
+    int64_t size = atri_type_bytes(c->given_type);
+    int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
+    bool is_followed = s->x_item && c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
+    return bytes < 2 * (is_followed ? ATRI_LAST_CACHE_IN_L2S : 1) * p->target->l2_bytes;
+}
+
+/* How many rows of x a tile prefetches: those that the output row above did not bring into cache. */
+static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
+    enum { ROW_SHARE = 8 };
+    const atri_contraction *c = &s->c;
+    int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
+    bool has_short_rows = c->rank > 1 && atri_x_strides(c).at[c->rank - 2] * size < l2 / ROW_SHARE;
+    if (!s->x_item && !(atri_sliding_takes_turns(s) && has_short_rows)) return 0;
+    if (s->ring_rows) return 0; /* loading the ring does it */
+    if (s->band_rows > 1) return min64(c->axes[c->rank - 2].stride, 2);
+    if (is_near(p, s)) return 0;
+    if (c->rank == 1) return 1;
+    const atri_axis *down = &c->axes[c->rank - 2];
+    bool kept = (down->taps - 1) * down->dilation < l2 / 2 / (atri_x_strides(c).at[c->rank - 2] * size);
+    return down->stride > 1 || !(kept || c->for_filter) ? 2 : 1;
+}
+
+static void choose_prefetches(const atri_problem *p, schedule *s) {
+    const atri_contraction *c = &s->c;
+    bool is_thin = !s->x_item && c->groups == 1,
+         is_large = atri_y_elements(c) * (double)atr_type_size(c->given_type) > (double)p->target->l2_bytes;
+    s->prefetched_entries = prefetched_entries(p, s);
+    s->prefetches_y =
+        s->prefetched_entries || s->prologue.body || (s->ring_rows && !is_near(p, s)) || (is_thin && is_large);
+}
+
+/* Bands pay in a depthwise layer if the rows under the window outgrow L1.
+ *
+ * Where a block is a whole cache line, a turn takes a pair of lines, unless every other pixel would then split its
+ * pairs. Where it is half of one, only w gains, and only if the rows of a band are near, share their lines and
+ * spread over L1's sets. */
+static void choose_bands(const atri_problem *p, schedule *s) {
+    enum { BAND_BLOCKS = 8 }; /* of each column of a tile; with those prefetched, they fill up to half of L1 */
+    const atri_contraction *c = &s->c;
+    int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size, block = s->block_items * size;
+    if (c->rank < 2 || s->mode != ATRI_LANES_OUT || s->x_item != 1 || atri_sliding_span(p, s) > 1) return;
+    const atri_axis *down = &c->axes[c->rank - 2];
+    if (down->taps <= down->stride || atri_density(c) < 1 || pixel <= ATRI_LINE_PAIR) return;
+    if ((down->taps + 1) * s->row.axis.inputs * pixel <= p->target->l1_bytes) return;
+    bool halves_pay = c->for_filter && down->stride * down->dilation == 1 && pixel % ATRI_LINE_BYTES == 0 &&
+                      pixel % (ATRI_PAGE_BYTES / 2) && is_near(p, s);
+    if (block != ATRI_LINE_BYTES && !(2 * block == ATRI_LINE_BYTES && halves_pay)) return;
+    s->band_blocks = block == ATRI_LINE_BYTES && pixel % ATRI_LINE_PAIR == ATRI_LINE_BYTES ? 1 : 2;
+    s->band_rows = BAND_BLOCKS / s->band_blocks;
+}
+
+void atri_sliding_suit_caches(const atri_problem *p, schedule *s) {
+    s->phases = s->x_item ? phases_of(p) : 1;
+    if (s->phases == 1) choose_bands(p, s);
+    atri_sliding_take_ring(p, s);
+    if (s->phases == 1) choose_prefetches(p, s); /* each pixel is otherwise a stream, which the next phase continues */
+}
+
+/* Under a stride, neighbouring outputs share few inputs, so width gains little. The tile is then narrowed until its
+ * inputs, and those that it prefetches, fit in L1. With held entries it can be half of that. */
+static int64_t widest_with_stride(const atri_problem *p, const schedule *s) {
+    int64_t narrowest = s->held ? 2 : 4;
+    int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
+    bool is_far = s->prefetched_entries || s->prologue.body;
+    if (s->band_rows > 1 || !is_far || !s->x_item || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
+    int64_t width = p->target->l1_bytes / 2 / pixel / atri_sliding_entries(s) / s->row.axis.stride;
+    return width >= narrowest ? clamp64(width * narrowest / 4, narrowest, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;
+}
+
+/* The lines that a depthwise tile reads and writes must leave room in the sets of L1 that they share. Those in a ring
+ * do not count. Phases leave prefetching to the hardware, which follows only so many pixels. But below some width, a
+ * tile's ends cost more than either. */
+static int64_t widest_in_crowd(const atri_problem *p, const schedule *s) {
+    enum { NARROWEST = 7, MOST_STREAMS = 50 };
+    const atri_axis *a = &s->row.axis;
+    if (s->x_item != 1 || (!s->ring_rows && a->taps > ATRI_SLIDING_FEW_TAPS)) return ATRI_SLIDING_WIDTH;
+    int64_t lines = atri_lines_in_l1(p->target, s->phases * s->row.y * atri_type_bytes(s->c.given_type));
+    if (s->ring_rows) return max64(lines, NARROWEST);
+    int64_t room = lines * 5 / 8, rows = atri_sliding_entries(s) + s->band_rows - 1;
+    if (s->phases > 1) room = min64(room, MOST_STREAMS);
+    return max64((room - rows * (a->taps - 1)) / (rows * a->stride + s->band_rows), NARROWEST);
+}
+
+int64_t atri_sliding_widest(const atri_problem *p, const schedule *s) {
+    return min64(min64(widest_with_stride(p, s), widest_in_crowd(p, s)), ATRI_SLIDING_WIDTH);
+}
