@@ -116,6 +116,10 @@ static const layer dilated[] = {
      {PADDED, .low = {0, -3}, .high = {1, 50}, .strides = {2, 1}, .dilations = {1, 11}, .groups = 20},
      ATR_F64},
     {3, {50}, 72, 72, {3}, {.dilations = {20}, .groups = 72}, ATR_BF16}, /* fewer outputs than phases */
+    {2, {13, 11}, 20, 20, {11, 1}, {SAME, .groups = 20}},                /* a column is a dilated row */
+    {1, {40, 16}, 64, 64, {21, 1}, {PADDED, .low = {3, 0}, .high = {-2, 0}, .groups = 64}},
+    {2, {7, 3, 5}, 24, 48, {3, 1, 1}, {SAME, .dilations = {2, 1, 1}, .groups = 24}},
+    {1, {4, 9, 10}, 17, 17, {2, 5, 1}, {SAME, .strides = {2, 1, 1}, .groups = 17}, ATR_F64},
 };
 
 START_TEST(a_dilated_row_is_taken_in_phases) {

@@ -8,11 +8,11 @@ typedef atri_sliding_schedule schedule;
 
 /* Neighbouring outputs share few inputs under a dilation, and none once that is as wide as a tile. Phases save those
  * loads, but spread a tile over the row, which costs more where pixels are short. */
-static int64_t phases_of(const atri_problem *p) {
+int64_t atri_sliding_phases(const atri_problem *p) {
     enum { SHORT_PIXEL = 512 };
     const atri_contraction *c = &p->c;
     int64_t pixel = c->pixel * atri_type_bytes(c->given_type);
-    if (!c->rank || c->in > 1 || c->groups == 1 || pixel < ATRI_LINE_PAIR) return 1;
+    if (!c->rank || c->in > 1 || c->groups == 1 || c->out > c->lanes) return 1;
     const atri_axis *a = &c->axes[c->rank - 1];
     bool pays =
         pixel > SHORT_PIXEL ? 2 * a->dilation >= ATRI_SLIDING_USUAL_WIDTH : a->dilation > ATRI_SLIDING_USUAL_WIDTH;
@@ -28,7 +28,7 @@ bool atri_sliding_takes_whole_lines(const atri_problem *p) {
     int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size;
     if (c->in > 1 || c->out > 1 || pixel % ATRI_LINE_BYTES || atri_sliding_spreads_pixels(p)) return false;
     const atri_axis *row = &c->axes[c->rank - 1];
-    pixel *= phases_of(p);
+    pixel *= atri_sliding_phases(p);
     if (row->taps > ATRI_SLIDING_FEW_TAPS)
         return pixel % (ATRI_PAGE_BYTES / 2) == 0 && (!c->for_filter || row->stride > 1);
     double bytes = (atri_x_elements(c) + atri_y_elements(c)) * (double)size;
@@ -92,7 +92,7 @@ static void choose_bands(const atri_problem *p, schedule *s) {
 }
 
 void atri_sliding_suit_caches(const atri_problem *p, schedule *s) {
-    s->phases = s->x_item ? phases_of(p) : 1;
+    s->phases = atri_sliding_phases(p);
     if (s->phases == 1) choose_bands(p, s);
     atri_sliding_take_ring(p, s);
     if (s->phases == 1) choose_prefetches(p, s); /* each pixel is otherwise a stream, which the next phase continues */
@@ -115,7 +115,8 @@ static int64_t widest_with_stride(const atri_problem *p, const schedule *s) {
 static int64_t widest_in_crowd(const atri_problem *p, const schedule *s) {
     enum { NARROWEST = 7, MOST_STREAMS = 50 };
     const atri_axis *a = &s->row.axis;
-    if (s->x_item != 1 || (!s->ring_rows && a->taps > ATRI_SLIDING_FEW_TAPS)) return ATRI_SLIDING_WIDTH;
+    bool is_small = a->taps <= ATRI_SLIDING_FEW_TAPS && a->dilation == s->phases;
+    if (s->x_item != 1 || !(s->ring_rows || is_small)) return ATRI_SLIDING_WIDTH;
     int64_t lines = atri_lines_in_l1(p->target, s->phases * s->row.y * atri_type_bytes(s->c.given_type));
     if (s->ring_rows) return max64(lines, NARROWEST);
     int64_t room = lines * 5 / 8, rows = atri_sliding_entries(s) + s->band_rows - 1;

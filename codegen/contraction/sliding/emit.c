@@ -106,14 +106,13 @@ static void emit_row(writer *w, tile row, atri_reg first_tile, atri_reg end_tile
     const schedule *s = w->s;
     const atri_axis *axis = &s->row.axis;
     int64_t stretch = atri_sliding_stretch(s);
+    atri_ptr start = atri_offset(e, row.x, atri_first_input(axis, 0) * s->row.x);
     for (int64_t run = 0, end; run * stretch < axis->outputs; run = end) {
         end = atri_end_of_run(axis, stretch, run);
         ATRI_FOR (e, i, atri_greater(e, first_tile, atri_index(e, run)), atri_lesser(e, end_tile, atri_index(e, end)),
                   1) {
             tile t = {.w = row.w, .y = atri_at(e, row.y, i, stretch * s->row.y), .number = i, .turn = row.turn};
-            atri_reg input = atri_step_by(e, atri_index(e, atri_first_input(axis, 0)), i,
-                                          stretch * axis->stride / axis->lhs_dilation);
-            t.x = atri_at(e, row.x, input, s->row.x);
+            t.x = atri_at(e, start, i, atri_sliding_x_offset(s, stretch * axis->stride / axis->lhs_dilation));
             emit_phases(w, t, run * stretch);
         }
     }

@@ -53,7 +53,8 @@ static void slide_for_y(const writer *w, tile *t, atri_meetings list, const entr
     atri_reg weights[ATRI_SLIDING_TAPS] = {0}, value = NULL;
     ATRI_EACH (m, list) {
         if (m->tap == list.at->tap) prefetch_some(w, t, t->pace);
-        if (atri_starts_input(list, m)) value = load_x(w, t, atri_offset(e, x, m->input * w->s->row.x), in);
+        if (atri_starts_input(list, m))
+            value = load_x(w, t, atri_offset(e, x, atri_sliding_x_offset(w->s, m->input)), in);
         if (!weights[m->tap]) weights[m->tap] = load_w(w, atri_offset(e, filter, m->tap * w->s->row.w));
         atri_reg sum = atri_fma(e, value, weights[m->tap], atri_get(e, t->sums[m->output]));
         atri_set(e, t->sums[m->output], pinned(w, sum));
@@ -74,7 +75,7 @@ static void slide_for_w(const writer *w, tile *t, atri_meetings list, const entr
     ATRI_EACH (first, list) {
         if (first->tap == list.at->tap) prefetch_some(w, t, t->pace);
         for (int k = 0; k < s->together && atri_starts_input(list, first); k++) {
-            atri_reg value = load_x(w, t, atri_offset(e, x[k], first->input * s->row.x), in);
+            atri_reg value = load_x(w, t, atri_offset(e, x[k], atri_sliding_x_offset(s, first->input)), in);
             for (const atri_meeting *m = first; m < list.at + list.count && m->input == first->input; m++) {
                 atri_reg *y = &ys[m->output], *both = sums[k][m->tap], *sum = &both[m->output % s->chains];
                 if (!*y)

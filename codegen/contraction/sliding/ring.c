@@ -39,14 +39,16 @@ bool atri_sliding_spreads_pixels(const atri_problem *p) {
     const atri_contraction *c = &p->c;
     if (c->in > 1 || c->groups == 1 || !has_room(p, ATRI_LAST_CACHE_IN_L2S / 2 * p->target->l2_bytes)) return false;
     const atri_axis *row = &c->axes[c->rank - 1];
-    int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size, crowding = gcd64(pixel, ATRI_PAGE_BYTES);
+    int64_t size = atri_type_bytes(c->given_type), phases = atri_sliding_phases(p);
+    int64_t apart = phases * c->pixel * size, crowding = gcd64(apart, ATRI_PAGE_BYTES);
     int64_t rows = c->rank > 1 ? min64(ceil_div(c->axes[0].taps, c->axes[0].lhs_dilation), c->axes[0].inputs) : 1;
+    int64_t width = min64(ceil_div(row->outputs, phases), ATRI_SLIDING_USUAL_WIDTH);
+    int64_t lines = rows * ceil_div(inputs_under(row, (width - 1) * phases + 1), phases) + width;
+    if (lines <= atri_lines_in_l1(p->target, apart)) return false;
     if (rows == 1 && row->taps <= (c->for_filter ? ATRI_SLIDING_FEW_TAPS : SHORT_ROW)) return false;
     if (row->taps <= ATRI_SLIDING_FEW_TAPS)
         return crowding >= ATRI_PAGE_BYTES / (c->for_filter ? 2 : 1) * row->stride * row->lhs_dilation;
-    if (c->lanes * size >= ATRI_LINE_BYTES) return crowding >= ATRI_PAGE_BYTES / 2;
-    return crowding > ATRI_LINE_PAIR && rows * inputs_under(row, ATRI_SLIDING_USUAL_WIDTH) + ATRI_SLIDING_USUAL_WIDTH >
-                                            atri_lines_in_l1(p->target, pixel);
+    return c->lanes * size >= ATRI_LINE_BYTES ? crowding >= ATRI_PAGE_BYTES / 2 : crowding > ATRI_LINE_PAIR;
 }
 
 /* With those of a band, which may run on into the next images. */
@@ -66,8 +68,8 @@ void atri_sliding_take_ring(const atri_problem *p, schedule *s) {
     if (!spreads && !s->prologue.body) return;
     while (s->band_rows > 1 && rows_in_ring(s) > room / (s->row.axis.inputs * c->pixel * size)) s->band_rows--;
     s->ring_rows = rows_in_ring(s);
-    if (c->pixel * size % (2 * ATRI_LINE_PAIR) == 0) s->row.x += ATRI_LINE_BYTES / size;
-    int64_t inputs = room / (s->ring_rows * s->row.x * size), halo = inputs_under(&s->row.axis, 1) - 1;
+    if (s->phases * c->pixel * size % (2 * ATRI_LINE_PAIR) == 0) s->gap = ATRI_LINE_BYTES / size;
+    int64_t inputs = room / (s->ring_rows * c->pixel * size), halo = inputs_under(&s->row.axis, 1) - 1;
     s->strip_outputs =
         inputs >= s->row.axis.inputs
             ? s->row.axis.outputs
@@ -83,7 +85,9 @@ static int64_t strip_inputs(const schedule *s) {
     return inputs_under(&s->row.axis, atri_sliding_strip_tiles(s) * atri_sliding_stretch(s));
 }
 
-int64_t atri_sliding_ring_size(const schedule *s) { return s->ring_rows * strip_inputs(s) * s->row.x; }
+static int64_t row_size(const schedule *s) { return atri_sliding_x_offset(s, round_up(strip_inputs(s), s->phases)); }
+
+int64_t atri_sliding_ring_size(const schedule *s) { return s->ring_rows * row_size(s); }
 
 /* Each strip of each task fills the whole ring to start with. */
 double atri_sliding_ring_cycles(const atri_problem *p, const schedule *s) {
@@ -112,6 +116,14 @@ void atri_start_ring(writer *w, atri_reg first_tile) {
     ATRI_RANGE (e, i, s->ring_rows) atri_store(e, atri_at(e, w->ring_tags, i, 1), atri_index(e, -1));
 }
 
+/* Where an input lies in a row with gaps. */
+static atri_reg place_of(const writer *w, atri_reg input) {
+    const schedule *s = w->s;
+    atri_reg gaps = atri_plus(w->e, input, -atri_first_input(&s->row.axis, 0));
+    atri_take_digit(w->e, &gaps, s->phases);
+    return atri_step_by(w->e, atri_times(w->e, input, s->row.x), gaps, s->gap);
+}
+
 /* Takes in the task's features of the strip's part of one row. The rows come in order, so this is x's stream from
  * memory. A plain copy is so regular that it needs no prefetches. */
 static void fill_row(const writer *w, atri_ptr from, atri_ptr to) {
@@ -135,7 +147,7 @@ static void fill_row(const writer *w, atri_ptr from, atri_ptr to) {
                     atri_ptr at = atri_at(e, atri_at(e, from, channel, 1), pixel, s->c.pixel);
                     if (loader.body)
                         atri_prefetch(e, atri_offset(e, at, round_up(DISTANCE / element, pixels * s->c.pixel)));
-                    atri_store_first(e, atri_at(e, atri_at(e, to, channel, 1), pixel, s->row.x),
+                    atri_store_first(e, atri_at(e, atri_at(e, to, channel, 1), place_of(w, pixel), 1),
                                      atri_load_operand(e, loader, at, from.type), count);
                 }
             }
@@ -148,7 +160,7 @@ atri_reg atri_load_into_ring(const writer *w, atri_reg offset) {
     const schedule *s = w->s;
     atri_reg row = atri_binary(e, ATRI_OVER_UNSIGNED, offset, atri_index(e, s->row.axis.inputs * s->c.pixel));
     atri_reg slot = atri_binary(e, ATRI_MODULO_UNSIGNED, row, atri_index(e, s->ring_rows));
-    atri_reg place = atri_times(e, atri_sub(e, atri_times(e, slot, strip_inputs(s)), w->first_input), s->row.x);
+    atri_reg place = atri_sub(e, atri_times(e, slot, row_size(s)), place_of(w, w->first_input));
     atri_ptr tag = atri_at(e, w->ring_tags, slot, 1), from = atri_at(e, atri_buffer(e, 0, s->c.given_type), offset, 1);
     ATRI_IF (e, atri_compare(e, atri_load(e, tag, 0), ATR_NE, row)) {
         atri_store(e, tag, row);

@@ -170,11 +170,27 @@ static atri_contraction with_row(atri_contraction c) {
     return c;
 }
 
-static double plan(const atri_problem *p, void *result) {
+/* A depthwise kernel that is one column shares no inputs along a row. It is a dilated kernel on the whole image as one
+ * row. */
+static atri_contraction with_column_as_row(atri_contraction c) {
+    if (c.rank < 2 || c.in > 1 || c.groups == 1) return c;
+    atri_axis *down = &c.axes[c.rank - 2], along = c.axes[c.rank - 1];
+    bool is_plain = along.taps * along.stride * along.lhs_dilation == 1 && !along.low && along.inputs == along.outputs;
+    if (!is_plain || down->stride * down->lhs_dilation > 1) return c;
+    *down = (atri_axis){
+        down->inputs * along.inputs, down->taps, down->outputs * along.inputs, 1, down->dilation * along.inputs,
+        down->low * along.inputs,    1};
+    c.axes[--c.rank] = (atri_axis){0};
+    return with_column_as_row(c);
+}
+
+static double plan(const atri_problem *given, void *result) {
     schedule *best = result;
     enum { MOST_ENTRIES = 4096, MOST_DENSE_TAPS = 32 /* past which register tiles win, but for a depthwise layer */ };
     static bool (*const modes[])(schedule *) = {lanes_over_out, lanes_over_in};
-    atri_contraction own = with_row(p->c), *c = &own;
+    atri_problem problem = *given, *p = &problem;
+    problem.c = with_row(with_column_as_row(given->c));
+    atri_contraction own = p->c, *c = &own;
     if (atri_sliding_takes_whole_lines(p)) own.lanes *= 2;
     double least = INFINITY;
     for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
@@ -232,10 +248,10 @@ static void search_cuts(const atri_problem *p, atri_cut_search *search) {
         atri_try_cuts(search, 1, 3, (atri_cut[]){blocks, along, down});
         return;
     }
-    atri_cut cuts[] = {{p->c.axes[0].taps, 1, &s->task_taps}, blocks, {p->c.groups, 1, &s->task_groups}};
+    atri_cut cuts[] = {{s->c.axes[0].taps, 1, &s->task_taps}, blocks, {p->c.groups, 1, &s->task_groups}};
     int count = !s->x_item && p->c.groups > 1 ? 3 : 2;
     atri_try_cuts(search, atri_sliding_parts(s), count - 1, cuts + 1);
-    if (p->c.rank > 1 && p->c.axes[0].taps > 1) atri_try_cuts(search, atri_sliding_parts(s), count, cuts);
+    if (s->c.rank > 1 && s->c.axes[0].taps > 1) atri_try_cuts(search, atri_sliding_parts(s), count, cuts);
 }
 
 static void describe(const atri_problem *p, atri_kernel *kernel) {
@@ -275,8 +291,7 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     fine.task_rows = s.repeat.axis.outputs;
     fine.task_tiles = atri_sliding_tiles(&s);
     fine.band_rows = 1;
-    fine.ring_rows = 0;
-    if (s.ring_rows) fine.row.x = c->pixel;
+    fine.ring_rows = fine.gap = 0;
     if (!s.prologue.body) atri_offer_bands(p, c, &kernel, &fine, atri_sliding_tasks(&fine), describe);
     kernel.channels = s.y_step == 1 ? c->groups * c->out : 0;
     return atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, w), c->result_type,

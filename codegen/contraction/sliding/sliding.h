@@ -56,7 +56,8 @@ typedef struct atri_sliding_schedule {
     int64_t prefetches_y;
     int64_t trips; /* the entries that a row away from the edges has */
     int64_t held;  /* if not 0, no row has more entries than this, and they are unrolled and kept in registers */
-    int64_t ring_rows, strip_outputs; /* if not 0, tiles read x from a ring, and `row.x` is the stride there */
+    int64_t ring_rows, strip_outputs; /* if not 0, tiles read x from a ring */
+    int64_t gap;                      /* in the ring, elements left out after every `phases` pixels */
     atri_prologue prologue;           /* of x, on its way into the ring */
 } atri_sliding_schedule;
 
@@ -91,6 +92,10 @@ static inline int64_t atri_sliding_entries(const atri_sliding_schedule *s) {
 }
 
 static inline int64_t atri_sliding_stretch(const atri_sliding_schedule *s) { return s->width * s->phases; }
+/* How far a tile's x moves over so many inputs, which are a multiple of the phases. */
+static inline int64_t atri_sliding_x_offset(const atri_sliding_schedule *s, int64_t inputs) {
+    return inputs * s->row.x + inputs / s->phases * s->gap;
+}
 static inline int64_t atri_sliding_tiles(const atri_sliding_schedule *s) {
     return ceil_div(s->row.axis.outputs, atri_sliding_stretch(s));
 }
@@ -120,6 +125,7 @@ int64_t atri_sliding_sums_offset(const atri_sliding_schedule *s);
 
 /* ---- caches.c ---- */
 
+int64_t atri_sliding_phases(const atri_problem *p);
 /* Should a block of lanes be two vectors? */
 bool atri_sliding_takes_whole_lines(const atri_problem *p);
 /* Chooses the phases, the bands, the ring and the prefetches. */
