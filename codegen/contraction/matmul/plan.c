@@ -120,6 +120,14 @@ static double wasted_share_of_b(const atri_problem *p, const schedule *s) {
     return has_runs ? p->target->rates->run_ends / (double)(s->block_columns * element_bytes(s)) : 0;
 }
 
+/* The same for a matrix whose batches interleave, as narrow groups do: each has only a short run of every row. */
+static double wasted_share(const atri_problem *p, const schedule *s, int64_t rows, int64_t down, int64_t columns,
+                           int64_t across) {
+    int64_t run = across == 1 ? columns : rows;
+    if (batch_count(s) == 1 || min64(down, across) != 1 || max64(down, across) <= run) return 0;
+    return fmax(p->target->rates->run_ends / (double)(run * element_bytes(s)) - 1, 0);
+}
+
 static double product_cycles(const atri_problem *p, const schedule *s, double depth) {
     int64_t rows = s->rows.extent, columns = s->columns.extent;
     if (!s->is_paired) return atri_product_cycles(p, s->tile, rows, columns, depth);
@@ -166,7 +174,10 @@ double atri_matmul_cycles(const atri_problem *p, const void *data) {
         warm * (c * parts + a * (task_rows * depth / parts < l2 / 4 ? (double)column_tasks(s) : column_blocks)) +
         b * (1 + lost * ((double)row_tasks(s) * (1 + wasted_share_of_b(p, s)) - 1));
     double traffic = atri_traffic(p, fetched, p->c.given_type);
-    cycles = fmax(cycles, traffic) + rate->exposed * fmin(cycles, traffic);
+    double wasted = a * wasted_share(p, s, s->rows.extent, s->rows.a, s->depth.extent, s->depth.a) +
+                    b * wasted_share(p, s, s->depth.extent, s->depth.b, s->columns.extent, s->columns.b) +
+                    c * wasted_share(p, s, s->rows.extent, s->rows.c, s->columns.extent, s->columns.c);
+    cycles = fmax(cycles, traffic) + rate->exposed * (fmin(cycles, traffic) + atri_traffic(p, wasted, p->c.given_type));
     if (p->fixed_filter && !s->swapped) cycles += cold_cycles(p, s, b, s->block_columns, row_tasks(s), cycles);
     if (p->fixed_filter && s->swapped) /* its rows are read in place, in short runs */
         cycles += cold_cycles(p, s, a, s->block_rows, column_tasks(s), cycles) +
