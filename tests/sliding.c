@@ -71,6 +71,8 @@ static const layer spread_pixels[] = {
      {5, 4},
      {PADDED, .low = {6, -1}, .high = {-1, 5}, .dilations = {2, 1}, .groups = 512},
      ATR_BF16},
+    {2, {6, 9}, 512, 512, {3, 3}, {SAME, .groups = 128}},
+    {2, {5, 14}, 1024, 1024, {3, 3}, {SAME, .groups = 128}}, /* x is splat */
     {2, {40}, 512, 1024, {15}, {PADDED, .low = {14}, .groups = 512}},
 };
 
@@ -81,7 +83,7 @@ START_TEST(a_ring_spreads_pixels_that_crowd_l1) {
                         "through a ring");
     atr_graph *graph = layer_graph(spread_pixels[_i], ALL_PASSES);
     assert_matches_evaluator("ring", graph, compile(graph, ATR_OPTIONS(.strategy = "sliding")));
-    assert_matches_evaluator("wide ring", graph, compile_wide(graph, ATR_OPTIONS(.strategy = "sliding")));
+    assert_matches_evaluator("wide ring", graph, compile_wide(graph, ATR_OPTIONS(.strategy = "sliding", .cores = 64)));
 }
 END_TEST
 
@@ -132,7 +134,21 @@ START_TEST(a_dilated_row_is_taken_in_phases) {
 }
 END_TEST
 
+static const layer long_kernels[] = {
+    {2, {230}, 24, 24, {87}, {SAME, .dilations = {2}, .groups = 24}},
+    {2, {301}, 40, 40, {41}, {SAME, .strides = {4}, .groups = 10}},
+};
+
+START_TEST(a_kernel_with_too_many_edges_is_padded_beforehand) {
+    const atr_options *options = ATR_OPTIONS(.target = "x86_64", .cpu = "znver3", .strategy = "sliding");
+    ASSERT_CONTAINS(print(layer_graph(long_kernels[_i], FORWARD), ATR_SCHEDULE, options), "padded beforehand");
+    atr_graph *graph = layer_graph(long_kernels[_i], ALL_PASSES);
+    assert_matches_evaluator("padded", graph, compile(graph, ATR_OPTIONS(.strategy = "sliding")));
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, a_kernel_with_too_many_edges_is_padded_beforehand, 0, ATRI_LENGTH(long_kernels));
     tcase_add_loop_test(tests, a_dilated_row_is_taken_in_phases, 0, ATRI_LENGTH(dilated));
     tcase_add_loop_test(tests, pixels_that_crowd_l1_are_taken_in_whole_lines, 0, ATRI_LENGTH(crowded_pixels));
     tcase_add_loop_test(tests, depthwise_rows_take_turns_in_bands, 0, ATRI_LENGTH(long_pixels));

@@ -37,17 +37,20 @@ static bool has_room(const atri_problem *p, int64_t bytes) {
 bool atri_sliding_spreads_pixels(const atri_problem *p) {
     enum { SHORT_ROW = 12 };
     const atri_contraction *c = &p->c;
-    if (c->in > 1 || c->groups == 1 || !has_room(p, ATRI_LAST_CACHE_IN_L2S / 2 * p->target->l2_bytes)) return false;
+    if (c->groups == 1 || !has_room(p, ATRI_LAST_CACHE_IN_L2S / 2 * p->target->l2_bytes)) return false;
     const atri_axis *row = &c->axes[c->rank - 1];
-    int64_t size = atri_type_bytes(c->given_type), phases = atri_sliding_phases(p);
-    int64_t apart = phases * c->pixel * size, crowding = gcd64(apart, ATRI_PAGE_BYTES);
+    int64_t size = atri_type_bytes(c->given_type), phases = atri_sliding_phases(p), apart = phases * c->pixel * size;
     int64_t rows = c->rank > 1 ? min64(ceil_div(c->axes[0].taps, c->axes[0].lhs_dilation), c->axes[0].inputs) : 1;
     int64_t width = min64(ceil_div(row->outputs, phases), ATRI_SLIDING_USUAL_WIDTH);
     int64_t lines = rows * ceil_div(inputs_under(row, (width - 1) * phases + 1), phases) + width;
     if (lines <= atri_lines_in_l1(p->target, apart)) return false;
     if (rows == 1 && row->taps <= (c->for_filter ? ATRI_SLIDING_FEW_TAPS : SHORT_ROW)) return false;
-    if (row->taps <= ATRI_SLIDING_FEW_TAPS)
-        return crowding >= ATRI_PAGE_BYTES / (c->for_filter ? 2 : 1) * row->stride * row->lhs_dilation;
+
+    int64_t crowding = gcd64(apart, ATRI_PAGE_BYTES), worst = ATRI_PAGE_BYTES / (c->for_filter ? 2 : 1);
+    if (2 * max64(c->in, c->out) > c->lanes && c->in > 1) /* each group goes over the rows again, or over a strip */
+        return crowding >= worst || rows * row->inputs * apart > p->target->l2_bytes;
+    if (c->in > 1) return crowding >= worst / 2; /* each in feature reads the tile's lines again */
+    if (row->taps <= ATRI_SLIDING_FEW_TAPS) return crowding >= worst * row->stride * row->lhs_dilation;
     return c->lanes * size >= ATRI_LINE_BYTES ? crowding >= ATRI_PAGE_BYTES / 2 : crowding > ATRI_LINE_PAIR;
 }
 
@@ -62,9 +65,10 @@ void atri_sliding_take_ring(const atri_problem *p, schedule *s) {
     const atri_contraction *c = &s->c;
     const atri_prologue *prologue = &p->fused.prologue;
     int64_t size = atri_type_bytes(c->given_type), room = p->target->l2_bytes / 2;
-    if (s->mode != ATRI_LANES_OUT || !s->x_item) return;
+    if (s->mode != ATRI_LANES_OUT) return;
     bool spreads = atri_sliding_spreads_pixels(p);
-    if (!prologue->operand && prologue->channels == c->pixel && (spreads || has_room(p, room))) s->prologue = *prologue;
+    if (s->x_item && !prologue->operand && prologue->channels == c->pixel && (spreads || has_room(p, room)))
+        s->prologue = *prologue;
     if (!spreads && !s->prologue.body) return;
     while (s->band_rows > 1 && rows_in_ring(s) > room / (s->row.axis.inputs * c->pixel * size)) s->band_rows--;
     s->ring_rows = rows_in_ring(s);
@@ -133,8 +137,10 @@ static void fill_row(const writer *w, atri_ptr from, atri_ptr to) {
     int64_t element = atri_type_bytes(from.type), pixels = s->prologue.body ? ATRI_PROLOGUE_PIXELS : 1;
     int64_t lanes = s->prologue.body ? s->c.lanes : ATRI_LINE_BYTES / element;
     int64_t whole = s->c.pixel / lanes * lanes, size = s->block_items * s->x_item;
-    atri_reg bounds[2][2] = {{atri_and(e, atri_times(e, w->first_block, size), atri_index(e, -lanes)),
-                              atri_lesser(e, atri_times(e, w->end_block, size), atri_index(e, whole))},
+    atri_reg start = atri_step_by(e, atri_times(e, w->first_block, size), w->first_group, s->c.in);
+    atri_reg stop = s->x_item ? atri_times(e, w->end_block, size)
+                              : atri_plus(e, start, s->task_groups ? s->task_groups * s->c.in : whole);
+    atri_reg bounds[2][2] = {{atri_and(e, start, atri_index(e, -lanes)), atri_lesser(e, stop, atri_index(e, whole))},
                              {atri_index(e, whole), atri_index(e, s->c.pixel)}};
     atri_reg end = atri_lesser(e, atri_plus(e, w->first_input, strip_inputs(s)), atri_index(e, s->row.axis.inputs));
     ATRI_FOR (e, first, w->first_input, end, pixels) {
@@ -158,13 +164,14 @@ static void fill_row(const writer *w, atri_ptr from, atri_ptr to) {
 atri_reg atri_load_into_ring(const writer *w, atri_reg offset) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    atri_reg row = atri_binary(e, ATRI_OVER_UNSIGNED, offset, atri_index(e, s->row.axis.inputs * s->c.pixel));
+    atri_reg row = offset, feature = atri_take_digit(e, &row, s->row.axis.inputs * s->c.pixel);
     atri_reg slot = atri_binary(e, ATRI_MODULO_UNSIGNED, row, atri_index(e, s->ring_rows));
     atri_reg place = atri_sub(e, atri_times(e, slot, row_size(s)), place_of(w, w->first_input));
-    atri_ptr tag = atri_at(e, w->ring_tags, slot, 1), from = atri_at(e, atri_buffer(e, 0, s->c.given_type), offset, 1);
+    atri_ptr tag = atri_at(e, w->ring_tags, slot, 1),
+             from = atri_at(e, atri_buffer(e, 0, s->c.given_type), row, s->row.axis.inputs * s->c.pixel);
     ATRI_IF (e, atri_compare(e, atri_load(e, tag, 0), ATR_NE, row)) {
         atri_store(e, tag, row);
         fill_row(w, from, atri_at(e, atri_scratch(e, atri_sliding_ring_offset(s), from.type), place, 1));
     }
-    return place;
+    return atri_add(e, place, feature);
 }

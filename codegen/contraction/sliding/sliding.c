@@ -184,29 +184,46 @@ static atri_contraction with_column_as_row(atri_contraction c) {
     return with_column_as_row(c);
 }
 
-static double plan(const atri_problem *given, void *result) {
-    schedule *best = result;
-    enum { MOST_ENTRIES = 4096, MOST_DENSE_TAPS = 32 /* past which register tiles win, but for a depthwise layer */ };
+/* Returns the least of `least` and the cycles of what it put in `best`. */
+static double try_modes(const atri_problem *p, bool pads, double least, schedule *best) {
+    enum {
+        MOST_ENTRIES = 4096,
+        MOST_DENSE_TAPS = 32 /* past which register tiles win, unless the lanes hold groups */
+    };
     static bool (*const modes[])(schedule *) = {lanes_over_out, lanes_over_in};
-    atri_problem problem = *given, *p = &problem;
-    problem.c = with_row(with_column_as_row(given->c));
-    atri_contraction own = p->c, *c = &own;
-    if (atri_sliding_takes_whole_lines(p)) own.lanes *= 2;
-    double least = INFINITY;
-    for (int mode = 0; c->rank && atri_is(c->sum_type, ATRI_FLOAT) && mode < ATRI_LENGTH(modes); mode++) {
-        schedule s = {.c = *c, .mode = mode, .repeat = plain_loop(1, 0, 0, 0), .band_rows = 1};
+    atri_contraction c = p->c;
+    if (atri_sliding_takes_whole_lines(p)) c.lanes *= 2;
+    for (int mode = 0; mode < ATRI_LENGTH(modes); mode++) {
+        schedule s = {.c = c, .pads = pads, .mode = mode, .repeat = plain_loop(1, 0, 0, 0), .band_rows = 1};
         if (!modes[mode](&s) || atri_sliding_entries(&s) > MOST_ENTRIES) continue;
-        if (s.row.axis.taps > (s.x_item == 1 ? ATRI_SLIDING_TAPS : MOST_DENSE_TAPS)) continue;
+        if (s.row.axis.taps > (s.x_item && mode == ATRI_LANES_OUT ? ATRI_SLIDING_TAPS : MOST_DENSE_TAPS)) continue;
         s.task_blocks = atri_sliding_blocks(&s);
         atri_sliding_suit_caches(p, &s);
-        s.trips = max64((int64_t)((double)atri_sliding_entries(&s) * atri_density(c)) * s.row.axis.lhs_dilation, 1);
+        s.trips = max64((int64_t)((double)atri_sliding_entries(&s) * atri_density(&c)) * s.row.axis.lhs_dilation, 1);
         choose_tile(p, &s);
         if (!s.width) continue; /* no tile fits */
         double cycles = choose_tasks(p, &s);
+        if (pads) cycles += atri_traffic(p, p->target->rates->recasting * atri_x_elements(&c), c.given_type);
         if (cycles < least) *best = s;
         least = fmin(least, cycles);
     }
     return least;
+}
+
+static atri_contraction seen_by_rows(const atri_problem *p) { return with_row(with_column_as_row(p->c)); }
+
+/* Each tile that meets the padding is code of its own. For a long kernel, padding x beforehand may cost less. */
+static double plan(const atri_problem *given, void *best) {
+    enum { LONG_KERNEL = 16 };
+    atri_problem p = *given;
+    p.c = seen_by_rows(given);
+    if (!p.c.rank || !atri_is(p.c.sum_type, ATRI_FLOAT)) return INFINITY;
+    double least = try_modes(&p, false, INFINITY, best);
+    const atri_axis *row = &p.c.axes[p.c.rank - 1];
+    if (row->taps < LONG_KERNEL || !atri_is_padded(row) || !atri_can_pad_last_axis(&p.c)) return least;
+    atri_pad_last_axis(&p.c, NULL);
+    p.fused = (atri_fused_operand){0};
+    return try_modes(&p, true, least, best);
 }
 
 /* Splits the last axis of [outer, items] into blocks of `size`, and pads each to a vector. */
@@ -264,6 +281,7 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
         atri_sliding_sums_offset(s) + (c->for_filter ? 2 * s->w_size * (int64_t)atr_type_size(c->sum_type) : 0);
     atri_printf(&why, "lanes over %s%s; tiles of %" PRId64 " outputs by %" PRId64 " taps; a task has %" PRId64 " rows",
                 s->x_item && s->block_items > 1 ? "groups and " : "", modes[s->mode], s->width, s->chunk, s->task_rows);
+    if (s->pads) atri_printf(&why, ", padded beforehand");
     if (s->phases > 1) atri_printf(&why, ", in %" PRId64 " phases", s->phases);
     if (atri_sliding_span(p, s) > 1) atri_printf(&why, ", in whole lines");
     if (s->band_rows > 1) atri_printf(&why, ", in bands of up to %" PRId64, s->band_rows);
@@ -284,9 +302,11 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     const atri_contraction *c = &s.c;
     atri_divide(p, &kernel, &(atri_divider){atri_sliding_divided_cycles, search_cuts, describe});
     atr_value w = c->for_filter ? NULL : atri_as_type(pack(&s, p->other), c->sum_type);
+    atri_contraction unpadded = seen_by_rows(p);
+    atr_value x = s.pads ? atri_pad_last_axis(&unpadded, p->x) : p->x;
     if (c->for_filter)
-        return unpack(&s, atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, p->other),
-                                                c->sum_type, ATR_DIMS(atri_sliding_parts(&s), s.w_size)));
+        return unpack(&s, atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, x, p->other), c->sum_type,
+                                                ATR_DIMS(atri_sliding_parts(&s), s.w_size)));
     schedule fine = s;
     fine.task_rows = s.repeat.axis.outputs;
     fine.task_tiles = atri_sliding_tiles(&s);
@@ -294,7 +314,7 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     fine.ring_rows = fine.gap = 0;
     if (!s.prologue.body) atri_offer_bands(p, c, &kernel, &fine, atri_sliding_tasks(&fine), describe);
     kernel.channels = s.y_step == 1 ? c->groups * c->out : 0;
-    return atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, p->x, w), c->result_type,
+    return atri_contraction_node(p, kernel, atri_operands_for(p, &s.prologue, x, w), c->result_type,
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));
 }
 

@@ -32,6 +32,7 @@ typedef enum atri_lane_mode {
 
 typedef struct atri_sliding_schedule {
     atri_contraction c;
+    int64_t pads; /* x is padded along its rows beforehand, and `c` is that of the padded x */
     int64_t mode;
     int64_t axis_count;
     atri_sliding_axis axes[ATRI_SLIDING_LOOPS]; /* outermost first */
