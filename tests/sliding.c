@@ -63,7 +63,7 @@ END_TEST
 static const layer spread_pixels[] = {
     {2, {9, 11}, 128, 128, {7, 7}, {SAME, .groups = 128}},
     {3, {4, 5}, 1024, 1024, {3, 3}, {.groups = 1024}},
-    {1, {12, 13}, 256, 256, {5, 5}, {SAME, .strides = {2, 2}, .groups = 256}, ATR_F64},
+    {1, {16, 19}, 256, 256, {5, 5}, {SAME, .strides = {2, 2}, .groups = 256}, ATR_F64},
     {1,
      {7, 9},
      512,
@@ -107,7 +107,7 @@ END_TEST
 
 static const layer dilated[] = {
     {2, {9, 33}, 136, 136, {3, 3}, {SAME, .dilations = {4, 4}, .groups = 136}},
-    {1, {7, 17}, 256, 256, {3, 3}, {SAME, .dilations = {6, 12}, .groups = 256}},   /* phases of one or two outputs */
+    {1, {7, 19}, 512, 512, {3, 3}, {SAME, .dilations = {6, 12}, .groups = 512}},   /* phases of one or two outputs */
     {1, {5, 70}, 1024, 1024, {3, 3}, {SAME, .dilations = {1, 5}, .groups = 1024}}, /* in a ring */
     {2, {301}, 35, 70, {4}, {PADDED, .low = {31}, .high = {-4}, .dilations = {9}, .groups = 35}},
     {1,
@@ -117,8 +117,8 @@ static const layer dilated[] = {
      {2, 9},
      {PADDED, .low = {0, -3}, .high = {1, 50}, .strides = {2, 1}, .dilations = {1, 11}, .groups = 20},
      ATR_F64},
-    {3, {50}, 72, 72, {3}, {.dilations = {20}, .groups = 72}, ATR_BF16}, /* fewer outputs than phases */
-    {2, {13, 11}, 20, 20, {11, 1}, {SAME, .groups = 20}},                /* a column is a dilated row */
+    {3, {85}, 72, 72, {3}, {.dilations = {20}, .groups = 72}, ATR_BF16},
+    {2, {13, 11}, 20, 20, {11, 1}, {SAME, .groups = 20}}, /* a column is a dilated row */
     {1, {40, 16}, 64, 64, {21, 1}, {PADDED, .low = {3, 0}, .high = {-2, 0}, .groups = 64}},
     {2, {7, 3, 5}, 24, 48, {3, 1, 1}, {SAME, .dilations = {2, 1, 1}, .groups = 24}},
     {1, {4, 9, 10}, 17, 17, {2, 5, 1}, {SAME, .strides = {2, 1, 1}, .groups = 17}, ATR_F64},

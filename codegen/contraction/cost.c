@@ -53,6 +53,20 @@ double atri_with_traffic(const atri_problem *problem, double cycles) {
     return hypot(cycles, atri_traffic(problem, x + w_and_y, c->given_type));
 }
 
+double atri_cost_of_crowding(const atri_problem *problem) {
+    enum { FEWEST_TAPS = 9 }; /* a set has room for fewer */
+    const atri_contraction *c = &problem->c;
+    if (c->groups == 1 || c->rank != 2 || atri_taps(c) < FEWEST_TAPS || c->axes[1].stride > 1) return 0;
+    double cycles = 0;
+    for (int of_x = 0; of_x < 2; of_x++) {
+        int64_t size = atri_type_bytes(c->given_type), run = (of_x ? c->in : c->out) * size;
+        if (run >= ATRI_LINE_BYTES || atri_is_planar(c, of_x)) continue;
+        double lines = (of_x ? atri_x_elements(c) : atri_y_elements(c)) * (double)size / ATRI_LINE_BYTES;
+        cycles += lines / (double)atri_lines_in_l1(problem->target, c->groups * run) * problem->target->rates->crowded;
+    }
+    return cycles;
+}
+
 double atri_wait_for_filter(const atri_problem *problem, double fetching, double arithmetic) {
     return fmax(fetching - arithmetic, 0) + problem->target->rates->streamed_filter * fmin(fetching, arithmetic);
 }

@@ -1,6 +1,5 @@
 /* How a sliding schedule suits the caches. A depthwise layer does little arithmetic for each byte, and a tile reads its
- * pixels with a stride, so most of its speed is decided here: whole lines, phases, bands, prefetches and narrow tiles.
- */
+ * pixels with a stride, so most of its speed is decided here. */
 #include "codegen/contraction/sliding/sliding.h"
 #include "runtime/tasks.h"
 
@@ -12,10 +11,12 @@ int64_t atri_sliding_phases(const atri_problem *p) {
     enum { SHORT_PIXEL = 512 };
     const atri_contraction *c = &p->c;
     int64_t pixel = c->pixel * atri_type_bytes(c->given_type);
-    if (!c->rank || c->in > 1 || c->groups == 1 || c->out > c->lanes) return 1;
+    if (c->in > 1 || c->groups == 1 || c->out > c->lanes) return 1;
     const atri_axis *a = &c->axes[c->rank - 1];
     bool pays =
         pixel > SHORT_PIXEL ? 2 * a->dilation >= ATRI_SLIDING_USUAL_WIDTH : a->dilation > ATRI_SLIDING_USUAL_WIDTH;
+    /* A phase needs two outputs and inputs, or a little less where it also thins a crowd. */
+    pays &= 2 * min64(a->inputs, a->outputs) >= (pixel % (ATRI_PAGE_BYTES / 2) ? 4 : 3) * a->dilation;
     return pays && a->taps > 1 && a->stride * a->lhs_dilation == 1 ? a->dilation : 1;
 }
 
@@ -24,7 +25,7 @@ int64_t atri_sliding_phases(const atri_problem *p) {
  * though its tile is then half as wide. With few taps that costs little, and also suits tensors in memory. */
 bool atri_sliding_takes_whole_lines(const atri_problem *p) {
     const atri_contraction *c = &p->c;
-    if (2 * p->target->vector_bytes != ATRI_LINE_BYTES || c->given_type != c->sum_type || !c->rank) return false;
+    if (2 * p->target->vector_bytes != ATRI_LINE_BYTES || c->given_type != c->sum_type) return false;
     int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size;
     if (c->in > 1 || c->out > 1 || pixel % ATRI_LINE_BYTES || atri_sliding_spreads_pixels(p)) return false;
     const atri_axis *row = &c->axes[c->rank - 1];

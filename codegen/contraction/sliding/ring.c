@@ -12,9 +12,8 @@
 
 /* Those under so many outputs, at most. */
 static int64_t inputs_under(const atri_axis *a, int64_t outputs) {
-    return min64(((outputs - 1) * a->stride + (a->taps - 1) * a->dilation) / a->lhs_dilation + 1 +
-                     (a->lhs_dilation > 1),
-                 a->inputs);
+    int64_t span = (outputs - 1) * a->stride + (a->taps - 1) * a->dilation;
+    return min64(ceil_div(span, a->lhs_dilation) + 1, a->inputs);
 }
 
 static int64_t window_rows(const atri_contraction *c) { return c->rank > 1 ? inputs_under(&c->axes[0], 1) : 1; }
@@ -26,32 +25,51 @@ static int64_t narrowest_strip(const atri_axis *a) {
 
 static bool has_room(const atri_problem *p, int64_t bytes) {
     const atri_contraction *c = &p->c;
-    if (c->rank < 1 || c->rank > 2) return false;
+    if (c->rank > 2) return false;
     const atri_axis *row = &c->axes[c->rank - 1];
     return window_rows(c) * inputs_under(row, narrowest_strip(row)) <=
            bytes / (c->pixel * atri_type_bytes(c->given_type));
 }
 
-/* A copy costs about as much as a few taps. With a small window it pays only in the worst crowds, and sooner for w,
+/* The products that an element of x takes part in, on average. */
+static double uses_of_x(const atri_contraction *c) {
+    double uses = atri_flops(c) / 2 / atri_x_elements(c);
+    for (int i = 0; i < c->rank; i++) uses *= atri_unpadded_share(&c->axes[i], 0);
+    return uses;
+}
+
+/* Do a tile's lines outnumber the places that L1 has for them? */
+static bool overflows_sets(const atri_problem *p, int64_t rows, int64_t phases) {
+    const atri_contraction *c = &p->c;
+    const atri_axis *row = &c->axes[c->rank - 1];
+    int64_t width = min64(ceil_div(row->outputs, phases), ATRI_SLIDING_USUAL_WIDTH);
+    int64_t lines = rows * ceil_div(inputs_under(row, (width - 1) * phases + 1), phases) + width;
+    return lines > atri_lines_in_l1(p->target, phases * c->pixel * atri_type_bytes(c->given_type));
+}
+
+/* A copy costs about as much as a few products. With a small window it pays only in the worst crowds, and sooner for w,
  * whose tiles are wider. With a larger one, it pays as soon as a tile loses lines that the next block needs. */
 bool atri_sliding_spreads_pixels(const atri_problem *p) {
     enum { SHORT_ROW = 12 };
+    const double few_uses = 3.9;
     const atri_contraction *c = &p->c;
     if (c->groups == 1 || !has_room(p, ATRI_LAST_CACHE_IN_L2S / 2 * p->target->l2_bytes)) return false;
     const atri_axis *row = &c->axes[c->rank - 1];
-    int64_t size = atri_type_bytes(c->given_type), phases = atri_sliding_phases(p), apart = phases * c->pixel * size;
+    int64_t size = atri_type_bytes(c->given_type), phases = atri_sliding_phases(p);
     int64_t rows = c->rank > 1 ? min64(ceil_div(c->axes[0].taps, c->axes[0].lhs_dilation), c->axes[0].inputs) : 1;
-    int64_t width = min64(ceil_div(row->outputs, phases), ATRI_SLIDING_USUAL_WIDTH);
-    int64_t lines = rows * ceil_div(inputs_under(row, (width - 1) * phases + 1), phases) + width;
-    if (lines <= atri_lines_in_l1(p->target, apart)) return false;
+    if (!overflows_sets(p, rows, phases)) return false;
     if (rows == 1 && row->taps <= (c->for_filter ? ATRI_SLIDING_FEW_TAPS : SHORT_ROW)) return false;
+    bool is_small = c->in == 1 && row->taps <= ATRI_SLIDING_FEW_TAPS;
+    if (uses_of_x(c) < few_uses / (is_small ? 2 : 1)) return false;
 
-    int64_t crowding = gcd64(apart, ATRI_PAGE_BYTES), worst = ATRI_PAGE_BYTES / (c->for_filter ? 2 : 1);
-    if (2 * max64(c->in, c->out) > c->lanes && c->in > 1) /* each group goes over the rows again, or over a strip */
-        return crowding >= worst || rows * row->inputs * apart > p->target->l2_bytes;
-    if (c->in > 1) return crowding >= worst / 2; /* each in feature reads the tile's lines again */
-    if (row->taps <= ATRI_SLIDING_FEW_TAPS) return crowding >= worst * row->stride * row->lhs_dilation;
-    return c->lanes * size >= ATRI_LINE_BYTES ? crowding >= ATRI_PAGE_BYTES / 2 : crowding > ATRI_LINE_PAIR;
+    int64_t crowding = gcd64(phases * c->pixel * size, ATRI_PAGE_BYTES),
+            worst = ATRI_PAGE_BYTES / (c->for_filter ? 2 : 1);
+    if (is_small) return crowding >= worst * row->stride * row->lhs_dilation;
+    if (c->in == 1)
+        return c->lanes * size >= ATRI_LINE_BYTES ? crowding >= ATRI_PAGE_BYTES / 2 : crowding > ATRI_LINE_PAIR;
+    if (2 * max64(c->in, c->out) <= c->lanes) return crowding >= worst / 2; /* each in feature reads the lines again */
+    /* Groups take turns at whole rows, or in a ring at a strip. */
+    return crowding >= worst || rows * row->inputs * c->pixel * size > p->target->l2_bytes;
 }
 
 /* With those of a band, which may run on into the next images. */
@@ -64,25 +82,24 @@ static int64_t rows_in_ring(const schedule *s) {
 void atri_sliding_take_ring(const atri_problem *p, schedule *s) {
     const atri_contraction *c = &s->c;
     const atri_prologue *prologue = &p->fused.prologue;
+    const atri_axis *row = &s->row.axis;
     int64_t size = atri_type_bytes(c->given_type), room = p->target->l2_bytes / 2;
-    if (s->mode != ATRI_LANES_OUT) return;
     bool spreads = atri_sliding_spreads_pixels(p);
-    if (s->x_item && !prologue->operand && prologue->channels == c->pixel && (spreads || has_room(p, room)))
-        s->prologue = *prologue;
+    bool takes_prologue =
+        s->mode == ATRI_LANES_OUT && s->x_item && !prologue->operand && prologue->channels == c->pixel;
+    if (takes_prologue && (spreads || has_room(p, room))) s->prologue = *prologue;
     if (!spreads && !s->prologue.body) return;
-    while (s->band_rows > 1 && rows_in_ring(s) > room / (s->row.axis.inputs * c->pixel * size)) s->band_rows--;
+    while (s->band_rows > 1 && rows_in_ring(s) > room / (row->inputs * c->pixel * size)) s->band_rows--;
     s->ring_rows = rows_in_ring(s);
     if (s->phases * c->pixel * size % (2 * ATRI_LINE_PAIR) == 0) s->gap = ATRI_LINE_BYTES / size;
-    int64_t inputs = room / (s->ring_rows * c->pixel * size), halo = inputs_under(&s->row.axis, 1) - 1;
-    s->strip_outputs =
-        inputs >= s->row.axis.inputs
-            ? s->row.axis.outputs
-            : max64((inputs - halo) * s->row.axis.lhs_dilation / s->row.axis.stride, narrowest_strip(&s->row.axis));
+    int64_t inputs = room / (s->ring_rows * c->pixel * size), halo = inputs_under(row, 1) - 1;
+    int64_t outputs = max64((inputs - halo) * row->lhs_dilation / row->stride, narrowest_strip(row));
+    s->strip_outputs = inputs < row->inputs ? outputs : row->outputs;
 }
 
 int64_t atri_sliding_strip_tiles(const schedule *s) {
-    return balanced(s->task_tiles, s->ring_rows ? ceil_div(s->strip_outputs, atri_sliding_stretch(s)) : s->task_tiles,
-                    1);
+    if (!s->ring_rows) return s->task_tiles;
+    return balanced(s->task_tiles, ceil_div(s->strip_outputs, atri_sliding_stretch(s)), 1);
 }
 
 static int64_t strip_inputs(const schedule *s) {
@@ -93,16 +110,17 @@ static int64_t row_size(const schedule *s) { return atri_sliding_x_offset(s, rou
 
 int64_t atri_sliding_ring_size(const schedule *s) { return s->ring_rows * row_size(s); }
 
-/* Each strip of each task fills the whole ring to start with. */
+/* Each strip of each task fills the whole ring to start with. Without a prologue, one copy of x is not counted: it is
+ * the price of the crowd, which the other strategies pay too. */
 double atri_sliding_ring_cycles(const atri_problem *p, const schedule *s) {
     const atri_contraction *c = &s->c;
     if (!s->ring_rows) return 0;
     int64_t rows = c->batch * atri_inputs(c) / s->row.axis.inputs;
-    if (c->rank > 1)
-        rows +=
-            ceil_div(atri_sliding_rows(s), s->task_rows) * max64(s->ring_rows - s->band_rows * c->axes[0].stride, 0);
+    int64_t again = c->rank > 1 ? max64(s->ring_rows - s->band_rows * c->axes[0].stride, 0) : 0;
+    rows += ceil_div(atri_sliding_rows(s), s->task_rows) * again;
     rows = min64(rows, atri_sliding_rows(s) * atri_sliding_entries(s));
     int64_t pixels = rows * ceil_div(atri_sliding_tiles(s), atri_sliding_strip_tiles(s)) * strip_inputs(s);
+    if (!s->prologue.body) pixels = max64(pixels - c->batch * atri_inputs(c), 0);
     return (double)(pixels * ceil_div(c->pixel, c->lanes)) *
            (p->target->rates->copy + atri_prologue_cycles(&s->prologue));
 }

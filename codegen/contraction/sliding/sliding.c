@@ -176,7 +176,9 @@ static atri_contraction with_column_as_row(atri_contraction c) {
     if (c.rank < 2 || c.in > 1 || c.groups == 1) return c;
     atri_axis *down = &c.axes[c.rank - 2], along = c.axes[c.rank - 1];
     bool is_plain = along.taps * along.stride * along.lhs_dilation == 1 && !along.low && along.inputs == along.outputs;
-    if (!is_plain || down->stride * down->lhs_dilation > 1) return c;
+    if (!is_plain || down->stride * down->lhs_dilation > 1 ||
+        (down->taps > 1 && min64(down->inputs, down->outputs) < 2 * down->dilation))
+        return c;
     *down = (atri_axis){
         down->inputs * along.inputs, down->taps, down->outputs * along.inputs, 1, down->dilation * along.inputs,
         down->low * along.inputs,    1};

@@ -59,17 +59,6 @@ static double elements_wasted(const atri_problem *p, const schedule *s, bool of_
     return (of_x ? atri_x_elements(c) : atri_y_elements(c)) * fmax(p->target->rates->run_ends / run - 1, 0);
 }
 
-/* A transform takes one line of each pixel of a tile. Where those crowd L1's sets it waits for them, which shows if
- * the groups are so narrow that the products are few. */
-static double cycles_in_crowd(const atri_problem *p, double points, bool of_x) {
-    const atri_contraction *c = &p->c;
-    int64_t size = atri_type_bytes(c->given_type), run = (of_x ? c->in : c->out) * size;
-    double held = (double)atri_lines_in_l1(p->target, c->groups * run);
-    if (c->groups == 1 || run >= ATRI_LINE_BYTES || atri_is_planar(c, of_x) || points <= held) return 0;
-    double lines = (of_x ? atri_x_elements(c) : atri_y_elements(c)) * (double)size / ATRI_LINE_BYTES;
-    return lines / held * p->target->rates->crowded;
-}
-
 /* The roofline has the first reading. */
 static double cycles_of_rereading(const atri_problem *p, const schedule *s) {
     const atri_contraction *c = &s->c;
@@ -269,7 +258,6 @@ double atri_winograd_cycles(const atri_problem *p, const void *data) {
     double cycles = e.x + e.y + e.w + guard_cycles(&e) + products;
     cycles += (atri_with_traffic(p, 0) + atri_with_traffic(p, cycles) - cycles) / 2; /* transforms hide little of it */
     cycles += p->divides ? cycles_of_dividing(p, s) : cycles_of_rereading(p, s);
-    cycles += cycles_in_crowd(p, points_of(&e), true) + cycles_in_crowd(p, points_of(&e), false);
     cycles *= rate->winograd * (c->for_filter ? rate->winograd_for_w : 1);
     int64_t parts = atri_winograd_parts(s);
     if (!p->divides && parts > 1)
