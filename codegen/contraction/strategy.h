@@ -97,8 +97,8 @@ int64_t atri_far_bytes(const atri_target *target);
 /* A roofline: combines `cycles` of arithmetic with the time to read both operands and write the result once. */
 double atri_with_traffic(const atri_problem *problem, double cycles);
 /* A window takes one line of each of its pixels, and waits for them where they crowd L1's sets. That shows if the
- * groups are narrower than a line, so that the products are few, and no stride thins the loads. It counts on
- * two axes, where `sliding` has a ring to avoid it. */
+ * groups are narrower than a line, so that the products are few, and no stride thins the loads. It is counted only
+ * where it changes the choice: on two axes, for the strategies other than `sliding`, which has a ring to avoid it. */
 double atri_cost_of_crowding(const atri_problem *problem);
 /* What it adds to the cycles of `arithmetic` to prefetch a filter meanwhile, which alone would take `fetching`. */
 double atri_wait_for_filter(const atri_problem *problem, double fetching, double arithmetic);

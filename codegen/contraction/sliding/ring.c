@@ -4,7 +4,7 @@
  *
  * And a tile reads one line of each of its pixels. If those are a multiple of a large power of two apart, the lines
  * crowd a few sets of L1: few of them are fetched at once, and they are gone before the next block of lanes comes for
- * its part. In the ring, such pixels are a line further apart.
+ * its part. In the ring, a gap of one line lies between them.
  *
  * Rows that are too long for L2 are taken in *strips* of tiles, each from the task's first row to its last. */
 #include "codegen/contraction/sliding/writer.h"

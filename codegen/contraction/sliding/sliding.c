@@ -176,22 +176,20 @@ static atri_contraction with_column_as_row(atri_contraction c) {
     if (c.rank < 2 || c.in > 1 || c.groups == 1) return c;
     atri_axis *down = &c.axes[c.rank - 2], along = c.axes[c.rank - 1];
     bool is_plain = along.taps * along.stride * along.lhs_dilation == 1 && !along.low && along.inputs == along.outputs;
-    if (!is_plain || down->stride * down->lhs_dilation > 1 ||
-        (down->taps > 1 && min64(down->inputs, down->outputs) < 2 * down->dilation))
-        return c;
-    *down = (atri_axis){
-        down->inputs * along.inputs, down->taps, down->outputs * along.inputs, 1, down->dilation * along.inputs,
-        down->low * along.inputs,    1};
+    if (!is_plain || down->stride * down->lhs_dilation > 1) return c;
+    if (down->taps > 1 && min64(down->inputs, down->outputs) < 2 * down->dilation) return c; /* too few for phases */
+    down->inputs *= along.inputs;
+    down->outputs *= along.inputs;
+    down->dilation *= along.inputs;
+    down->low *= along.inputs;
     c.axes[--c.rank] = (atri_axis){0};
     return with_column_as_row(c);
 }
 
-/* Returns the least of `least` and the cycles of what it put in `best`. */
+/* Puts a schedule in `best` if it takes under `least` cycles. Returns the new least. */
 static double try_modes(const atri_problem *p, bool pads, double least, schedule *best) {
-    enum {
-        MOST_ENTRIES = 4096,
-        MOST_DENSE_TAPS = 32 /* past which register tiles win, unless the lanes hold groups */
-    };
+    enum { MOST_ENTRIES = 4096 };
+    enum { MOST_DENSE_TAPS = 32 }; /* past which register tiles win, unless the lanes hold groups */
     static bool (*const modes[])(schedule *) = {lanes_over_out, lanes_over_in};
     atri_contraction c = p->c;
     if (atri_sliding_takes_whole_lines(p)) c.lanes *= 2;

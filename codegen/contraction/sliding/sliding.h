@@ -92,6 +92,7 @@ static inline int64_t atri_sliding_entries(const atri_sliding_schedule *s) {
     return entries;
 }
 
+/* The outputs of a row that one tile of each phase covers. */
 static inline int64_t atri_sliding_stretch(const atri_sliding_schedule *s) { return s->width * s->phases; }
 /* How far a tile's x moves over so many inputs, which are a multiple of the phases. */
 static inline int64_t atri_sliding_x_offset(const atri_sliding_schedule *s, int64_t inputs) {

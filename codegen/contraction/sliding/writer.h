@@ -43,8 +43,7 @@ static inline entry listed(const writer *w, atri_reg number) {
 
 /* Empties the ring, for the strip that starts at this tile. */
 void atri_start_ring(writer *w, atri_reg first_tile);
-/* Loads the row that has this offset of x, unless the ring has it. Returns the offset that stands for it in the ring.
- */
+/* Loads the row that has this offset of x, unless the ring has it. Returns the same place's offset in the ring. */
 atri_reg atri_load_into_ring(const writer *w, atri_reg offset);
 
 /* One block of lanes of the tile, which has so many items, over all entries of the list. */
