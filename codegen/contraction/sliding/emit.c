@@ -112,7 +112,7 @@ static void emit_row(writer *w, tile row, atri_reg first_tile, atri_reg end_tile
         ATRI_FOR (e, i, atri_greater(e, first_tile, atri_index(e, run)), atri_lesser(e, end_tile, atri_index(e, end)),
                   1) {
             tile t = {.w = row.w, .y = atri_at(e, row.y, i, stretch * s->row.y), .number = i, .turn = row.turn};
-            t.x = atri_at(e, start, i, atri_sliding_x_offset(s, stretch * axis->stride / axis->lhs_dilation));
+            t.x = atri_at(e, start, i, atri_sliding_x_offset(s, atri_sliding_advance(s)));
             emit_phases(w, t, run * stretch);
         }
     }

@@ -58,9 +58,9 @@ static bool writes_ranges(const schedule *s) {
     return !s->c.for_filter && s->task_strips % plane_strips(s) == 0 && item_ranges(s) == 1;
 }
 
-/* The rows of `length` elements that L1 holds at one column. Those a page apart all fall into one of its sets. */
+/* The rows of `length` elements that L1 holds at one column. */
 static int64_t rows_in_l1(const atri_problem *p, int64_t length) {
-    return p->target->l1_bytes / gcd64(length * atri_type_bytes(p->c.given_type), ATRI_PAGE_BYTES);
+    return atri_lines_in_l1(p->target, length * atri_type_bytes(p->c.given_type));
 }
 
 /* May a tile's rows push each other out? */

@@ -130,9 +130,8 @@ double atri_sliding_ring_cycles(const atri_problem *p, const schedule *s) {
 void atri_start_ring(writer *w, atri_reg first_tile) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    const atri_axis *a = &s->row.axis;
-    atri_reg input = atri_step_by(e, atri_index(e, atri_first_input(a, 0)), first_tile,
-                                  atri_sliding_stretch(s) * a->stride / a->lhs_dilation);
+    atri_reg input =
+        atri_step_by(e, atri_index(e, atri_first_input(&s->row.axis, 0)), first_tile, atri_sliding_advance(s));
     w->first_input = atri_greater(e, input, atri_index(e, 0));
     w->ring_tags = atri_stack(e, ATR_S64, s->ring_rows);
     ATRI_RANGE (e, i, s->ring_rows) atri_store(e, atri_at(e, w->ring_tags, i, 1), atri_index(e, -1));

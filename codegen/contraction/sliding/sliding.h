@@ -94,6 +94,10 @@ static inline int64_t atri_sliding_entries(const atri_sliding_schedule *s) {
 
 /* The outputs of a row that one tile of each phase covers. */
 static inline int64_t atri_sliding_stretch(const atri_sliding_schedule *s) { return s->width * s->phases; }
+/* The inputs from one stretch to the next. */
+static inline int64_t atri_sliding_advance(const atri_sliding_schedule *s) {
+    return atri_sliding_stretch(s) * s->row.axis.stride / s->row.axis.lhs_dilation;
+}
 /* How far a tile's x moves over so many inputs, which are a multiple of the phases. */
 static inline int64_t atri_sliding_x_offset(const atri_sliding_schedule *s, int64_t inputs) {
     return inputs * s->row.x + inputs / s->phases * s->gap;
