@@ -265,6 +265,17 @@ START_TEST(a_reductions_lanes_follow_its_terms) {
 }
 END_TEST
 
+/* Four sums in two vectors each would not leave enough registers. */
+START_TEST(a_few_column_sums_take_whole_cache_lines) {
+    atr_graph *graph = new_graph();
+    atr_value x = F32(graph, 300, 48), term = x, sums[4];
+    int count = _i ? 4 : 2;
+    for (int i = 0; i < count; i++, term = atr_mul(term, x)) sums[i] = atr_sum(term, ATR_DIMS(0));
+    atr_return(graph, (atr_values){count, sums});
+    ASSERT_CONTAINS(checked_schedule(graph), _i ? "reduce 300 x 48, 8 lanes" : "reduce 300 x 48, 16 lanes");
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_scan_and_its_gradient_take_linear_time, 0, 2 * ATRI_LENGTH(scans));
     tcase_add_loop_test(tests, a_scan_along_rows_transposes_nothing_in_memory, 0, 14);
@@ -276,6 +287,7 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_value_under_many_taps_is_computed_once);
     tcase_add_test(tests, many_sines_share_their_rare_path);
     tcase_add_loop_test(tests, a_reductions_lanes_follow_its_terms, 0, 2);
+    tcase_add_loop_test(tests, a_few_column_sums_take_whole_cache_lines, 0, 2);
     tcase_add_loop_test(tests, tiny_outer_and_vector_products_pack_nothing, 0, 3);
 }
 

@@ -76,6 +76,14 @@ static bool needs_wide_tiles(const atri_nest *nest, int64_t lanes, const atri_ta
     return is_narrow || crowds;
 }
 
+/* Where a vector is less than a cache line, a short body takes two, which share a prefetch and a turn of the loop. */
+static bool takes_two_vectors(atri_nest *nest, int64_t lanes, const atri_target *target) {
+    enum { REGISTERS_FOR_A_SUM = 8 }; /* with the vectors that its terms read in every row */
+    const atri_loop *last = lane_loop(nest);
+    return target->vector_bytes < ATRI_LINE_BYTES && !last->reduced && last->extent % (2 * lanes) == 0 &&
+           atri_reduction_count(nest) * REGISTERS_FOR_A_SUM <= target->registers;
+}
+
 /* LLVM splits a vector that is wider than the target's into independent chains, which hides latency. */
 static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *target) {
     enum { LONG_BODY = 24, CROWDED_BODY = 120, HUGE_BODY = 160 };
@@ -85,6 +93,7 @@ static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *targ
     if (lane_loop(nest)->reduced && cost.instructions < LONG_BODY && extent >= 32 * lanes) chains = 4;
     if (cost.instructions >= LONG_BODY && cost.instructions < HUGE_BODY && extent % (2 * lanes) == 0) chains = 2;
     if (chains == 2 && cost.instructions < CROWDED_BODY && extent % (4 * lanes) == 0) chains = 4;
+    if (cost.instructions < LONG_BODY && takes_two_vectors(nest, lanes, target)) chains = 2;
     lanes = min64(lanes * chains, ATRI_MAX_LANES / 2);
     while (lanes >= 2 * extent) lanes /= 2;
     for (; chains > 1 && splits_stretches(nest, lanes); chains /= 2) lanes /= 2;
