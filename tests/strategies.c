@@ -208,6 +208,7 @@ static const struct {
     {"sliding", ALL_PASSES, {4, {28, 28}, 64, 64, {3, 3}, {SAME, .groups = 64}}},
     {"planes", ALL_PASSES, {1, {128, 128}, 1, 1, {7, 7}, {SAME}}},
     {"planes", ALL_PASSES, {4, {28, 28}, 64, 64, {3, 3}, {SAME, .groups = 64, .channels_first = true}}},
+    {"planes", FORWARD, {2, {2000}, 64, 64, {9}, {SAME, .groups = 8, .channels_first = true}}},
     {"sliding", ALL_PASSES, {1, {11, 30}, 512, 512, {3, 3}, {SAME, .dilations = {3, 1}, .groups = 512}}},
     {"sliding", FORWARD, {2, {28, 28}, 64, 256, {3, 3}, {SAME, .groups = 32}}}, /* groups that take turns */
     {"winograd", ALL_PASSES, {2, {24, 24}, 64, 64, {3, 3}, {SAME}}},

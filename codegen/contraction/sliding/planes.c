@@ -97,11 +97,11 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
     double chain = s->c.for_filter ? chunks * (double)s->rows : (double)down->taps / (double)down->lhs_dilation;
     double masks = s->is_padded ? 0 : vectors * stride * 2 * fmin(1, 3 / (double)atri_planes_column_tiles(s));
     double arithmetic = fmas + masks + inputs * (stride - 1 + (s->c.given_type != s->c.sum_type ? 2 : 0));
-    double loads =
-        rate->unaligned_load * (inputs * stride + (s->c.for_filter ? others : 0)) + (s->c.for_filter ? 0 : others);
+    bool others_straddle = s->c.for_filter && s->along.outputs % s->c.lanes;
+    double loads = rate->unaligned_load * inputs * stride + (others_straddle ? rate->unaligned_load : 1) * others;
     *code = fmas + 2 * inputs * stride + others;
     return fmax(fmax(arithmetic, loads) / ATRI_FMAS_PER_CYCLE, ATRI_FMA_LATENCY * chain) + rate->load * loads +
-           rate->loop + s->c.for_filter * chunks * rate->bursts +
+           (s->c.for_filter && s->c.rank > 1 ? chunks * rate->bursts : 0) +
            rate->crowded_load * crowded_share(p, s) * (inputs + (s->c.for_filter ? others : 0));
 }
 
@@ -135,8 +135,9 @@ static double strip_cycles(const atri_problem *p, const schedule *s) {
     double planes = (double)(s->c.in * s->slab.taps) / (double)s->slab.lhs_dilation;
     double trips = planes * (double)taps_along(s) / (double)s->together;
     double sums = (double)(s->outs * (s->c.for_filter ? s->together * s->down.taps : s->rows * s->vectors));
+    double loops = planes * (double)s->along.lhs_dilation; /* for y, over the taps along */
     double ends = s->c.for_filter ? trips * sums * rate->accumulate + trips * columns * rate->loop
-                                  : columns * (sums * rate->unaligned_load + planes * rate->loop);
+                                  : columns * (sums * rate->unaligned_load + loops * rate->loop);
     double cycles = (double)s->c.out / (double)s->outs * (columns * trips * trip + ends);
     return cycles * (1 + rate->code * code) + rate->block + refetch_cycles(p, s);
 }
