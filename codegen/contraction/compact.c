@@ -43,6 +43,7 @@ atri_recast atri_compact(atr_value convolution) {
     atri_recast recast = {atri_convolve(sliced, atri_operand(convolution, 1), &conv, atri_type(convolution)), 0,
                           spread};
     if (sliced != lhs) recast.copied += sliced->shape->elements;
+    /* The zeros are not counted. In a network they fuse into the sum with the other branch's gradient. */
     if (recast.node->shape != convolution->shape) recast.copied += recast.node->shape->elements;
     return recast.copied ? recast : (atri_recast){0};
 }

@@ -206,7 +206,9 @@ static void add_taps(const writer *w, const tile *t, int64_t phase, int count, b
     }
 }
 
+/* A signal's tile has one row, so a tap is too little work for a turn of a loop, and a short window is unrolled. */
 static void add_taps_along(const writer *w, tile start, bool masked) {
+    enum { MOST_UNROLLED = 16 };
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     const atri_axis *a = &s->along;
@@ -216,11 +218,16 @@ static void add_taps_along(const writer *w, tile start, bool masked) {
         if (shift % phases) continue; /* all its taps meet holes */
         int64_t taps = ceil_div(max64(a->taps - first, 0), step), paired = s->pairs_taps ? taps / 2 * 2 : 0;
         for (int count = 1 + (paired > 0); count; count--) {
-            ATRI_FOR (e, i, atri_index(e, count == 2 ? 0 : paired), atri_index(e, count == 2 ? paired : taps), count) {
-                tile t = start;
-                t.w = atri_at(e, t.w, atri_step_by(e, atri_index(e, first), i, step), s->down.taps * s->outs);
-                t.column = atri_step_by(e, atri_plus(e, t.column, shift / phases), i, step * a->dilation / phases);
-                add_taps(w, &t, phase, count, masked);
+            int64_t begin = count == 2 ? 0 : paired, end = count == 2 ? paired : taps;
+            int64_t together = s->c.rank == 1 && !masked && taps <= MOST_UNROLLED ? end - begin : count;
+            ATRI_FOR (e, turn, atri_index(e, begin), atri_index(e, end), together) {
+                for (int64_t k = 0; k < together; k += count) {
+                    atri_reg i = atri_plus(e, turn, k);
+                    tile t = start;
+                    t.w = atri_at(e, t.w, atri_step_by(e, atri_index(e, first), i, step), s->down.taps * s->outs);
+                    t.column = atri_step_by(e, atri_plus(e, t.column, shift / phases), i, step * a->dilation / phases);
+                    add_taps(w, &t, phase, count, masked);
+                }
             }
         }
     }
