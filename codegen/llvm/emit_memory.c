@@ -92,12 +92,24 @@ static atri_reg read_masked(atri_emitter *e, const char *name, atri_ptr from, at
     return atri_cast(e, load, in_memory(from.type), from.type);
 }
 
+static atri_reg signs_of(atri_emitter *e, atri_reg pred, atr_type type) {
+    return LLVMBuildSExt(e->builder, pred, atri_llvm_type(e, type, atri_lanes(pred)), "");
+}
+
+/* The same mask, with no lane provably false. LLVM cannot know that a task's number is never negative. Where masks are
+ * vectors, this works on their signs, since LLVM would pack preds into bytes. */
+static atri_reg obscured(atri_emitter *e, atri_reg mask, atr_type data) {
+    atri_reg never = atri_compare(e, e->task, ATR_LT, atri_index(e, 0));
+    if (e->target->has_masks) return atri_or(e, mask, never);
+    atr_type type = atr_type_size(data) == 8 ? ATR_S64 : ATR_S32;
+    return atri_compare_to(e, atri_or(e, signs_of(e, mask, type), signs_of(e, never, type)), ATR_LT, 0);
+}
+
 /* When LLVM splits a load for AVX2, and finds only then that a part's mask is all false, it may load that part whole.
- * So no lane of a wide mask is left provably false. LLVM cannot know that a task's number is never negative. */
+ */
 atri_reg atri_load_masked(atri_emitter *e, atri_ptr from, atri_reg mask) {
-    if (!LLVMIsAConstant(mask) && (size_t)atri_lanes(mask) * atr_type_size(from.type) > 32)
-        mask = atri_or(e, mask, atri_compare(e, e->task, ATR_LT, atri_index(e, 0)));
-    return read_masked(e, "llvm.masked.load", from, mask);
+    bool may_split = !LLVMIsAConstant(mask) && (size_t)atri_lanes(mask) * atr_type_size(from.type) > 32;
+    return read_masked(e, "llvm.masked.load", from, may_split ? obscured(e, mask, from.type) : mask);
 }
 
 atri_reg atri_gather(atri_emitter *e, atri_ptr base, atri_reg indices, atri_reg mask) {

@@ -76,12 +76,15 @@ static bool needs_wide_tiles(const atri_nest *nest, int64_t lanes, const atri_ta
     return is_narrow || crowds;
 }
 
-/* Where a vector is less than a cache line, a short body takes two, which share a prefetch and a turn of the loop. */
+/* Where a vector is less than a cache line, a short body takes two, which share a prefetch and a turn of the loop.
+ * Under a guard, more of them would need masks. */
 static bool takes_two_vectors(atri_nest *nest, int64_t lanes, const atri_target *target) {
     enum { REGISTERS_FOR_A_SUM = 8 }; /* with the vectors that its terms read in every row */
     const atri_loop *last = lane_loop(nest);
+    for (const atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++)
+        if (term->kind == ATRI_TERM_WITHIN && term->index.at[nest->loop_count - 1]) return false;
     return target->vector_bytes < ATRI_LINE_BYTES && !last->reduced && last->extent % (2 * lanes) == 0 &&
-           atri_reduction_count(nest) * REGISTERS_FOR_A_SUM <= target->registers;
+           atri_is_associative(nest) && atri_reduction_count(nest) * REGISTERS_FOR_A_SUM <= target->registers;
 }
 
 /* LLVM splits a vector that is wider than the target's into independent chains, which hides latency. */
