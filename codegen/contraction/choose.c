@@ -89,7 +89,7 @@ static candidate plan_candidate(atri_arena *arena, atri_map *plans, const atri_s
     candidate c = {m, strategy, kernel,
                    m->cost - (is_packed ? (1 - m->problem.target->rates->packed_moving) * m->filter_cost : 0) +
                        kernel.cycles};
-    if (strategy != &atri_sliding) c.cost += atri_cost_of_crowding(&m->problem);
+    if (!strategy->prices_crowds) c.cost += atri_cost_of_crowding(&m->problem);
     if (keeps_filter(&c)) c.cost -= m->filter_cost;
     if (has_prologue(&c)) c.cost -= cost_of_storing(&m->problem);
     return c;

@@ -30,6 +30,10 @@ double atri_share_evicted(double bytes, int64_t cache_bytes) {
     return fmin(fmax(2 * bytes / (double)cache_bytes - 1, 0), 1);
 }
 
+double atri_waste_of_runs(const atri_target *target, int64_t bytes) {
+    return fmax(target->rates->run_ends / (double)bytes - 1, 0);
+}
+
 int64_t atri_far_bytes(const atri_target *target) {
     return (int64_t)(target->rates->far_size * (double)target->l2_bytes * ATRI_LAST_CACHE_IN_L2S);
 }

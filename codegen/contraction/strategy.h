@@ -65,9 +65,10 @@ typedef struct atri_strategy {
     bool (*has_prologue)(const void *schedule);
     /* Does it take w as the problem has it stored? Likewise. */
     bool (*keeps_filter)(const void *schedule);
-    bool reads_filter; /* as it is given, so that no packing op takes in the filter's transpose */
-    bool mends_swap;   /* for w, it takes a mapping that needs a guard */
-    unsigned layouts;  /* the set of those that it takes; 0 means channels-last */
+    bool reads_filter;  /* as it is given, so that no packing op takes in the filter's transpose */
+    bool mends_swap;    /* for w, it takes a mapping that needs a guard */
+    bool prices_crowds; /* its estimate needs no atri_cost_of_crowding */
+    unsigned layouts;   /* the set of those that it takes; 0 means channels-last */
 } atri_strategy;
 
 extern const atri_strategy atri_matmul, atri_direct, atri_im2col, atri_sliding, atri_planes, atri_winograd, atri_fft,
@@ -92,13 +93,15 @@ double atri_traffic(const atri_problem *problem, double elements, atr_type type)
 double atri_l2_traffic(const atri_problem *problem, double elements, atr_type type);
 /* The share of a working set that a cache loses between uses. It starts to at half full, since sets fill unevenly. */
 double atri_share_evicted(double bytes, int64_t cache_bytes);
+/* What is fetched in vain around each short run of so many bytes, as a multiple of the run. */
+double atri_waste_of_runs(const atri_target *target, int64_t bytes);
 /* More than this surely comes from memory. */
 int64_t atri_far_bytes(const atri_target *target);
 /* A roofline: combines `cycles` of arithmetic with the time to read both operands and write the result once. */
 double atri_with_traffic(const atri_problem *problem, double cycles);
 /* A window takes one line of each of its pixels, and waits for them where they crowd L1's sets. That shows if the
  * groups are narrower than a line, so that the products are few, and no stride thins the loads. It is counted only
- * where it changes the choice: on two axes, for the strategies other than `sliding`, which has a ring to avoid it. */
+ * on two axes, where it changes the choice. */
 double atri_cost_of_crowding(const atri_problem *problem);
 /* What it adds to the cycles of `arithmetic` to prefetch a filter meanwhile, which alone would take `fetching`. */
 double atri_wait_for_filter(const atri_problem *problem, double fetching, double arithmetic);

@@ -125,7 +125,7 @@ static double wasted_share(const atri_problem *p, const schedule *s, int64_t row
                            int64_t across) {
     int64_t run = across == 1 ? columns : rows;
     if (batch_count(s) == 1 || min64(down, across) != 1 || max64(down, across) <= run) return 0;
-    return fmax(p->target->rates->run_ends / (double)(run * element_bytes(s)) - 1, 0);
+    return atri_waste_of_runs(p->target, run * element_bytes(s));
 }
 
 static double product_cycles(const atri_problem *p, const schedule *s, double depth) {

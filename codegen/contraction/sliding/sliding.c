@@ -321,4 +321,4 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
 static bool has_prologue(const void *data) { return ((const schedule *)data)->prologue.body; }
 
 const atri_strategy atri_sliding = {"sliding", .exact = true,     sizeof(schedule), plan,
-                                    build,     atri_emit_sliding, has_prologue};
+                                    build,     atri_emit_sliding, has_prologue,     .prices_crowds = true};

@@ -55,8 +55,8 @@ static double elements_read(const schedule *s) {
 static double elements_wasted(const atri_problem *p, const schedule *s, bool of_x) {
     const atri_contraction *c = &s->c;
     if (c->groups == s->task_groups || atri_is_planar(c, of_x)) return 0;
-    double run = (double)(s->task_groups * (of_x ? c->in : c->out) * atri_type_bytes(c->given_type));
-    return (of_x ? atri_x_elements(c) : atri_y_elements(c)) * fmax(p->target->rates->run_ends / run - 1, 0);
+    int64_t run = s->task_groups * (of_x ? c->in : c->out) * atri_type_bytes(c->given_type);
+    return (of_x ? atri_x_elements(c) : atri_y_elements(c)) * atri_waste_of_runs(p->target, run);
 }
 
 /* The roofline has the first reading. */
