@@ -105,8 +105,7 @@ static atri_reg obscured(atri_emitter *e, atri_reg mask, atr_type data) {
     return atri_compare_to(e, atri_or(e, signs_of(e, mask, type), signs_of(e, never, type)), ATR_LT, 0);
 }
 
-/* When LLVM splits a load for AVX2, and finds only then that a part's mask is all false, it may load that part whole.
- */
+/* If LLVM splits a load for AVX2, and only then finds that a part's mask is all false, it may load that part whole. */
 atri_reg atri_load_masked(atri_emitter *e, atri_ptr from, atri_reg mask) {
     bool may_split = !LLVMIsAConstant(mask) && (size_t)atri_lanes(mask) * atr_type_size(from.type) > 32;
     return read_masked(e, "llvm.masked.load", from, may_split ? obscured(e, mask, from.type) : mask);

@@ -95,25 +95,13 @@ static void prefetch_ahead(writer *w, atri_reg first_group, atri_reg number, int
     w->streams[1] = atri_begin_stream(e, next.y, y, slots);
 }
 
-/* The elements that a vector of every `stride`-th column spans, or their masks, in as many vectors. LLVM would pack
- * and unpack one wider mask. */
-typedef struct span {
-    atri_reg at[2];
-} span;
-
 /* The lanes, of those from column `first` + `offset` on, that lie in [0, limit). AVX2 has only a signed comparison, so
  * both sides start from the lowest integer. */
-static span lanes_within(const writer *w, atri_reg first, int64_t offset, int64_t stride, atri_reg limit) {
-    atri_emitter *e = w->e;
-    int lanes = w->s->c.lanes;
+static atri_reg lanes_within(atri_emitter *e, atri_reg first, int64_t offset, int lanes, atri_reg limit) {
     atri_reg ramp = atri_ramp(e, ATR_S32, lanes, 1);
+    atri_reg places = atri_add(e, ramp, atri_like_bits(ramp, (uint64_t)(offset + INT32_MIN)));
     atri_reg end = atri_cast(e, atri_plus(e, limit, INT32_MIN), ATR_S64, ATR_S32);
-    span masks = {0};
-    for (int64_t i = 0; i < stride; i++) {
-        atri_reg places = atri_add(e, ramp, atri_like_bits(ramp, (uint64_t)(offset + i * lanes + INT32_MIN)));
-        masks.at[i] = atri_compare(e, atri_add(e, atri_cast(e, first, ATR_S64, ATR_S32), places), ATR_LT, end);
-    }
-    return masks;
+    return atri_compare(e, atri_add(e, atri_cast(e, first, ATR_S64, ATR_S32), places), ATR_LT, end);
 }
 
 /* With a stride, AVX2 takes one shuffle to pick columns within each half of a vector, and a second to order them. So
@@ -125,35 +113,30 @@ static int column_of_lane(const writer *w, int lane) {
     return lane / quarter == 1 ? lane + quarter : lane / quarter == 2 ? lane - quarter : lane;
 }
 
-static atri_reg in_lane_order(const writer *w, span columns, int first) {
+static atri_reg in_lane_order(const writer *w, atri_reg columns, int64_t stride, int first) {
     int picks[ATRI_MAX_LANES];
-    for (int i = 0; i < w->s->c.lanes; i++) picks[i] = first + column_of_lane(w, i) * (columns.at[1] ? 2 : 1);
-    return w->s->along.stride > 1 ? atri_shuffle(w->e, columns.at[0], columns.at[1], w->s->c.lanes, picks)
-                                  : columns.at[0];
+    for (int i = 0; i < w->s->c.lanes; i++) picks[i] = first + column_of_lane(w, i) * (int)stride;
+    return w->s->along.stride > 1 ? atri_shuffle(w->e, columns, NULL, w->s->c.lanes, picks) : columns;
 }
 
-/* The masks may be NULL. */
-static span load_span(const writer *w, atri_ptr from, int64_t stride, span masks) {
+/* The elements that a vector of every `stride`-th one spans. The mask, which may be NULL, has a lane for each. */
+static atri_reg load_span(const writer *w, atri_ptr from, int64_t stride, atri_reg mask) {
     atri_emitter *e = w->e;
-    span loaded = {0};
-    for (int i = 0; i < stride; i++, from = atri_offset(e, from, w->s->c.lanes)) {
-        atri_reg mask = masks.at[i];
-        bool is_readable = !mask || w->s->is_padded;
-        atri_reg value = is_readable ? atri_pin(atri_load(e, from, w->s->c.lanes)) : atri_load_masked(e, from, mask);
-        loaded.at[i] = mask && is_readable ? atri_select(e, mask, value, atri_zero(e, from.type, 0)) : value;
-    }
-    return loaded;
+    bool is_readable = !mask || w->s->is_padded;
+    atri_reg value =
+        is_readable ? atri_pin(atri_load(e, from, w->s->c.lanes * (int)stride)) : atri_load_masked(e, from, mask);
+    return mask && is_readable ? atri_select(e, mask, value, atri_zero(e, from.type, 0)) : value;
 }
 
-/* Its vector of columns, from element `first` on. */
-static atri_reg pick_columns(const writer *w, span loaded, int first) {
+/* That vector, from element `first` on. */
+static atri_reg pick_columns(const writer *w, atri_reg span, int64_t stride, int first) {
     const atri_contraction *c = &w->s->c;
-    atri_reg value = in_lane_order(w, loaded, first);
+    atri_reg value = in_lane_order(w, span, stride, first);
     return c->given_type == c->sum_type ? value : atri_emit_convert(w->e, value, c->given_type, c->sum_type);
 }
 
-static atri_reg load_columns(const writer *w, atri_ptr from, int64_t stride, span masks) {
-    return pick_columns(w, load_span(w, from, stride, masks), 0);
+static atri_reg load_columns(const writer *w, atri_ptr from, int64_t stride, atri_reg mask) {
+    return pick_columns(w, load_span(w, from, stride, mask), stride, 0);
 }
 
 static atri_meetings meetings_of(const writer *w, int64_t first_tap) {
@@ -171,11 +154,10 @@ static atri_var *sum_at(const writer *w, atri_var *sums, int64_t row, int64_t ou
 static void add_taps(const writer *w, const tile *t, int64_t phase, int count, bool masked) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    int64_t phases = s->along.lhs_dilation, step = s->c.lanes * s->along.stride, vectors = s->vectors / phases;
-    span masks[ATRI_PLANES_SUMS] = {0};
-    atri_reg values[2] = {0};
+    int64_t phases = s->along.lhs_dilation, span = s->c.lanes * s->along.stride, vectors = s->vectors / phases;
+    atri_reg masks[ATRI_PLANES_SUMS] = {0}, values[2] = {0};
     for (int64_t v = 0; masked && v < vectors; v++)
-        masks[v] = lanes_within(w, t->column, v * step, s->along.stride, atri_index(e, s->along.inputs));
+        masks[v] = lanes_within(e, t->column, v * span, (int)span, atri_index(e, s->along.inputs));
     atri_ptr x = atri_at(e, t->x, t->column, 1);
     atri_burst bursts[ATRI_LENGTH(w->streams)];
     int burst_count = s->spreads ? ATRI_LENGTH(bursts) : 0;
@@ -188,9 +170,9 @@ static void add_taps(const writer *w, const tile *t, int64_t phase, int count, b
                 for (int i = 0; i < burst_count; i++)
                     atri_fetch_burst(e, &bursts[i], v * list.count + (m - list.at) + 1, vectors * list.count);
                 if (atri_starts_input(list, m)) {
-                    span loaded = load_span(w, atri_offset(e, x, m->input * s->along.inputs + v * step),
-                                            s->along.stride, masks[v]);
-                    for (int k = 0; k < count; k++) values[k] = pick_columns(w, loaded, k);
+                    atri_reg loaded = load_span(w, atri_offset(e, x, m->input * s->along.inputs + v * span),
+                                                s->along.stride, masks[v]);
+                    for (int k = 0; k < count; k++) values[k] = pick_columns(w, loaded, s->along.stride, k);
                 }
                 for (int64_t i = 0; i < count * s->outs; i++) {
                     int64_t k = i / s->outs, out = i % s->outs;
@@ -257,7 +239,7 @@ static void store_tile(const writer *w, atri_var *sums, atri_ptr y, int64_t colu
     for (int64_t i = 0; i < s->outs * w->rows; i++) {
         int64_t out = i / w->rows, row = i % w->rows;
         for (int64_t v = 0; v * lanes < columns; v++) {
-            atri_reg value = in_lane_order(w, (span){{atri_get(e, *sum_at(w, sums, row, out, v))}}, 0);
+            atri_reg value = in_lane_order(w, atri_get(e, *sum_at(w, sums, row, out, v)), 1, 0);
             if (s->along.lhs_dilation > 1) {
                 for (int k = 0; k < lanes; k++) picks[k] = k % 2 * lanes + ((int)v % 2 * lanes + k) / 2;
                 value = atri_shuffle(e, atri_get(e, *sum_at(w, sums, row, out, v & ~1)),
@@ -313,14 +295,15 @@ static void sum_vector_for_w(const writer *w, const tile *t, bool masked) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     const atri_axis *a = &s->along;
-    atri_reg columns[ATRI_PLANES_SUMS], ys[ATRI_PLANES_SUMS][ATRI_PLANES_SUMS] = {0};
-    span masks[ATRI_PLANES_SUMS] = {0},
-         y_mask = masked ? lanes_within(w, t->column, 0, 1, atri_index(e, a->outputs)) : (span){0};
+    atri_reg masks[ATRI_PLANES_SUMS] = {0}, columns[ATRI_PLANES_SUMS], ys[ATRI_PLANES_SUMS][ATRI_PLANES_SUMS] = {0};
+    atri_reg y_mask = masked ? lanes_within(e, t->column, 0, s->c.lanes, atri_index(e, a->outputs)) : NULL;
     for (int k = 0; k < s->together; k++) {
         atri_reg shift = atri_plus(e, atri_times(e, atri_plus(e, t->tap, k), a->dilation), -a->low);
         atri_reg end = atri_greater(e, atri_plus(e, shift, (a->outputs - 1) * a->stride + 1), atri_index(e, 0));
         columns[k] = atri_step_by(e, shift, t->column, a->stride);
-        if (masked) masks[k] = lanes_within(w, columns[k], 0, a->stride, atri_lesser(e, end, atri_index(e, a->inputs)));
+        if (masked)
+            masks[k] = lanes_within(e, columns[k], 0, s->c.lanes * (int)a->stride,
+                                    atri_lesser(e, end, atri_index(e, a->inputs)));
     }
     atri_meetings list = meetings_of(w, t->first_tap);
     atri_burst bursts[] = {atri_next_burst(e, &w->streams[0]), atri_next_burst(e, &w->streams[1])};
@@ -336,9 +319,7 @@ static void sum_vector_for_w(const writer *w, const tile *t, bool masked) {
                         atri_offset(e, atri_at(e, t->y, t->column, 1), out * y_plane(s) + m->output * a->outputs);
                     if (!*y && masked && s->is_padded)
                         *y = in_lane_order(
-                            w,
-                            (span){{atri_load_as(e, from, s->c.sum_type, s->c.lanes, (int)(a->outputs % s->c.lanes))}},
-                            0);
+                            w, atri_load_as(e, from, s->c.sum_type, s->c.lanes, (int)(a->outputs % s->c.lanes)), 1, 0);
                     if (!*y) *y = load_columns(w, from, 1, y_mask);
                     atri_var sum = t->sums[(k * s->chunk + m->tap - t->first_tap) * s->outs + out];
                     atri_set(e, sum, atri_pin_vector(e, atri_fma(e, value, *y, atri_get(e, sum))));
