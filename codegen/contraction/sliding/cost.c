@@ -5,13 +5,18 @@
 
 typedef atri_sliding_schedule schedule;
 
-/* The share of a tile's lines that are gone from L2 when it comes back for their next feature. Only pixels that are
- * far apart, and not spread out in a ring, crowd its sets so. */
-static double crowded_share(const atri_problem *p, const schedule *s) {
-    if (s->gap || s->c.in == 1) return 0;
-    int64_t rows = atri_taps(&s->c) / s->row.axis.taps, pixel = s->row.x * atri_type_bytes(s->c.given_type);
+/* What a load of x waits for a line that its tile has pushed out, where no ring spreads the pixels. In the worst
+ * crowds, a group's lines are gone from L2 when it comes back for their next feature. A depthwise window on three axes
+ * soon outgrows L1. On fewer, caches.c sees to that. */
+static double cycles_of_missing(const atri_problem *p, const schedule *s) {
+    const atri_target *target = p->target;
+    if (s->gap) return 0;
+    int64_t rows = atri_taps(&s->c) / s->row.axis.taps;
+    int64_t in_l1 = atri_lines_in_l1(target, s->row.x * atri_type_bytes(s->c.given_type));
     double lines = (double)rows * atri_inputs_loaded(&s->row.axis, s->width, s->row.axis.taps);
-    return atri_share_evicted(lines, atri_lines_in_l1(p->target, pixel) * p->target->l2_bytes / p->target->l1_bytes);
+    if (s->c.in > 1)
+        return target->rates->crowded_load * atri_share_evicted(lines, in_l1 * target->l2_bytes / target->l1_bytes);
+    return s->x_item && s->c.rank > 2 ? target->rates->missed_load * atri_share_evicted(lines, in_l1) : 0;
 }
 
 /* Cycles for one trip through a tile's loop over entries. Also stores about how many instructions that has. */
@@ -40,7 +45,7 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
     *code = repeats * (fmas + 2 * inputs) * (s->items % s->block_items && s->items > s->block_items ? 2 : 1);
     return repeats * (fmax(fmax((fmas + extra * inputs) / ATRI_FMAS_PER_CYCLE, moves / rate->loads_per_cycle), chain) +
                       load * moves) +
-           rate->loop + rate->crowded_load * crowded_share(p, s) * inputs;
+           rate->loop + cycles_of_missing(p, s) * inputs;
 }
 
 double atri_sliding_row_cycles(const atri_problem *p, const schedule *s) {
