@@ -135,7 +135,8 @@ static double strip_cycles(const atri_problem *p, const schedule *s) {
     double planes = (double)(s->c.in * s->slab.taps) / (double)s->slab.lhs_dilation;
     double trips = planes * (double)taps_along(s) / (double)s->together;
     double sums = (double)(s->outs * (s->c.for_filter ? s->together * s->down.taps : s->rows * s->vectors));
-    double loops = planes * (double)s->along.lhs_dilation; /* for y, over the taps along */
+    /* For y, each phase loops over its taps along, unless those of a signal are unrolled. */
+    double loops = planes * (s->c.rank > 1 ? (double)s->along.lhs_dilation : 0);
     double ends = s->c.for_filter ? trips * sums * rate->accumulate + trips * columns * rate->loop
                                   : columns * (sums * rate->unaligned_load + loops * rate->loop);
     double cycles = (double)s->c.out / (double)s->outs * (columns * trips * trip + ends);
