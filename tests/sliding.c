@@ -147,11 +147,29 @@ START_TEST(a_kernel_with_too_many_edges_is_padded_beforehand) {
 }
 END_TEST
 
+START_TEST(a_crowd_with_no_ring_is_left_to_planes) {
+    layer l = {1, {16, 16, 16}, 256, 256, {5, 5, 5}, {SAME, .groups = 256}};
+    ASSERT_CONTAINS(schedule_of(layer_graph(l, FORWARD)), ", planes: ");
+}
+END_TEST
+
+/* Under a stride, a mask spans two of AVX2's vectors. */
+START_TEST(a_wide_mask_is_not_packed_into_bytes) {
+    layer l = {2, {250}, 4, 4, {9}, {SAME, .strides = {2}, .groups = 4, .channels_first = true}};
+    const char *code = print(layer_graph(l, FORWARD), ATR_ASM,
+                             ATR_OPTIONS(.target = "x86_64", .cpu = "x86-64-v3", .strategy = "planes"));
+    ASSERT_CONTAINS(code, "vmaskmov");
+    ck_assert(!strstr(code, "vpack"));
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_kernel_with_too_many_edges_is_padded_beforehand, 0, ATRI_LENGTH(long_kernels));
     tcase_add_loop_test(tests, a_dilated_row_is_taken_in_phases, 0, ATRI_LENGTH(dilated));
     tcase_add_loop_test(tests, pixels_that_crowd_l1_are_taken_in_whole_lines, 0, ATRI_LENGTH(crowded_pixels));
     tcase_add_loop_test(tests, depthwise_rows_take_turns_in_bands, 0, ATRI_LENGTH(long_pixels));
+    tcase_add_test(tests, a_crowd_with_no_ring_is_left_to_planes);
+    tcase_add_test(tests, a_wide_mask_is_not_packed_into_bytes);
     tcase_add_test(tests, bands_of_half_lines_are_for_tensors_in_cache);
     tcase_add_loop_test(tests, a_ring_spreads_pixels_that_crowd_l1, 0, ATRI_LENGTH(spread_pixels));
     tcase_add_loop_test(tests, rows_too_long_for_the_ring_are_taken_in_strips, 0, ATRI_LENGTH(long_rows));
