@@ -100,8 +100,8 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
     bool others_straddle = s->c.for_filter && s->along.outputs % s->c.lanes;
     double loads = rate->unaligned_load * inputs * stride + (others_straddle ? rate->unaligned_load : 1) * others;
     *code = fmas + 2 * inputs * stride + others;
-    return fmax(fmax(arithmetic, loads) / ATRI_FMAS_PER_CYCLE, ATRI_FMA_LATENCY * chain) + rate->load * loads +
-           (s->c.for_filter && s->c.rank > 1 ? chunks * rate->bursts : 0) +
+    double bursts = s->c.for_filter && s->c.rank > 1 ? chunks * rate->bursts : 0;
+    return fmax(fmax(arithmetic, loads) / ATRI_FMAS_PER_CYCLE + bursts, ATRI_FMA_LATENCY * chain) + rate->load * loads +
            rate->crowded_load * crowded_share(p, s) * (inputs + (s->c.for_filter ? others : 0));
 }
 
