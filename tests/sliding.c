@@ -163,7 +163,32 @@ START_TEST(a_wide_mask_is_not_packed_into_bytes) {
 }
 END_TEST
 
+START_TEST(one_long_signal_is_shared_among_tasks) {
+    layer l = {1, {12001}, 12, 3, {7}, {SAME, .strides = {1 + _i / 2}, .channels_first = true}};
+    atr_graph *graph = layer_graph(l, _i % 2 ? FILTER_GRADIENT : FORWARD);
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3", .cores = 2, .strategy = "planes")),
+                    " items");
+    assert_matches_evaluator("cut", graph, compile(graph, ATR_OPTIONS(.strategy = "planes")));
+    assert_matches_evaluator("wide", graph, compile_wide(graph, ATR_OPTIONS(.strategy = "planes")));
+}
+END_TEST
+
+/* Odd and even lengths and windows, in rows that are all edge and in rows that are mostly not. */
+START_TEST(taps_that_share_their_loads_stop_at_the_ends_of_a_row) {
+    layer l = {2,
+               {(_i & 1) + (_i & 2 ? 230 : 18)},
+               4,
+               8,
+               {2 + _i / 4},
+               {SAME, .strides = {2}, .groups = 2, .channels_first = true}};
+    atr_graph *graph = layer_graph(l, FILTER_GRADIENT);
+    assert_matches_evaluator("paired", graph, compile(graph, ATR_OPTIONS(.strategy = "planes")));
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, one_long_signal_is_shared_among_tasks, 0, 4);
+    tcase_add_loop_test(tests, taps_that_share_their_loads_stop_at_the_ends_of_a_row, 0, 16);
     tcase_add_loop_test(tests, a_kernel_with_too_many_edges_is_padded_beforehand, 0, ATRI_LENGTH(long_kernels));
     tcase_add_loop_test(tests, a_dilated_row_is_taken_in_phases, 0, ATRI_LENGTH(dilated));
     tcase_add_loop_test(tests, pixels_that_crowd_l1_are_taken_in_whole_lines, 0, ATRI_LENGTH(crowded_pixels));

@@ -34,6 +34,7 @@ typedef struct writer {
     strip at;
     int64_t first_row, rows; /* of the first tile of the run at hand */
     atri_stream streams[2];
+    int stream_count; /* 0 for a signal */
     atri_reg first_item;
 } writer;
 
@@ -77,9 +78,17 @@ static atri_ptr slab_at(atri_emitter *e, const schedule *s, const strip *at, atr
     return atri_at(e, at->x, input, s->down.inputs * s->along.inputs);
 }
 
+enum { NEAREST = 2048 }; /* the bytes that are read between a prefetch and its use, at least */
+
+/* A signal's strip may outgrow the caches, and its tiles are too small to keep track of a stream. So they prefetch
+ * `count` elements further along the row at hand, which is one of so many that they read side by side. */
+static void prefetch_along(atri_emitter *e, atri_ptr at, int64_t count, int64_t rows) {
+    int64_t size = atri_type_bytes(at.type), ahead = max64(NEAREST / rows, (int64_t)2 * ATRI_LINE_BYTES) / size;
+    for (int64_t i = 0; i < count; i += ATRI_LINE_BYTES / size) atri_prefetch_to_l2(e, atri_offset(e, at, ahead + i));
+}
+
 /* Starts to prefetch a later strip: all its y, and the rows of x that the strip before it does not read. */
 static void prefetch_ahead(writer *w, atri_reg first_group, atri_reg number, int64_t slots) {
-    enum { NEAREST = 2048 }; /* bytes */
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     int64_t rows = min64(row_advance(s), s->down.inputs), size = atri_type_bytes(w->at.x.type);
@@ -93,6 +102,7 @@ static void prefetch_ahead(writer *w, atri_reg first_group, atri_reg number, int
         atri_offset(e, slab_at(e, s, &next, atri_index(e, s->slab.taps - 1), &is_real), overlap * s->along.inputs);
     w->streams[0] = atri_begin_stream(e, fresh, x, slots);
     w->streams[1] = atri_begin_stream(e, next.y, y, slots);
+    w->stream_count = ATRI_LENGTH(w->streams);
 }
 
 /* The lanes, of those from column `first` + `offset` on, that lie in [0, limit). AVX2 has only a signed comparison, so
@@ -135,10 +145,6 @@ static atri_reg pick_columns(const writer *w, atri_reg span, int64_t stride, int
     return c->given_type == c->sum_type ? value : atri_emit_convert(w->e, value, c->given_type, c->sum_type);
 }
 
-static atri_reg load_columns(const writer *w, atri_ptr from, int64_t stride, atri_reg mask) {
-    return pick_columns(w, load_span(w, from, stride, mask), stride, 0);
-}
-
 static atri_meetings meetings_of(const writer *w, int64_t first_tap) {
     return atri_find_meetings(w->e->arena, &w->s->down, w->first_row, w->rows, first_tap, w->s->chunk);
 }
@@ -160,7 +166,7 @@ static void add_taps(const writer *w, const tile *t, int64_t phase, int count, b
         masks[v] = lanes_within(e, t->column, v * span, (int)span, atri_index(e, s->along.inputs));
     atri_ptr x = atri_at(e, t->x, t->column, 1);
     atri_burst bursts[ATRI_LENGTH(w->streams)];
-    int burst_count = s->spreads ? ATRI_LENGTH(bursts) : 0;
+    int burst_count = s->spreads ? w->stream_count : 0;
     for (int i = 0; i < burst_count; i++) bursts[i] = atri_next_burst(e, &w->streams[i]);
     for (int64_t first = 0; first < s->down.taps; first += s->chunk) {
         atri_reg weights[2][ATRI_PLANES_SUMS] = {0};
@@ -221,7 +227,11 @@ static void sum_tile_for_y(const writer *w, const tile *t, bool masked) {
     const schedule *s = w->s;
     int64_t slab_taps = s->along.taps * s->down.taps * s->outs;
     ATRI_RANGE (e, in, s->c.in) {
-        for (int i = 0; i < ATRI_LENGTH(w->streams) && !s->spreads; i++) atri_advance_stream(e, &w->streams[i]);
+        for (int i = 0; i < w->stream_count && !s->spreads; i++) atri_advance_stream(e, &w->streams[i]);
+        if (!w->stream_count)
+            prefetch_along(
+                e, atri_at(e, atri_at(e, w->at.x, in, x_plane(s)), atri_plus(e, t->column, atri_planes_reach(s)), 1),
+                atri_planes_advance(s), s->c.in);
         ATRI_RANGE (e, tap, s->slab.taps) {
             atri_reg is_real = NULL;
             tile plane = *t;
@@ -251,21 +261,11 @@ static void store_tile(const writer *w, atri_var *sums, atri_ptr y, int64_t colu
     }
 }
 
-/* Emits `body` in a masked form, and for the tiles that keep clear of the row's ends, if there are some, without. */
-static void with_masks(const writer *w, atri_reg number, void (*body)(const writer *, const tile *, bool),
-                       const tile *t) {
-    atri_emitter *e = w->e;
-    const schedule *s = w->s;
-    int64_t first, end;
-    atri_planes_interior(s, &first, &end);
-    if (first == 0 && end >= atri_planes_column_tiles(s)) {
-        body(w, t, false);
-        return;
-    }
-    atri_reg inside = end - first < (s->is_padded ? 1 : 2) ? atri_bits(e, ATR_PRED, 0, 0)
-                                                           : atri_within(e, atri_plus(e, number, -first), end - first);
-    ATRI_IF (e, inside) body(w, t, false);
-    ATRI_IF (e, atri_not(e, inside)) body(w, t, true);
+/* The tiles of columns that get code without masks: those that keep clear of the row's ends, if they are worth it. */
+static void find_unmasked(const schedule *s, int64_t *first, int64_t *end) {
+    atri_planes_interior(s, first, end);
+    if (*end - *first < (s->is_padded ? 1 : min64(atri_planes_column_tiles(s), 2))) *first = *end = 0;
+    *end = min64(*end, atri_planes_column_tiles(s));
 }
 
 static void block_for_y(const writer *w, atri_reg block, atri_ptr y) {
@@ -275,13 +275,17 @@ static void block_for_y(const writer *w, atri_reg block, atri_ptr y) {
     atri_ptr filter =
         atri_at(e, atri_buffer(e, 1, s->c.sum_type), atri_step_by(e, block, w->at.group, s->c.out / s->outs),
                 s->c.in * s->slab.taps * s->down.taps * s->along.taps * s->outs);
-    int64_t tiles = atri_planes_column_tiles(s);
+    int64_t first, end, tiles = atri_planes_column_tiles(s);
+    find_unmasked(s, &first, &end);
     ATRI_FOR (e, i, item_bound(w, block, tiles, false), item_bound(w, block, tiles, true), 1) {
         atri_var sums[ATRI_PLANES_SUMS] = {0};
         for (int k = 0; k < w->rows * s->outs * s->vectors; k++)
             sums[k] = atri_variable(e, atri_zero(e, s->c.sum_type, s->c.lanes));
         tile t = {sums, .w = filter, .column = atri_times(e, i, atri_planes_advance(s))};
-        with_masks(w, i, sum_tile_for_y, &t);
+        atri_reg inside = end == first || end - first == tiles ? atri_bits(e, ATR_PRED, 0, end > first)
+                                                               : atri_within(e, atri_plus(e, i, -first), end - first);
+        ATRI_IF (e, inside) sum_tile_for_y(w, &t, false);
+        ATRI_IF (e, atri_not(e, inside)) sum_tile_for_y(w, &t, true);
         atri_reg is_whole = atri_compare(e, i, ATR_LT, atri_index(e, whole));
         ATRI_IF (e, is_whole) store_tile(w, sums, atri_at(e, y, i, width), width);
         ATRI_IF (e, atri_not(e, is_whole)) store_tile(w, sums, atri_at(e, y, i, width), s->along.outputs % width);
@@ -299,19 +303,27 @@ static void sum_vector_for_w(const writer *w, const tile *t, bool masked) {
     atri_reg y_mask = masked ? lanes_within(e, t->column, 0, s->c.lanes, atri_index(e, a->outputs)) : NULL;
     for (int k = 0; k < s->together; k++) {
         atri_reg shift = atri_plus(e, atri_times(e, atri_plus(e, t->tap, k), a->dilation), -a->low);
-        atri_reg end = atri_greater(e, atri_plus(e, shift, (a->outputs - 1) * a->stride + 1), atri_index(e, 0));
+        atri_reg end = atri_greater(e, atri_plus(e, shift, a->outputs * a->stride), atri_index(e, 0));
         columns[k] = atri_step_by(e, shift, t->column, a->stride);
         if (masked)
             masks[k] = lanes_within(e, columns[k], 0, s->c.lanes * (int)a->stride,
                                     atri_lesser(e, end, atri_index(e, a->inputs)));
     }
     atri_meetings list = meetings_of(w, t->first_tap);
-    atri_burst bursts[] = {atri_next_burst(e, &w->streams[0]), atri_next_burst(e, &w->streams[1])};
+    atri_burst bursts[ATRI_LENGTH(w->streams)];
+    for (int i = 0; i < w->stream_count; i++) bursts[i] = atri_next_burst(e, &w->streams[i]);
+    if (!w->stream_count) prefetch_along(e, atri_at(e, t->x, columns[0], 1), 1, 1);
+    /* Where y is read many times, the prefetches cost more than the first reading gains. */
+    if (!w->stream_count && s->c.in * s->outs == 1 && s->together == a->taps)
+        prefetch_along(e, atri_at(e, t->y, t->column, 1), 1, 1);
     ATRI_EACH (first, list) {
-        for (int i = 0; i < ATRI_LENGTH(bursts); i++) atri_fetch_burst(e, &bursts[i], first - list.at + 1, list.count);
+        atri_reg span = NULL;
+        for (int i = 0; i < w->stream_count; i++) atri_fetch_burst(e, &bursts[i], first - list.at + 1, list.count);
         for (int k = 0; k < s->together && atri_starts_input(list, first); k++) {
             atri_ptr row = atri_offset(e, t->x, first->input * a->inputs);
-            atri_reg value = load_columns(w, atri_at(e, row, columns[k], 1), a->stride, masks[k]);
+            int odd = s->pairs_taps ? k % 2 : 0;
+            if (!odd) span = load_span(w, atri_at(e, row, columns[k], 1), a->stride, masks[k]);
+            atri_reg value = pick_columns(w, span, a->stride, odd);
             for (const atri_meeting *m = first; m < list.at + list.count && m->input == first->input; m++) {
                 for (int64_t out = 0; out < s->outs; out++) {
                     atri_reg *y = &ys[m->output][out];
@@ -320,7 +332,7 @@ static void sum_vector_for_w(const writer *w, const tile *t, bool masked) {
                     if (!*y && masked && s->is_padded)
                         *y = in_lane_order(
                             w, atri_load_as(e, from, s->c.sum_type, s->c.lanes, (int)(a->outputs % s->c.lanes)), 1, 0);
-                    if (!*y) *y = load_columns(w, from, 1, y_mask);
+                    if (!*y) *y = pick_columns(w, load_span(w, from, 1, y_mask), 1, 0);
                     atri_var sum = t->sums[(k * s->chunk + m->tap - t->first_tap) * s->outs + out];
                     atri_set(e, sum, atri_pin_vector(e, atri_fma(e, value, *y, atri_get(e, sum))));
                 }
@@ -344,6 +356,22 @@ static void peel_columns(const writer *w, tile t) {
     }
 }
 
+/* The columns that need no masks come first, in a loop of their own. */
+static void split_columns(const writer *w, tile t) {
+    atri_emitter *e = w->e;
+    int64_t first, end;
+    find_unmasked(w->s, &first, &end);
+    ATRI_FOR (e, i, atri_index(e, first), atri_index(e, end), 1) {
+        t.column = atri_times(e, i, w->s->c.lanes);
+        sum_vector_for_w(w, &t, false);
+    }
+    ATRI_RANGE (e, i, atri_planes_column_tiles(w->s) - (end - first)) {
+        t.column =
+            atri_times(e, atri_select(e, atri_within(e, i, first), i, atri_plus(e, i, end - first)), w->s->c.lanes);
+        sum_vector_for_w(w, &t, true);
+    }
+}
+
 static void sum_columns_for_w(const writer *w, tile t) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
@@ -355,14 +383,7 @@ static void sum_columns_for_w(const writer *w, tile t) {
         kept[i] = atri_offset(e, t.w, ((i / size * s->down.taps + t.first_tap) * s->outs + i % size) * s->c.lanes);
         if (i % size < real) sums[i] = atri_variable(e, atri_load(e, kept[i], s->c.lanes));
     }
-    if (s->peels) {
-        peel_columns(w, t);
-    } else {
-        ATRI_RANGE (e, i, atri_planes_column_tiles(s)) {
-            t.column = atri_times(e, i, s->c.lanes);
-            with_masks(w, i, sum_vector_for_w, &t);
-        }
-    }
+    (s->peels ? peel_columns : split_columns)(w, t);
     for (int64_t i = 0; i < s->together * size; i++)
         if (i % size < real) atri_store(e, kept[i], atri_get(e, sums[i]));
 }
@@ -457,7 +478,7 @@ void atri_emit_planes(atri_emitter *e, const void *data) {
     atri_reg first = atri_times(e, part, s->task_strips);
     ATRI_FOR (e, number, first, atri_block_end(e, first, s->task_strips, atri_planes_strips(s)), 1) {
         w.at = find_strip(e, s, first_group, number);
-        prefetch_ahead(&w, first_group, number, slots);
+        if (c->rank > 1) prefetch_ahead(&w, first_group, number, slots);
         emit_strip(&w);
     }
     if (c->for_filter) add_up_lanes(&w, range);

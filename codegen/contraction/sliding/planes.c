@@ -98,11 +98,15 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
     double masks = s->is_padded ? 0 : vectors * stride * 2 * fmin(1, 3 / (double)atri_planes_column_tiles(s));
     double arithmetic = fmas + masks + inputs * (stride - 1 + (s->c.given_type != s->c.sum_type ? 2 : 0));
     bool others_straddle = s->c.for_filter && s->along.outputs % s->c.lanes;
-    double loads = rate->unaligned_load * inputs * stride + (others_straddle ? rate->unaligned_load : 1) * others;
+    double spans = s->c.for_filter && s->pairs_taps ? (double)ceil_div(s->together, 2) / (double)s->together : 1;
+    double loads =
+        rate->unaligned_load * inputs * stride * spans + (others_straddle ? rate->unaligned_load : 1) * others;
     *code = fmas + 2 * inputs * stride + others;
-    double bursts = s->c.for_filter && s->c.rank > 1 ? chunks * rate->bursts : 0;
-    return fmax(fmax(arithmetic, loads) / ATRI_FMAS_PER_CYCLE + bursts, ATRI_FMA_LATENCY * chain) + rate->load * loads +
-           rate->crowded_load * crowded_share(p, s) * (inputs + (s->c.for_filter ? others : 0));
+    double fetching = !s->c.for_filter ? 0
+                      : s->c.rank > 1  ? chunks * rate->bursts
+                                       : (stride + outs) * rate->streamed_load;
+    return fmax(fmax(arithmetic, loads) / ATRI_FMAS_PER_CYCLE + fetching, ATRI_FMA_LATENCY * chain) +
+           rate->load * loads + rate->crowded_load * crowded_share(p, s) * (inputs + (s->c.for_filter ? others : 0));
 }
 
 /* How many times the kernel has the code of a tile. */
@@ -143,12 +147,13 @@ static double strip_cycles(const atri_problem *p, const schedule *s) {
     return cycles * (1 + rate->code * code) + rate->block + refetch_cycles(p, s);
 }
 
-/* The registers that a tile needs, beside one for x. */
+/* The registers that a tile needs, beside one for x. At the ends of a long row, it can afford to spill. */
 static int64_t registers_of(const atri_problem *p, const schedule *s) {
+    enum { LONG_ROW = 12 }; /* vectors */
     int64_t masks =
         p->target->has_masks || s->is_padded ? 0 : s->along.stride * s->vectors * s->together / s->along.lhs_dilation;
     if (masks && s->c.for_filter) masks += 2; /* that of y, and the lanes' numbers */
-    if (s->peels) masks = 1;
+    if (s->peels || (masks && s->c.for_filter && atri_planes_column_tiles(s) >= LONG_ROW)) masks = 1;
     int64_t spare = masks + s->along.stride - 1 + (s->c.given_type != s->c.sum_type) + !p->target->has_fma;
     if (!s->c.for_filter) return spare + s->outs * (s->rows * s->vectors + s->chunk);
     return spare + s->outs * (s->together * s->chunk + min64(ceil_div(s->chunk, s->down.stride), s->rows));
@@ -184,10 +189,12 @@ static double choose_tile(const atri_problem *p, schedule *best) {
     enum { MOST_OUTS = 8, WIDEST = 8, MOST_MASKS = 6, MOST_COPIES = 4 };
     schedule s = *best;
     int64_t phases = s.along.lhs_dilation, vectors = round_up(ceil_div(s.along.outputs, s.c.lanes), phases);
+    bool may_pair = s.along.stride == 2 && s.along.dilation == 1;
     double least = INFINITY;
     for (s.outs = 1; s.outs <= MOST_OUTS; s.outs++) {
         for (int64_t chunks = 1; s.c.out % s.outs == 0 && chunks < 2 * s.down.taps; chunks *= 2) {
             s.chunk = ceil_div(s.down.taps, chunks);
+            s.pairs_taps = may_pair && chunks == 1;
             for (int64_t n = phases; n <= min64(s.c.for_filter ? s.along.taps : vectors, WIDEST); n += phases) {
                 *(s.c.for_filter ? &s.together : &s.vectors) = n;
                 s.peels = s.c.for_filter && n == s.along.taps && !p->target->has_masks && !s.is_padded;
@@ -196,9 +203,9 @@ static double choose_tile(const atri_problem *p, schedule *best) {
             }
         }
     }
-    best->spreads = !s.c.for_filter && s.c.in * s.c.out * s.slab.taps == 1 && p->target->has_masks;
-    bool has_room = registers_of(p, best) + best->outs * best->chunk + 2 < p->target->registers;
-    best->pairs_taps = !s.c.for_filter && s.along.stride == 2 && s.along.dilation == 1 && has_room;
+    if (s.c.for_filter) return least;
+    best->spreads = s.c.in * s.c.out * s.slab.taps == 1 && p->target->has_masks;
+    best->pairs_taps = may_pair && registers_of(p, best) + best->outs * best->chunk + 2 < p->target->registers;
     return least;
 }
 
@@ -213,6 +220,26 @@ static double cycles_in_tasks(const atri_problem *p, const schedule *s, double c
                       atri_share_evicted(bytes, p->target->l2_bytes);
     return atri_in_tasks(p, cycles * crowding + sums * p->target->rates->transpose, (double)tasks(s)) +
            atri_traffic(p, 2 * sums, s->c.sum_type);
+}
+
+/* What tasks that have only some of a strip's items lose by each fetching what those share: they do so only within a
+ * block of out, or a group. */
+static double cycles_of_parting(const atri_problem *p, const schedule *s) {
+    double apart = (double)(s->c.for_filter ? s->task_groups : atri_planes_column_tiles(s));
+    return (double)(item_ranges(s) - 1) / apart * p->target->rates->refetch * atri_with_traffic(p, 0);
+}
+
+/* A few long signals have too few strips to share. */
+static double cut_items(const atri_problem *p, schedule *best, double cycles, double least) {
+    enum { ENOUGH = 32 };
+    double unfused = best->c.for_filter ? 0 : atri_cost_of_unfused_epilogue(p, atri_y_elements(&best->c));
+    for (schedule s = *best; s.task_strips == 1 && s.task_items > 1 && tasks(&s) < ENOUGH;) {
+        s.task_items = ceil_div(s.task_items, 2);
+        double total = cycles_in_tasks(p, &s, cycles + cycles_of_parting(p, &s)) + unfused;
+        if (total < least) *best = s;
+        least = fmin(least, total);
+    }
+    return least;
 }
 
 static double choose_tasks(const atri_problem *p, schedule *best, double cycles) {
@@ -233,7 +260,7 @@ static double choose_tasks(const atri_problem *p, schedule *best, double cycles)
             least = fmin(least, total);
         }
     }
-    return least;
+    return cut_items(p, best, cycles, least);
 }
 
 static bool is_supported(const atri_contraction *c) {
@@ -258,8 +285,10 @@ static double plan_with(const atri_problem *p, schedule *s, bool is_padded) {
     find_margins(p, s, &low, &high);
     double x = (double)(c->batch * c->pixel * s->slab.inputs * s->down.inputs) * (double)(low + s->along.inputs + high);
     double filter = p->fixed_filter ? 0 : (double)atri_filter_size(c);
-    return choose_tasks(p, s, atri_with_traffic(p, cycles) * p->target->rates->planes) +
-           filter * p->target->rates->narrow_packing + (s->is_padded ? atri_traffic(p, 2 * x, c->given_type) : 0);
+    const atri_rates *rate = p->target->rates;
+    double factor = rate->planes * (c->rank > 1 ? 1 : c->for_filter ? rate->signal_for_w : rate->signal_for_y);
+    return choose_tasks(p, s, atri_with_traffic(p, cycles) * factor) + filter * rate->narrow_packing +
+           (s->is_padded ? atri_traffic(p, 2 * x, c->given_type) : 0);
 }
 
 static double plan(const atri_problem *p, void *result) {
@@ -304,10 +333,7 @@ static double divided_cycles(const atri_problem *p, const void *data) {
     const schedule *s = data;
     const atri_rates *rate = p->target->rates;
     double strips = (double)(s->c.batch * s->c.groups * plane_strips(s)), again = (double)item_ranges(s) - 1;
-    /* Items share what they read only within a block of out, or a group. */
-    double apart = (double)(s->c.for_filter ? s->task_groups : atri_planes_column_tiles(s));
-    double cycles = atri_with_traffic(p, strips * (strip_cycles(p, s) + again * rate->block)) +
-                    again / apart * rate->refetch * atri_with_traffic(p, 0);
+    double cycles = atri_with_traffic(p, strips * (strip_cycles(p, s) + again * rate->block)) + cycles_of_parting(p, s);
     return atri_in_tasks(p, cycles, (double)tasks(s)) +
            (s->c.for_filter || writes_ranges(s) ? 0 : atri_cost_of_unfused_epilogue(p, atri_y_elements(&s->c)));
 }

@@ -20,7 +20,7 @@ typedef struct atri_planes_schedule {
     /* For y, a depthwise tile spreads its prefetches among its loads, since one burst would stall it. That only slows
      * the masked loads of AVX2. */
     int64_t spreads;
-    /* For y under a stride of 2, two taps along share their loads, as the even and the odd elements. */
+    /* Under a stride of 2, two taps along share their loads, as the even and the odd elements. */
     int64_t pairs_taps;
     /* A *strip* is one tile's rows, of all columns and features, in one image and group. A task has `task_strips` of
      * those that lie in its `task_groups`. */
