@@ -273,6 +273,17 @@ static bool is_supported(const atri_contraction *c) {
     return a->stride <= 2 && a->lhs_dilation <= 2 / a->stride && span < FARTHEST;
 }
 
+/* A signal's rows are read in order, which hides part of what a tile does beside its products. */
+static double with_traffic(const atri_problem *p, const schedule *s, double cycles) {
+    const atri_contraction *c = &s->c;
+    const atri_rates *rate = p->target->rates;
+    double total = atri_with_traffic(p, cycles) * rate->planes;
+    if (c->rank > 1) return total;
+    double products = (double)atri_pixels(c) * (double)atri_filter_size(c) / (double)s->along.lhs_dilation;
+    double peak = fmin(products / (c->lanes * ATRI_FMAS_PER_CYCLE), total);
+    return peak + (total - peak) * (c->for_filter ? rate->signal_for_w : rate->signal_for_y);
+}
+
 static double plan_with(const atri_problem *p, schedule *s, bool is_padded) {
     const atri_contraction *c = &p->c;
     *s = (schedule){*c, .is_padded = is_padded, .vectors = 1, .together = 1};
@@ -285,9 +296,7 @@ static double plan_with(const atri_problem *p, schedule *s, bool is_padded) {
     find_margins(p, s, &low, &high);
     double x = (double)(c->batch * c->pixel * s->slab.inputs * s->down.inputs) * (double)(low + s->along.inputs + high);
     double filter = p->fixed_filter ? 0 : (double)atri_filter_size(c);
-    const atri_rates *rate = p->target->rates;
-    double factor = rate->planes * (c->rank > 1 ? 1 : c->for_filter ? rate->signal_for_w : rate->signal_for_y);
-    return choose_tasks(p, s, atri_with_traffic(p, cycles) * factor) + filter * rate->narrow_packing +
+    return choose_tasks(p, s, with_traffic(p, s, cycles)) + filter * p->target->rates->narrow_packing +
            (s->is_padded ? atri_traffic(p, 2 * x, c->given_type) : 0);
 }
 
