@@ -18,7 +18,7 @@ static const double sizes[] = {
     NAN, 0.1, 0.5, 0.5 - 0x1p-25, 0.5 - 0x1p-54, 1 - 0x1p-24, 1.5, 2.5, M_PI_2, M_PI, 0x1p23 - 0.5, 0x1p52 - 0.5, 0x1p52 + 1,
     1 + 0x1p-8, 1 + 0x1p-8 + 0x1p-40, 1 + 0x3p-8, 1 + 0x1p-11, 1 + 0x1p-11 + 0x1p-40, 65504, 65519.999999, 65520,
     0x1p-14, 0x1p-24, 0x1p-25, 0x3p-25, 0x1p-126, 0x1p-133, 0x1p-149, 0x1.fffffep127, 0x1p-1022, 0x1p-1074,
-    0x1.fffffffffffffp1023, 88.7, 103, 709.7, 745, 1e22,
+    0x1.fffffffffffffp1023, 88.7, 103, 709.7, 745, 1e22, 252.898208618164, 32767.998046875, 0x1p20 - 0.0625, 0x1p20,
 };
 /* clang-format on */
 
@@ -176,7 +176,7 @@ END_TEST
 START_TEST(calls_nothing) {
     static const char *const targets[][2] = {{"x86_64-linux-gnu", "x86-64-v4"}, {"aarch64-linux-gnu", "generic"}};
     static const atr_type types[] = {ATR_F16, ATR_F64, ATR_U64};
-    static const char own[] = ".Lreduce_huge";
+    static const char own[] = ".Lreduce_far";
     const char *const *target = targets[_i % 2];
     subject s = {new_graph(), types[_i / 2], ATR_DIMS(19)};
     atr_error error;

@@ -60,12 +60,13 @@ static const double atan_terms[][20] = {
      -0.029983957005150923,  0.02208315994182396,   -0.013993106401467848, 0.0072620245651229525,
      -0.0029186556410182416, 0.0008432424217180067, -0.000154744659490274, 1.3484040322789505e-05}};
 
-/* These add up to log(2) and to pi / 2. All but the last of each are short. */
+/* These add up to log(2) and to pi / 2. All but the last are short. A third row is for FMAs in f32. */
 static const double ln2_terms[][2] = {{0.693145751953125, 1.4286068203094173e-06},
                                       {0.6931471805592082, 7.371002565167799e-13}};
 static const double half_pi_terms[][4] = {
     {1.5707963267341256, 6.077100506506192e-11},
-    {1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32}};
+    {1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32},
+    {1.570796251296997, 7.549789415861596e-08, 5.390302858158119e-15}};
 
 /* Entry i has the 64 bits of 2 / pi from place 32 * i - 64 after the point. */
 static const uint64_t two_over_pi[] = {

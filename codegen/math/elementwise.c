@@ -249,7 +249,7 @@ void atri_emit_body(atri_emitter *e, const atri_function *body, int lanes, const
 int atri_operation_cost(atri_op op, atr_type type) {
     static const int on_f32[ATRI_OP_COUNT] = {
         [ATRI_CBRT] = 55,
-        [ATRI_COS] = 40,
+        [ATRI_COS] = 28,
         [ATRI_ERF] = 25,
         [ATRI_EXP] = 16,
         [ATRI_EXPM1] = 20,
@@ -259,9 +259,9 @@ int atri_operation_cost(atri_op op, atr_type type) {
         [ATRI_ROUND] = 5,
         [ATRI_RSQRT] = 14,
         [ATRI_SIGN] = 4,
-        [ATRI_SIN] = 40,
+        [ATRI_SIN] = 28,
         [ATRI_SQRT] = 8,
-        [ATRI_TAN] = 50,
+        [ATRI_TAN] = 36,
         [ATRI_TANH] = 24,
         [ATRI_ATAN2] = 32,
         [ATRI_DIV] = 6,

@@ -81,9 +81,9 @@ def constants() -> list[str]:
         bits = int(mp.ldexp(2 / mp.pi, 32 * words - 64))
     pairs = ", ".join(f"{bits >> 32 * (words - 2 - i) & (2**64 - 1):#018x}" for i in range(words - 1))
     return [
-        "/* These add up to log(2) and to pi / 2. All but the last of each are short. */\n"
+        "/* These add up to log(2) and to pi / 2. All but the last are short. A third row is for FMAs in f32. */\n"
         + table("ln2", [pieces(mp.ln2, 15, 2), pieces(mp.ln2, 40, 2)])
-        + table("half_pi", [pieces(mp.pi / 2, 33, 2), pieces(mp.pi / 2, 33, 4)]),
+        + table("half_pi", [pieces(mp.pi / 2, 33, 2), pieces(mp.pi / 2, 33, 4), pieces(mp.pi / 2, 24, 3)]),
         "/* Entry i has the 64 bits of 2 / pi from place 32 * i - 64 after the point. */\n"
         f"static const uint64_t two_over_pi[] = {{{pairs}}};\n",
     ]

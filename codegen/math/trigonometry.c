@@ -1,22 +1,23 @@
-/* sin, cos and tan, which start by writing |x| as n * pi / 2 + r in f64, with |r| <= pi / 4; and atan2. */
+/* sin, cos and tan, which start by writing |x| as n * pi / 2 + r, with |r| <= pi / 4; and atan2. */
 #include "codegen/math/coefficients.h"
 #include "codegen/math/floats.h"
 #include "support/text.h"
 
-/* Below this, n times a short piece of pi / 2 is exact. */
+/* Below this, n times a short piece of pi / 2 is exact in f64. */
 static const double moderate = 0x1p20;
+/* Below this f32 will do, since an FMA subtracts the first piece exactly, and the third shows only in a tiny r. */
+static const double small = 0x1p15;
 
 typedef struct reduced {
     atri_reg n; /* only its two lowest bits are right */
     atri_reg r;
 } reduced;
 
-static reduced reduce_moderate(floats wide, atri_reg a, const double *pieces) {
-    atri_reg shifted = mad(wide, a, number(wide, M_2_PI), number(wide, rounder(wide)));
-    atri_reg n = plus(wide, shifted, -rounder(wide));
-    for (int i = 0; i < ATRI_LENGTH(half_pi_terms[0]) && pieces[i] != 0; i++)
-        a = mad(wide, n, number(wide, -pieces[i]), a);
-    return (reduced){to_bits(wide, shifted), a};
+static reduced reduce_by_pieces(floats f, atri_reg a, const double *pieces) {
+    atri_reg shifted = mad(f, a, number(f, M_2_PI), number(f, rounder(f)));
+    atri_reg n = plus(f, shifted, -rounder(f));
+    for (int i = 0; i < ATRI_LENGTH(half_pi_terms[0]) && pieces[i] != 0; i++) a = mad(f, n, number(f, -pieces[i]), a);
+    return (reduced){to_bits(f, shifted), a};
 }
 
 static atri_reg low_word(floats f, atri_reg x) { return masked(f, x, UINT32_MAX); }
@@ -49,6 +50,15 @@ static reduced reduce_huge(floats f, atri_reg a) {
     return (reduced){n, times(f, fraction, ldexp(M_PI_2, -30))};
 }
 
+/* Computed in f64, and narrowed. */
+static reduced reduce_in_f64(floats f, atri_reg a, bool is_huge) {
+    atri_emitter *e = f->e;
+    atri_floats wide = atri_floats_of(e, ATR_F64, f->lanes);
+    a = atri_cast(e, a, f->type, ATR_F64);
+    reduced p = is_huge ? reduce_huge(&wide, a) : reduce_by_pieces(&wide, a, half_pi_terms[f->row]);
+    return (reduced){atri_cast(e, p.n, ATR_U64, f->bits), atri_cast(e, p.r, ATR_F64, f->type)};
+}
+
 typedef struct rare_call {
     atri_ptr n, r; /* r starts as the argument */
     int lanes;
@@ -57,31 +67,37 @@ typedef struct rare_call {
 /* Inline, this would be most of the time that a sine takes to compile. */
 static void reduce_in_memory(atri_emitter *e, const void *context) {
     const rare_call *call = context;
-    atri_floats scalar = atri_floats_of(e, ATR_F64, 0);
+    atri_floats scalar = atri_floats_of(e, call->r.type, 0);
     ATRI_RANGE (e, i, call->lanes ? call->lanes : 1) {
-        reduced one = reduce_huge(&scalar, atri_load(e, atri_at(e, call->r, i, 1), 0));
-        atri_store(e, atri_at(e, call->n, i, 1), one.n);
-        atri_store(e, atri_at(e, call->r, i, 1), one.r);
+        atri_reg a = atri_load(e, atri_at(e, call->r, i, 1), 0);
+        atri_reg huge = atri_and(e, is(&scalar, a, ATR_GE, moderate), is(&scalar, a, ATR_LT, INFINITY));
+        for (int is_huge = 0; is_huge < 2; is_huge++) {
+            ATRI_IF (e, is_huge ? huge : atri_not(e, huge)) {
+                reduced one = reduce_in_f64(&scalar, a, is_huge);
+                atri_store(e, atri_at(e, call->n, i, 1), one.n);
+                atri_store(e, atri_at(e, call->r, i, 1), one.r);
+            }
+        }
     }
 }
 
 static reduced reduce(floats f, atri_reg x) {
+    enum { FUSED_F32 = 2 }; /* its row of half_pi_terms */
     atri_emitter *e = f->e;
-    atri_floats wide = atri_floats_of(e, ATR_F64, f->lanes);
-    atri_reg a = atri_cast(e, magnitude(f, x), f->type, ATR_F64);
-    atri_reg huge = atri_and(e, is(f, a, ATR_GE, moderate), is(f, a, ATR_LT, INFINITY));
-    reduced usual = reduce_moderate(&wide, a, half_pi_terms[f->row]);
+    bool in_f32 = f->type == ATR_F32 && e->target->has_fma;
+    atri_reg a = magnitude(f, x), far = is(f, a, ATR_GE, in_f32 ? small : moderate);
+    reduced usual = in_f32 ? reduce_by_pieces(f, a, half_pi_terms[FUSED_F32]) : reduce_in_f64(f, a, false);
     atri_var n = atri_variable(e, usual.n), r = atri_variable(e, usual.r);
-    ATRI_IF (e, atri_any(e, huge)) {
-        rare_call call = {atri_stack(e, ATR_U64, f->lanes + 1), atri_stack(e, ATR_F64, f->lanes + 1), f->lanes};
+    ATRI_IF (e, atri_any(e, far)) {
+        rare_call call = {atri_stack(e, f->bits, f->lanes + 1), atri_stack(e, f->type, f->lanes + 1), f->lanes};
         atri_ptr rare_n = call.n, rare_r = call.r;
-        atri_store(e, rare_r, pick(f, huge, a, number(&wide, moderate)));
-        atri_emit_apart(e, atri_format(e->arena, "reduce_huge_%d", f->lanes), 2,
+        atri_store(e, rare_r, a);
+        atri_emit_apart(e, atri_format(e->arena, "reduce_far_%d_%d", atri_type_bits(f->type), f->lanes), 2,
                         (atri_reg *[]){&call.n.address, &call.r.address}, reduce_in_memory, &call);
-        atri_set(e, n, pick(f, huge, atri_load(e, rare_n, f->lanes), usual.n));
-        atri_set(e, r, pick(f, huge, atri_load(e, rare_r, f->lanes), usual.r));
+        atri_set(e, n, pick(f, far, atri_load(e, rare_n, f->lanes), usual.n));
+        atri_set(e, r, pick(f, far, atri_load(e, rare_r, f->lanes), usual.r));
     }
-    return (reduced){atri_cast(e, atri_get(e, n), ATR_U64, f->bits), atri_cast(e, atri_get(e, r), ATR_F64, f->type)};
+    return (reduced){atri_get(e, n), atri_get(e, r)};
 }
 
 /* sin((n + quarters) * pi / 2 + r) */
