@@ -241,6 +241,16 @@ START_TEST(many_sines_share_their_rare_path) {
 }
 END_TEST
 
+/* As in a reflecting pad of a signal. In the concatenation's loop, the rim's tanh would be taken in every row. */
+START_TEST(a_concatenation_computes_no_dear_rim_in_vain) {
+    atr_graph *graph = new_graph();
+    atr_value y = atr_log1p(atr_abs(F32(graph, 4000, 32)));
+    atr_value rim = atr_tanh(atr_slice(F32(graph, 4, 32), ATR_DIMS(1, 0), ATR_DIMS(2, 32), ATR_NO_DIMS));
+    atr_return(graph, ATR_VALUES(atr_concatenate(ATR_VALUES(rim, y), 0)));
+    ASSERT_CONTAINS(checked_schedule(graph), "f32[1,32]: slice tanh");
+}
+END_TEST
+
 /* ---- Small products ---- */
 
 START_TEST(tiny_outer_and_vector_products_pack_nothing) {
@@ -285,6 +295,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, doubling_a_chain_about_doubles_the_work, 0, 3);
     tcase_add_loop_test(tests, a_stencil_masks_only_its_edges, 0, 10);
     tcase_add_test(tests, a_value_under_many_taps_is_computed_once);
+    tcase_add_test(tests, a_concatenation_computes_no_dear_rim_in_vain);
     tcase_add_test(tests, many_sines_share_their_rare_path);
     tcase_add_loop_test(tests, a_reductions_lanes_follow_its_terms, 0, 2);
     tcase_add_loop_test(tests, a_few_column_sums_take_whole_cache_lines, 0, 2);

@@ -20,6 +20,7 @@ typedef struct info {
     bool stored, fork;
     bool reused;     /* a loop would compute each of its elements many times */
     bool is_table;   /* a gather reads from it */
+    bool is_rim;     /* it is a small part of a concatenation, whose loop may compute it in vain for all the rest */
     bool feeds_rows; /* a row reduction reads it, so its other users can share that step and find it in cache */
     bool updated;    /* some op writes over it, if it can */
     int users;
@@ -101,6 +102,12 @@ static bool reads_before_update(const finder *f, atr_value node) {
     return info_of(f, whole)->updated && 8 * node->shape->elements <= whole->shape->elements;
 }
 
+/* A step of its own pays only beside a large concatenation. */
+static bool is_rim_of(atr_value part, atr_value whole) {
+    enum { LARGE = 1 << 15 };
+    return whole->shape->elements >= LARGE && 8 * part->shape->elements <= whole->shape->elements;
+}
+
 static bool reduces_rows(atr_value node) {
     if (node->op != ATRI_REDUCE || !atri_rank(node)) return false;
     ATRI_EACH (axis, node->attrs->axes)
@@ -116,7 +123,7 @@ static void find_regions(finder *f, atri_nodes order) {
         self->stored |= !is_fusible(node) || reads_before_update(f, node) || n == order.count - 1;
         if (self->head && !self->fork && self->head->weight > REGION_WEIGHT && node->operands.count)
             self->stored = true;
-        if (self->stored || self->fork || self->reused || moves(node)) self->head = self;
+        if (self->stored || self->fork || self->reused || self->is_rim || moves(node)) self->head = self;
         self->head->weight += own_weight(node);
         for (int i = 0; i < node->operands.count; i++) {
             info *operand = info_of(f, atri_operand(node, i));
@@ -130,6 +137,7 @@ static void find_regions(finder *f, atri_nodes order) {
                 operand->sliced += (double)node->shape->elements / (double)max64(operand->node->shape->elements, 1);
             operand->feeds_rows |= reduces_rows(node) || (node->op == ATRI_CONVERT && self->feeds_rows);
             operand->reused |= reuses(node, operand->node);
+            operand->is_rim |= node->op == ATRI_CONCATENATE && is_rim_of(operand->node, node);
         }
         for (int i = 0; i < node->operands.count; i++)
             info_of(f, atri_operand(node, i))->stored |= needs_stored(self, i, info_of(f, atri_operand(node, 0)));
@@ -180,7 +188,9 @@ static void weigh_heads(finder *f, atri_nodes order) {
         int cheap = self->feeds_rows ? REPEATED_WEIGHT / 2 : REPEATED_WEIGHT;
         bool dear = self->weight > cheap || self->read_count > REPEATED_READS;
         dear |= self->computes && self->weight * self->sliced > 2 * REPEATED_WEIGHT; /* as under a stencil */
-        if ((self->fork && dear) || (self->reused && self->computes) || self->weight > REGION_WEIGHT) store(f, self);
+        bool is_wasted = self->is_rim && self->weight > REPEATED_WEIGHT / 2;
+        if ((self->fork && dear) || (self->reused && self->computes) || is_wasted || self->weight > REGION_WEIGHT)
+            store(f, self);
     }
 }
 
