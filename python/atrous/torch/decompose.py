@@ -41,7 +41,6 @@ for _op, _function in get_decompositions(
         aten.hardtanh_backward,
         aten.leaky_relu_backward,
         aten.elu_backward,
-        aten.mish_backward,
     ]
 ).items():
     if not _op._schema.is_mutable:
@@ -58,6 +57,25 @@ def _hardsigmoid(x: Tensor) -> Tensor:
 def _hardswish(x: Tensor) -> Tensor:
     wide = x.to(working_type(x.dtype))
     return (wide * _hardsigmoid(wide)).to(x.dtype)
+
+
+def _mish_terms(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """tanh(softplus(x)) is n / (n + 2), where n = e * (e + 2) and e = exp(x). From 25 on it is 1, even in f64."""
+    capped = x.to(working_type(x.dtype)).clamp(max=25)
+    e = capped.exp()
+    return capped, e, e * (e + 2)
+
+
+@_decomposes(aten.mish.default)
+def _mish(x: Tensor) -> Tensor:
+    _, _, n = _mish_terms(x)
+    return (x * (n / (n + 2))).to(x.dtype)
+
+
+@_decomposes(aten.mish_backward.default)
+def _mish_backward(dy: Tensor, x: Tensor) -> Tensor:
+    capped, e, n = _mish_terms(x)
+    return (dy * ((n + 4 * capped * (e * (e + 1) / (n + 2))) / (n + 2))).to(dy.dtype)
 
 
 # ---- Normalizations. The backward pass then makes their results again, from their inputs and statistics. ----

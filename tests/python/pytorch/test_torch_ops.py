@@ -164,3 +164,15 @@ def test_the_gradient_of_an_uneven_nearest_interpolation_counts_exactly():
     x = torch.zeros(1, 2, 4, 7, requires_grad=True)
     compiled = torch.compile(enlarge, backend="atrous", fullgraph=True, options={"strict": True, "cache": False})
     assert torch.equal(torch.autograd.grad(compiled(x), x)[0], torch.autograd.grad(enlarge(x), x)[0])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_mish_keeps_its_digits_in_both_tails(dtype):
+    ends = torch.tensor([-1e30, -80, 24.9, 25.1, 45, 89, 710, 1e30])
+    x = torch.cat([ends, torch.linspace(-30, 30, 241)]).to(dtype).requires_grad_()
+    exact = x.detach().double().requires_grad_()
+    y = torch.compile(F.mish, backend="atrous", options={"strict": True, "cache": False})(x)
+    (y.sum() + F.mish(exact).sum()).backward()
+    eps = torch.finfo(dtype).eps
+    torch.testing.assert_close(y.double(), F.mish(exact), rtol=4 * eps, atol=0)
+    torch.testing.assert_close(x.grad.double(), exact.grad, rtol=8 * eps, atol=32 * eps)
