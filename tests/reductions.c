@@ -35,6 +35,19 @@ START_TEST(top_k_of_a_rising_row) {
 }
 END_TEST
 
+/* Lists of each width, and the shortest heap. Narrow types have many ties. */
+START_TEST(top_k_matches_the_evaluator_for_each_k) {
+    static const atr_type types[] = {ATR_F32, ATR_S8, ATR_F64, ATR_BF16, ATR_U64, ATR_F16, ATR_U16};
+    uint64_t state = 1 + (uint64_t)_i;
+    int64_t k = 1 + _i, length = k + random_between(&state, 0, _i % 3 ? 300 : 9);
+    atr_graph *graph = new_graph();
+    atr_return(graph,
+               ATR_VALUES(atr_top_k(atr_parameter(graph, types[_i % ATRI_LENGTH(types)], ATR_DIMS(5, length)), k)));
+    assert_matches_evaluator("host", graph, compile(graph, NULL));
+    assert_matches_evaluator("wide", graph, compile_wide(graph, NULL));
+}
+END_TEST
+
 /* Its floats are no integers, so equal bits show that each element's updates were added in order. */
 START_TEST(an_embeddings_gradient_is_shared_out_by_columns) {
     atr_graph *graph = new_graph();
@@ -90,6 +103,7 @@ END_TEST
 static void add(TCase *tests) {
     tcase_add_test(tests, a_comparator_that_is_no_order_loses_no_element);
     tcase_add_test(tests, top_k_of_a_rising_row);
+    tcase_add_loop_test(tests, top_k_matches_the_evaluator_for_each_k, 0, 34);
     tcase_add_test(tests, an_embeddings_gradient_is_shared_out_by_columns);
     tcase_add_test(tests, a_masked_tail_reads_nothing_past_the_end);
     tcase_add_test(tests, the_evaluator_does_not_grow_in_a_loop);

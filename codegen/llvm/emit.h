@@ -107,6 +107,8 @@ atri_reg atri_lesser(atri_emitter *e, atri_reg a, atri_reg b);
 atri_reg atri_greater(atri_emitter *e, atri_reg a, atri_reg b);
 /* Is any lane of a pred true? */
 atri_reg atri_any(atri_emitter *e, atri_reg preds);
+/* An s64 whose bit i is lane i of a pred. */
+atri_reg atri_lane_bits(atri_emitter *e, atri_reg preds);
 /* Calls an intrinsic, such as "llvm.sqrt", that is overloaded on its first argument's type or not at all. */
 atri_reg atri_intrinsic(atri_emitter *e, const char *name, int count, const atri_reg *arguments);
 static inline atri_reg atri_abs(atri_emitter *e, atri_reg real) { return atri_intrinsic(e, "llvm.fabs", 1, &real); }

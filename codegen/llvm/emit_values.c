@@ -190,6 +190,13 @@ atri_reg atri_any(atri_emitter *e, atri_reg preds) {
     return atri_lanes(preds) ? atri_intrinsic(e, "llvm.vector.reduce.or", 1, &preds) : preds;
 }
 
+atri_reg atri_lane_bits(atri_emitter *e, atri_reg preds) {
+    LLVMTypeRef packed =
+        LLVMIntTypeInContext(LLVMGetTypeContext(LLVMTypeOf(preds)), (unsigned)max64(atri_lanes(preds), 1));
+    return LLVMBuildZExt(e->builder, LLVMBuildBitCast(e->builder, preds, packed, ""), atri_llvm_type(e, ATR_S64, 0),
+                         "");
+}
+
 static bool is_signed(atr_type type) { return type != ATR_PRED && (type < ATR_U8 || type > ATR_U64); }
 
 atri_reg atri_cast(atri_emitter *e, atri_reg value, atr_type from, atr_type to) {

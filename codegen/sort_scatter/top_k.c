@@ -1,12 +1,16 @@
 /* Top-k: each row's results are a heap of the best so far, with the worst at its root, and are sorted at the end.
+ * A few results are instead a sorted *list* in the lanes of two vectors, which takes an element without a branch.
  *
  * Where there are too few rows for the cores, one kernel finds the best of each piece of a row, and a second one the
  * best of those. The order is total, so the result is the same. */
 #include "codegen/kernel.h"
+#include "codegen/loops/access.h"
 #include "codegen/math/elementwise.h"
 #include "codegen/sort_scatter/batch.h"
 
 #include <math.h>
+
+enum { LONGEST_LIST = 32 };
 
 typedef struct top_k_schedule {
     int64_t type, largest, k, length;
@@ -23,7 +27,8 @@ typedef struct entry {
 typedef struct heap {
     const top_k_schedule *s;
     atri_ptr row, values, indices;
-    atri_reg first, end; /* of the piece */
+    atri_reg first, end;                    /* of the piece */
+    atri_var listed_values, listed_indices; /* they have no slots if there is no list */
 } heap;
 
 static entry row_entry(atri_emitter *e, const heap *h, atri_reg i) {
@@ -70,21 +75,66 @@ static void sift_down(atri_emitter *e, const heap *h, atri_reg hole, entry item,
     put(e, h, atri_get(e, place), item);
 }
 
-/* A later element must beat the root outright, so the lowest index wins a tie. */
-static void offer(atri_emitter *e, const heap *h, entry item) {
-    ATRI_IF (e, beats(e, h, item.value, atri_load(e, h->values, 0)))
-        sift_down(e, h, atri_index(e, 0), item, atri_index(e, h->s->k));
+/* The lanes that yield move up by one, and the item takes the first of their places. */
+static void make_room(atri_emitter *e, atri_var list, atri_reg yields, atri_reg item) {
+    atri_reg old = atri_get(e, list);
+    int lanes = atri_lanes(old), picks[LONGEST_LIST];
+    for (int i = 0; i < lanes; i++) picks[i] = i ? i - 1 : lanes;
+    item = atri_splat_lanes(e, item, lanes);
+    atri_reg moved = atri_shuffle(e, atri_select(e, yields, old, item), item, lanes, picks);
+    atri_set(e, list, atri_select(e, yields, moved, old));
 }
 
-/* Most vectors hold nothing that beats the root. */
+/* `filled` is the length of the list, or NULL once it is full. */
+static void insert(atri_emitter *e, const heap *h, entry item, atri_reg filled) {
+    atri_reg values = atri_get(e, h->listed_values);
+    int lanes = atri_lanes(values);
+    atri_reg yields = beats(e, h, atri_splat_lanes(e, item.value, lanes), values);
+    if (filled)
+        yields =
+            atri_or(e, yields,
+                    atri_compare(e, atri_ramp(e, ATR_S32, lanes, 1), ATR_GE, atri_cast(e, filled, ATR_S64, ATR_S32)));
+    make_room(e, h->listed_values, yields, item.value);
+    make_room(e, h->listed_indices, yields, item.index);
+}
+
+static atri_reg worst_value(atri_emitter *e, const heap *h) {
+    if (!h->listed_values.slot) return atri_load(e, h->values, 0);
+    return atri_lane(e, atri_get(e, h->listed_values), (int)h->s->k - 1);
+}
+
+/* A later element must beat the worst outright, so the lowest index wins a tie. */
+static void offer(atri_emitter *e, const heap *h, entry item) {
+    if (h->listed_values.slot)
+        insert(e, h, item, NULL);
+    else
+        ATRI_IF (e, beats(e, h, item.value, worst_value(e, h)))
+            sift_down(e, h, atri_index(e, 0), item, atri_index(e, h->s->k));
+}
+
+/* Those elements from `first` on whose bits are set. */
+static void offer_some(atri_emitter *e, const heap *h, atri_reg first, atri_reg bits) {
+    atri_var left = atri_variable(e, bits);
+    ATRI_FOR (e, turn, atri_index(e, 0), atri_intrinsic(e, "llvm.ctpop", 1, &bits), 1) {
+        atri_reg rest = atri_get(e, left);
+        atri_reg lane = atri_intrinsic(e, "llvm.cttz", 2, (atri_reg[]){rest, atri_bits(e, ATR_PRED, 0, 1)});
+        offer(e, h, row_entry(e, h, atri_add(e, first, lane)));
+        atri_set(e, left, atri_and(e, rest, atri_plus(e, rest, -1)));
+    }
+}
+
+/* Most vectors hold nothing that beats the worst. */
 static void offer_rest(atri_emitter *e, const heap *h) {
     const top_k_schedule *s = h->s;
     ATRI_FOR (e, first, atri_plus(e, h->first, s->k), h->end, s->lanes) {
         atri_reg end = atri_lesser(e, atri_plus(e, first, s->lanes), h->end);
         atri_reg vector = atri_load(e, atri_at(e, h->row, atri_plus(e, end, -s->lanes), 1), (int)s->lanes);
-        atri_reg worst = atri_splat_lanes(e, atri_load(e, h->values, 0), (int)s->lanes);
-        ATRI_IF (e, atri_any(e, beats(e, h, vector, worst)))
-            ATRI_FOR (e, i, first, end, 1) offer(e, h, row_entry(e, h, i));
+        atri_reg worst = atri_splat_lanes(e, worst_value(e, h), (int)s->lanes);
+        atri_reg wins = beats(e, h, vector, worst);
+        /* The last vector is moved back to end with the piece, and the lanes that it has again are dropped. */
+        atri_reg again = atri_sub(e, atri_plus(e, first, s->lanes), end);
+        ATRI_IF (e, atri_any(e, wins))
+            offer_some(e, h, first, atri_binary(e, ATRI_SHR_UNSIGNED, atri_lane_bits(e, wins), again));
     }
 }
 
@@ -107,22 +157,40 @@ static heap heap_of(atri_emitter *e, const top_k_schedule *s, atri_reg item) {
         s, atri_at(e, x, row, s->length), atri_at(e, values, item, s->k), atri_at(e, indices, item, s->k), first, end};
 }
 
+static void fill_heap(atri_emitter *e, const heap *h) {
+    atri_reg root = atri_index(e, 0), last = atri_index(e, h->s->k - 1);
+    ATRI_RANGE (e, filled, h->s->k) {
+        atri_reg i = atri_sub(e, last, filled);
+        sift_down(e, h, i, row_entry(e, h, atri_add(e, h->first, i)), atri_index(e, h->s->k));
+    }
+    offer_rest(e, h);
+    ATRI_RANGE (e, placed, h->s->k - 1) {
+        atri_reg size = atri_sub(e, last, placed);
+        entry displaced = heap_entry(e, h, size);
+        put(e, h, size, heap_entry(e, h, root));
+        sift_down(e, h, root, displaced, size);
+    }
+}
+
+static void fill_list(atri_emitter *e, heap h) {
+    int k = (int)h.s->k, lanes = 2;
+    while (lanes < k) lanes *= 2;
+    h.listed_values = atri_variable(e, atri_zero(e, h.row.type, lanes));
+    h.listed_indices = atri_variable(e, atri_zero(e, ATR_S32, lanes));
+    ATRI_RANGE (e, i, k) insert(e, &h, row_entry(e, &h, atri_add(e, h.first, i)), i);
+    offer_rest(e, &h);
+    atri_store_strided(e, h.values, 1, atri_get(e, h.listed_values), k);
+    atri_store_strided(e, h.indices, 1, atri_get(e, h.listed_indices), k);
+}
+
 static void emit_top_k(atri_emitter *e, const void *schedule) {
     const top_k_schedule *s = schedule;
-    atri_reg root = atri_index(e, 0), last = atri_index(e, s->k - 1);
     ATRI_EACH_IN_BATCH (e, item, s->batch) {
         heap h = heap_of(e, s, item);
-        ATRI_RANGE (e, filled, s->k) {
-            atri_reg i = atri_sub(e, last, filled);
-            sift_down(e, &h, i, row_entry(e, &h, atri_add(e, h.first, i)), atri_index(e, s->k));
-        }
-        offer_rest(e, &h);
-        ATRI_RANGE (e, placed, s->k - 1) {
-            atri_reg size = atri_sub(e, last, placed);
-            entry displaced = heap_entry(e, &h, size);
-            put(e, &h, size, heap_entry(e, &h, root));
-            sift_down(e, &h, root, displaced, size);
-        }
+        if (s->k <= LONGEST_LIST)
+            fill_list(e, h);
+        else
+            fill_heap(e, &h);
         if (!reads_finalists(s)) continue;
         ATRI_RANGE (e, i, s->k) {
             atri_reg place =
@@ -135,7 +203,7 @@ static void emit_top_k(atri_emitter *e, const void *schedule) {
 /* In a random order, about k * log(length / k) elements enter the heap once it is full. */
 static double heap_cycles(int64_t best, int64_t among) {
     double k = (double)best, length = (double)among;
-    return length / 2 + 20 * k * (2 + log(length / k)) * log2(k + 1);
+    return length / 2 + k * (2 + log(length / k)) * (best <= LONGEST_LIST ? 30 : 20 * log2(k + 1));
 }
 
 static atri_kernel *kernel_of(atri_arena *arena, top_k_schedule s, int64_t rows, const atri_target *target) {
