@@ -119,7 +119,8 @@ static bool visit_maker(region *r, atr_value x, const atr_dims *order) {
     if (x->op == ATRI_TRANSPOSE || x->op == ATRI_RESHAPE) return cross(r, x, atri_operand(x, 0), order);
     if (x->op == ATRI_CONSTANT || atri_is_fixed_parameter(x) || x->op == ATRI_REDUCE) return true;
     if (!atri_can_permute(x, order)) return false;
-    ATRI_EACH (operand, x->operands) reach(r, *operand, *order);
+    for (int i = 0; i < x->operands.count; i++)
+        if (atri_has_axes_of(x, i)) reach(r, atri_operand(x, i), *order);
     return true;
 }
 
@@ -130,6 +131,8 @@ static bool visit_user(region *r, atr_value user, atr_value x, const atr_dims *o
     if (user->op == ATRI_TRANSPOSE || user->op == ATRI_RESHAPE) return cross(r, user, user, order);
     if (user->op == ATRI_BROADCAST) return true;
     if (!atri_can_permute(user, order)) return false;
+    for (int i = 0; i < user->operands.count; i++)
+        if (atri_operand(user, i) == x && !atri_has_axes_of(user, i)) return false;
     reach(r, user, atri_result_order(user, order));
     return true;
 }

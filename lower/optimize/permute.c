@@ -8,6 +8,23 @@ static bool keeps_window(const atri_window *window, const atr_dims *order) {
     return atri_keeps_order(&sizes, order);
 }
 
+/* Does a gather or a scatter take whole slices along one axis, as a nearest resize does, by a list of indices? They
+ * would be single elements if that axis came last. */
+static bool takes_slices(atr_value node, const atr_dims *order) {
+    const atri_indexing *numbers = &node->attrs->indexing;
+    atr_value x = atri_operand(node, 0);
+    if (numbers->index_map.count != 1 || numbers->operand_batching.count) return false;
+    atr_dims others = atri_dims_others(&numbers->index_map, atri_rank(x));
+    return atri_rank(node->op == ATRI_GATHER ? node : atri_operand(node, 2)) == atri_rank(x) &&
+           atri_dims_equal(&numbers->collapsed, &numbers->index_map) && atri_dims_equal(&numbers->window, &others) &&
+           order->count == atri_rank(x) && order->at[order->count - 1] != numbers->index_map.at[0];
+}
+
+bool atri_has_axes_of(atr_value node, int operand) {
+    bool is_indices = operand == 1 && (node->op == ATRI_GATHER || node->op == ATRI_SCATTER);
+    return atri_rank(atri_operand(node, operand)) && !is_indices;
+}
+
 bool atri_can_permute(atr_value node, const atr_dims *order) {
     atri_op op;
     if (atri_type(node) == ATR_TUPLE) return false;
@@ -16,6 +33,8 @@ bool atri_can_permute(atr_value node, const atr_dims *order) {
     case ATRI_SLICE:
     case ATRI_PAD:
     case ATRI_CONCATENATE: return true;
+    case ATRI_GATHER:
+    case ATRI_SCATTER: return takes_slices(node, order);
     case ATRI_REDUCE: return atri_body_op(node->bodies.at[0], &op);
     case ATRI_REDUCE_WINDOW:
     case ATRI_SELECT_SCATTER: return keeps_window(&node->attrs->window, order);
@@ -39,6 +58,12 @@ static atri_attrs permuted_attrs(atr_value node, const atr_dims *order) {
     case ATRI_REDUCE_WINDOW:
     case ATRI_SELECT_SCATTER:
         for (int i = 0; i < order->count; i++) attrs.window.at[i] = old->window.at[order->at[i]];
+        break;
+    case ATRI_GATHER:
+    case ATRI_SCATTER:
+        attrs.indexing.collapsed = attrs.indexing.index_map = atri_axes_places(&old->indexing.index_map, order);
+        attrs.indexing.window = atri_dims_others(&attrs.indexing.index_map, order->count);
+        if (node->op == ATRI_GATHER) attrs.indexing.slice_sizes = atri_dims_pick(&old->indexing.slice_sizes, order);
         break;
     case ATRI_REVERSE:
     case ATRI_CONCATENATE:
@@ -65,7 +90,7 @@ atr_value atri_permute(atr_value node, const atr_dims *order) {
     atr_value *operands = ATRI_NEW(&node->graph->arena, atr_value, node->operands.count);
     for (int i = 0; i < node->operands.count; i++) {
         atr_value operand = atri_operand(node, i);
-        operands[i] = atri_rank(operand) ? atr_transpose(operand, *order) : operand;
+        operands[i] = atri_has_axes_of(node, i) ? atr_transpose(operand, *order) : operand;
     }
     atri_attrs attrs = permuted_attrs(node, order);
     atr_dims out = atri_result_order(node, order);

@@ -6,6 +6,8 @@
 
 /* Is this an op whose tensor operands share their axes, and that gives the same values with those in this order? */
 bool atri_can_permute(atr_value node, const atr_dims *order);
+/* All of such an op's operands have its axes, but for scalars and indices. */
+bool atri_has_axes_of(atr_value node, int operand);
 /* The node's value, computed on operands in that order and transposed back. */
 atr_value atri_permute(atr_value node, const atr_dims *order);
 /* The order in which it computes that value. */
