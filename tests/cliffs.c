@@ -251,6 +251,16 @@ START_TEST(a_concatenation_computes_no_dear_rim_in_vain) {
 }
 END_TEST
 
+/* As in a group norm, with four channels to a group. */
+START_TEST(a_value_for_each_group_leaves_the_channels_in_one_loop) {
+    atr_graph *graph = new_graph();
+    atr_value scales = atr_reshape(atr_broadcast(F32(graph, 2, 8), ATR_DIMS(2, 8, 4), ATR_DIMS(0, 1)), ATR_DIMS(2, 32));
+    atr_value y = atr_mul(F32(graph, 2, 100, 32), atr_broadcast(scales, ATR_DIMS(2, 100, 32), ATR_DIMS(0, 2)));
+    atr_return(graph, ATR_VALUES(atr_sum(y, ATR_DIMS(0, 1))));
+    ASSERT_CONTAINS(checked_schedule(graph), "reduce 100 x 32,");
+}
+END_TEST
+
 /* ---- Small products ---- */
 
 START_TEST(tiny_outer_and_vector_products_pack_nothing) {
@@ -296,6 +306,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_stencil_masks_only_its_edges, 0, 10);
     tcase_add_test(tests, a_value_under_many_taps_is_computed_once);
     tcase_add_test(tests, a_concatenation_computes_no_dear_rim_in_vain);
+    tcase_add_test(tests, a_value_for_each_group_leaves_the_channels_in_one_loop);
     tcase_add_test(tests, many_sines_share_their_rare_path);
     tcase_add_loop_test(tests, a_reductions_lanes_follow_its_terms, 0, 2);
     tcase_add_loop_test(tests, a_few_column_sums_take_whole_cache_lines, 0, 2);

@@ -165,8 +165,18 @@ static void store(finder *f, info *self) {
     self->stored = true;
 }
 
-/* A loop tries every part of a concatenation. A window takes the rows of a transposed gather an element at a time. */
+/* Does it repeat each element a few times within its last axis, as a group's mean is for its channels? */
+static bool repeats_elements(atr_value reshape) {
+    atr_value x = atri_operand(reshape, 0);
+    int last = atri_rank(x) - 1;
+    if (x->op != ATRI_BROADCAST || atri_operand(x, 0)->shape->elements == 1) return false;
+    return !atri_dims_has(&x->attrs->axes, last) && atri_dim(x, last) < atri_dim(reshape, atri_rank(reshape) - 1);
+}
+
+/* A loop tries every part of a concatenation. Repeats cut its last loop short. A window takes the rows of a transposed
+ * gather an element at a time. */
 static bool is_dear_move(atr_value node) {
+    if (node->op == ATRI_RESHAPE) return repeats_elements(node);
     if (node->op != ATRI_TRANSPOSE) return node->op == ATRI_CONCATENATE;
     return atri_before_reshapes(atri_operand(node, 0))->op == ATRI_GATHER;
 }
