@@ -153,7 +153,33 @@ START_TEST(a_dense_block_that_is_kept_makes_each_concatenation_from_the_last) {
 }
 END_TEST
 
+/* A last layer makes a few colours, and a loss takes the sum of their squares. An odd image ends each task at an odd
+ * element. */
+static atr_graph *image_loss(int64_t side, int64_t colours, bool has_mean) {
+    atr_graph *graph = new_graph();
+    atr_value y = atr_conv(F32(graph, 5, side + 2, side + 2, 16), F32(graph, 3, 3, 16, colours), NULL);
+    atr_value error = has_mean ? atr_sub(y, per_channel(y)) : y;
+    atr_return(graph, ATR_VALUES(y, atr_neg(error), atr_sum(atr_mul(error, error), ATR_DIMS(0, 1, 2, 3))));
+    return graph;
+}
+
+START_TEST(a_loss_over_a_few_colours_fills_its_vectors) {
+    bool has_mean = _i % 2;
+    atr_graph *graph = image_loss(has_mean ? 44 : 45, has_mean ? 2 + _i / 2 : 1 + _i, has_mean);
+    const char *schedule =
+        print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "winograd", .cores = 2));
+    ASSERT_CONTAINS(schedule, has_mean ? "coalesced" : "with leftovers");
+    const atr_program *program = compile(graph, ATR_OPTIONS(.strategy = "winograd", .cores = 2));
+    assert_matches_evaluator("host", graph, program);
+    assert_matches_evaluator("wide", graph, compile_wide(graph, ATR_OPTIONS(.strategy = "winograd")));
+    tensors arguments = random_arguments(program, 1);
+    assert_same_bits("32 cores", run(compile(graph, ATR_OPTIONS(.strategy = "winograd", .cores = 32)), arguments),
+                     run(program, arguments));
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, a_loss_over_a_few_colours_fills_its_vectors, 0, 6);
     tcase_add_test(tests, a_block_writes_over_its_shortcut);
     tcase_add_loop_test(tests, an_epilogue_matches_the_evaluator_on_any_cores, 0, GATES * ATRI_LENGTH(layers));
     tcase_add_loop_test(tests, a_kernel_takes_only_the_ops_that_alone_read_its_result, GATES,

@@ -23,22 +23,31 @@
 #include "codegen/loops/writer.h"
 #include "support/integer.h"
 
+static void for_vectors(writer *w, void (*body)(writer *), atri_reg begin, atri_reg end, int count) {
+    w->count = count;
+    ATRI_FOR (w->e, i, begin, end, count) {
+        w->counter[w->last] = i;
+        body(w);
+    }
+}
+
 /* Emits `body` in a loop over the task's whole vectors, and once more for a partial one. */
 static void for_lanes(writer *w, void (*body)(writer *)) {
     atri_emitter *e = w->e;
     int64_t lanes = max64(w->nest->lanes, 1), extent = w->nest->loops[w->last].extent, whole = extent / lanes * lanes;
-    w->count = (int)lanes;
-    if (whole) {
-        atri_reg end = whole < extent ? atri_lesser(e, w->end[w->last], atri_index(e, whole)) : w->end[w->last];
-        ATRI_FOR (e, i, w->begin[w->last], end, lanes) {
-            w->counter[w->last] = i;
-            body(w);
-        }
+    atri_reg begin = w->begin[w->last], end = w->end[w->last];
+    if (w->nest->has_leftovers) {
+        atri_reg rest = atri_sub(e, end, atri_and(e, atri_sub(e, end, begin), atri_index(e, lanes - 1)));
+        for_vectors(w, body, begin, rest, (int)lanes);
+        for_vectors(w, body, rest, end, 1);
+        return;
     }
+    if (whole)
+        for_vectors(w, body, begin, whole < extent ? atri_lesser(e, end, atri_index(e, whole)) : end, (int)lanes);
     if (whole == extent) return;
     w->count = (int)((extent - whole) * max64(w->nest->coalesced, 1));
     w->counter[w->last] = atri_index(e, whole);
-    ATRI_IF (e, atri_compare(e, w->end[w->last], ATR_EQ, atri_index(e, extent))) body(w);
+    ATRI_IF (e, atri_compare(e, end, ATR_EQ, atri_index(e, extent))) body(w);
 }
 
 static void for_sums(writer *w, void (*action)(writer *)) {

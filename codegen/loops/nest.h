@@ -66,7 +66,8 @@ typedef struct atri_nest {
      * iterations, and a task takes `task_ranges` of the partition's ranges. */
     int64_t slice_extent;
     int64_t ranges, task_ranges;
-    int64_t parts; /* a reduction writes this many partial results, each as large as the whole */
+    int64_t has_leftovers; /* loop 0 fills the lanes too, and each range ends in single elements */
+    int64_t parts;         /* a reduction writes this many partial results, each as large as the whole */
     atri_loop loops[ATRI_MAX_LOOPS];
     atri_term terms[];
 } atri_nest;

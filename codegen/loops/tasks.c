@@ -107,7 +107,8 @@ static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *targ
 static bool can_coalesce(const atri_nest *nest, const atri_term *term, const uint32_t *loops, int64_t count) {
     int outer = nest->loop_count - 2;
     int64_t extent = nest->loops[outer + 1].extent, low, high;
-    if (loops[term->index.dynamic] >> outer || term->kind == ATRI_TERM_REDUCE) return false;
+    if (loops[term->index.dynamic] >> outer) return false;
+    if (term->kind == ATRI_TERM_REDUCE) return nest->loops[outer].reduced && nest->loops[outer + 1].reduced;
     if (term->kind == ATRI_TERM_STORE) return term->index.at[outer] == extent && term->index.at[outer + 1] == 1;
     if (term->kind == ATRI_TERM_OP || !(loops[term - nest->terms] >> outer)) return true;
     if (term->kind != ATRI_TERM_LOAD || term->operands[0] != ATRI_NO_TERM) return false;
@@ -118,11 +119,13 @@ static bool can_coalesce(const atri_nest *nest, const atri_term *term, const uin
     return atri_fits_shuffle(high - low + 1, count * extent);
 }
 
-/* Fills the lanes that a short last loop leaves empty, as in a flip of RGB images or a scale for each channel. */
-static void coalesce(atri_arena *arena, atri_nest *nest, int64_t lanes) {
+/* Fills the lanes that a short last loop leaves empty, as in a flip of RGB images or a scale for each channel. If loop
+ * 0 is the one before it, a partition may cut that at multiples of `divisor`, which is otherwise 0. */
+static void coalesce(atri_arena *arena, atri_nest *nest, int64_t lanes, int64_t divisor) {
     if (nest->loop_count < 2 || nest->transposing) return;
     int64_t extent = lane_loop(nest)->extent, count = lanes / extent;
-    while (count > 1 && nest->loops[nest->loop_count - 2].extent % count) count--;
+    int64_t rows = gcd64(nest->loops[nest->loop_count - 2].extent, nest->loop_count == 2 ? divisor : 0);
+    while (count > 1 && rows % count) count--;
     if (count < 2) return;
     const uint32_t *loops = atri_nest_dependences(arena, nest);
     for (int i = 0; i < nest->term_count; i++)
@@ -152,7 +155,10 @@ static int64_t block_reduced_loops(atri_nest *nest, int64_t most, int64_t longes
         int64_t room = most / taken;
         if (nest->transposing && fills_lanes) /* a strip, down all of the other reduced loops if those are short */
             room = max64(TRANSPOSED_STRIP, (int64_t)((double)most * (double)loop->extent / atri_reduction_terms(nest)));
-        if (most) loop->block = round_block(loop->extent, room, longest / taken, fills_lanes || fills_tile ? lanes : 1);
+        int64_t multiple = fills_lanes || fills_tile     ? lanes
+                           : loop + 1 == lane_loop(nest) ? max64(nest->coalesced, 1)
+                                                         : 1;
+        if (most) loop->block = round_block(loop->extent, room, longest / taken, multiple);
         taken = min64(taken * min64(loop->block, INT32_MAX), INT32_MAX);
         nest->parts *= ceil_div(loop->extent, loop->block);
     }
@@ -300,6 +306,7 @@ static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost
         atri_printf(&why, "%s%s%" PRId64, i ? " x " : "loops ", loop->reduced ? "reduce " : "", loop->extent);
     }
     atri_printf(&why, ", %d lanes, %d terms", nest->lanes ? nest->lanes : 1, nest->term_count);
+    if (nest->has_leftovers) atri_printf(&why, ", with leftovers");
     if (nest->coalesced) atri_printf(&why, ", coalesced by %d", nest->coalesced);
     if (reduces && nest->transposing) atri_printf(&why, ", through tiles");
     if (interleaves(nest)) atri_printf(&why, ", interleaved");
@@ -320,7 +327,7 @@ static atri_kernel kernel_for(atri_arena *arena, atri_nest *nest, body_cost cost
 atri_kernel atri_cut_nest(atri_arena *arena, atri_nest *nest, const atri_target *target) {
     body_cost cost = cost_of(arena, nest);
     nest->lanes = choose_lanes(nest, cost, target);
-    coalesce(arena, nest, target->vector_bytes / cost.widest);
+    coalesce(arena, nest, target->vector_bytes / cost.widest, 0);
     int64_t budget = (int64_t)(TASK_CYCLES / cycles_per_element(cost, target)) + 1;
     if (atri_continuing_loop(nest) >= 0)
         block_strips(nest, atri_continuing_loop(nest), budget);
@@ -336,19 +343,29 @@ atri_kernel atri_cut_small_nest(atri_arena *arena, atri_nest *nest, const atri_t
     return kernel_for(arena, nest, cost, target);
 }
 
+/* Where a partition cuts the lanes' loop, at multiples of `divisor`. Long ranges may leave a few elements over, unless
+ * there are stretches. Otherwise the vectors narrow until they divide the ranges. */
+static void fit_lanes_to_ranges(atri_nest *nest, int64_t divisor, int64_t native) {
+    enum { LONG_RANGE = 32 }; /* vectors */
+    int64_t dividing = gcd64(max64(nest->lanes, 1), divisor);
+    nest->lanes = (int)min64(nest->lanes, native);
+    nest->has_leftovers = dividing < nest->lanes && !atri_find_stretches(nest).count &&
+                          nest->loops[0].extent / nest->ranges >= LONG_RANGE * native;
+    if (!nest->has_leftovers) nest->lanes = dividing > 1 ? (int)dividing : 0;
+}
+
 atri_kernel atri_cut_nest_by_partition(atri_arena *arena, atri_nest *nest, const atri_target *target,
                                        atri_partition partition, bool alone) {
     body_cost cost = cost_of(arena, nest);
     nest->lanes = choose_lanes(nest, cost, target);
-    if (nest->loop_count > 2) coalesce(arena, nest, target->vector_bytes / cost.widest); /* loop 0 is cut anywhere */
     nest->slice_extent = nest->loops[0].extent / partition.at[partition.count];
     nest->ranges = partition.count;
     nest->task_ranges = partition.task_ranges;
     if (nest->loops[0].reduced) nest->parts = partition.count;
-    /* Only the end of the lanes' loop may have a partial vector. */
-    for (int64_t i = 1; nest->loop_count == 1 && i < partition.count; i++)
-        while (nest->lanes && partition.at[i] * nest->slice_extent % nest->lanes)
-            nest->lanes = nest->lanes > 2 ? nest->lanes / 2 : 0;
+    int64_t divisor = 0, native = target->vector_bytes / cost.widest;
+    for (int64_t i = 1; i < partition.count; i++) divisor = gcd64(divisor, partition.at[i] * nest->slice_extent);
+    coalesce(arena, nest, native, divisor);
+    if (nest->loop_count == 1) fit_lanes_to_ranges(nest, divisor, native);
     if (alone && is_worth_dividing(nest, cost, target)) divide(nest, cost, target);
     return kernel_for(arena, nest, cost, target);
 }
