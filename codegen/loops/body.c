@@ -117,6 +117,12 @@ atri_affine atri_clamped(atri_body *body, int term, int64_t limit) {
     if (value->kind == ATRI_TERM_CONSTANT)
         return atri_fixed(huge && (int64_t)value->bits < 0 ? limit : clamp64((int64_t)value->bits, 0, limit));
     if (!limit) return atri_fixed(0);
+    if (value->type == ATR_S32 && limit <= INT32_MAX) { /* AVX2 has no minimum of 64 bits */
+        term = atri_op_term(body, ATRI_MAX, ATR_S32, term, atri_constant_term(body, ATR_S32, 0), ATRI_NO_TERM);
+        term = atri_op_term(body, ATRI_MIN, ATR_S32, term, atri_constant_term(body, ATR_S32, (uint64_t)limit),
+                            ATRI_NO_TERM);
+        return dynamic(atri_op_term(body, ATRI_CONVERT, ATR_S64, term, ATRI_NO_TERM, ATRI_NO_TERM));
+    }
     if (huge)
         term = atri_op_term(body, ATRI_MIN, ATR_U64, term, atri_constant_term(body, ATR_U64, (uint64_t)limit),
                             ATRI_NO_TERM);

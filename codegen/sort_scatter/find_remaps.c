@@ -3,6 +3,7 @@
 
 #include "codegen/loops/nest.h"
 #include "ir/dims.h"
+#include "ir/uses.h"
 #include "ir/walk.h"
 #include "support/integer.h"
 
@@ -13,6 +14,8 @@ enum { LONGEST_TABLE = 1 << 18, FEWEST_ELEMENTS = 256, SHORT_ROW = 16, DEEPEST =
 typedef struct finder {
     atri_arena *arena;
     const atri_target *target;
+    atri_uses uses;
+    atr_value original;
     int depth;
     atri_map remaps; /* of the nodes that move data, and of the kernels that replaced them */
 } finder;
@@ -164,9 +167,20 @@ static bool find_remap(finder *f, atr_value node, atri_remap *remap) {
     return true;
 }
 
+/* A gather's loop takes stacked coordinates straight from their parts. */
+static bool stacks_coordinates(const finder *f, atr_value original) {
+    if (original->op != ATRI_CONCATENATE) return false;
+    atri_nodes users = atri_users(&f->uses, original);
+    ATRI_EACH (user, users) {
+        if (!*user || (*user)->op != ATRI_GATHER || atri_operand(*user, 0) == original) return false;
+        if ((*user)->attrs->indexing.index_vector_dim != original->attrs->axes.at[0]) return false;
+    }
+    return true;
+}
+
 static atr_value choose_remap(atr_value node, void *context) {
     finder *f = context;
-    if (!moves(node)) return NULL;
+    if (!moves(node) || stacks_coordinates(f, f->original)) return NULL;
     const atri_remap *before = atri_map_get(&f->remaps, atri_operand(node, 0));
     atri_remap remap;
     if ((node->op != ATRI_CONCATENATE && !(before && before->concatenations)) || !find_remap(f, node, &remap))
@@ -180,6 +194,6 @@ static atr_value choose_remap(atr_value node, void *context) {
 
 const atri_function *atri_choose_remaps(const atri_function *function, const atri_target *target) {
     atr_graph *graph = function->root->graph;
-    return atri_rewrite(graph, function,
-                        (atri_pass){choose_remap, &(finder){&graph->arena, target}, .control_only = true});
+    finder f = {&graph->arena, target, atri_find_uses(&graph->arena, function)};
+    return atri_rewrite(graph, function, (atri_pass){choose_remap, &f, .control_only = true, .original = &f.original});
 }
