@@ -202,7 +202,35 @@ START_TEST(a_long_sum_over_a_transpose_is_compensated) {
 }
 END_TEST
 
+/* As in x[rows, columns]. Random coordinates mostly lie outside, and are clamped. */
+START_TEST(stacked_coordinates_are_not_stored) {
+    atr_graph *graph = new_graph();
+    atr_type type = _i ? ATR_S64 : ATR_S32;
+    atr_value rows = atr_parameter(graph, type, ATR_DIMS(30, 40, 1));
+    atr_value columns = atr_neg(atr_parameter(graph, type, ATR_DIMS(30, 40, 1)));
+    const atr_indexing *numbers =
+        ATR_INDEXING(.collapsed = ATR_DIMS(0, 1), .index_map = ATR_DIMS(0, 1), .index_vector_dim = 2);
+    atr_value stack = atr_concatenate(ATR_VALUES(rows, columns), 2);
+    atr_return(graph, ATR_VALUES(atr_gather(F32(graph, 5, 9), stack, ATR_DIMS(1, 1), numbers)));
+    ck_assert_int_eq(occurrences(schedule_of(graph), "  kernel "), 1);
+    check_on_both_widths(graph);
+}
+END_TEST
+
+START_TEST(a_transposed_table_is_stored_only_if_much_of_it_is_read) {
+    atr_graph *graph = new_graph();
+    atr_value table = atr_transpose(F32(graph, 64, 1000), ATR_DIMS(1, 0));
+    atr_value places = atr_parameter(graph, ATR_S32, ATR_DIMS(_i ? 900 : 20));
+    const atr_indexing *numbers =
+        ATR_INDEXING(.window = ATR_DIMS(1), .collapsed = ATR_DIMS(0), .index_map = ATR_DIMS(0), .index_vector_dim = 1);
+    atr_return(graph, ATR_VALUES(atr_gather(table, places, ATR_DIMS(1, 64), numbers)));
+    ck_assert_int_eq(occurrences(checked_schedule(graph), "f32[1000,64]: transpose"), _i);
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, stacked_coordinates_are_not_stored, 0, 2);
+    tcase_add_loop_test(tests, a_transposed_table_is_stored_only_if_much_of_it_is_read, 0, 2);
     tcase_add_loop_test(tests, planes_are_interleaved_into_pixels, 0, 30);
     tcase_add_loop_test(tests, phases_with_holes_are_interleaved_without_a_gather, 0, 6);
     tcase_add_loop_test(tests, random_holes_match_the_evaluator, 0, 40);

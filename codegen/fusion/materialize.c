@@ -12,6 +12,8 @@
 enum {
     REPEATED_WEIGHT = 32, /* instructions that cost about what a trip to memory and back does */
     REPEATED_READS = 2,
+    MANY_PASSES = 3,
+    LARGE = 1 << 15,     /* elements, beside which one more step costs nothing */
     REGION_WEIGHT = 256, /* bounds a loop's size, and with it the time to compile and the depth of recursion */
 };
 
@@ -24,6 +26,7 @@ typedef struct info {
     bool feeds_rows; /* a row reduction reads it, so its other users can share that step and find it in cache */
     bool updated;    /* some op writes over it, if it can */
     int users;
+    int passes;    /* about how many loops would read it; see passes_of */
     double sliced; /* how many times over its slices read it */
     bool computes; /* it costs more than a load */
     /* Of a head, with the heads below it that are not stored: */
@@ -102,9 +105,7 @@ static bool reads_before_update(const finder *f, atr_value node) {
     return info_of(f, whole)->updated && 8 * node->shape->elements <= whole->shape->elements;
 }
 
-/* A step of its own pays only beside a large concatenation. */
 static bool is_rim_of(atr_value part, atr_value whole) {
-    enum { LARGE = 1 << 15 };
     return whole->shape->elements >= LARGE && 8 * part->shape->elements <= whole->shape->elements;
 }
 
@@ -113,6 +114,17 @@ static bool reduces_rows(atr_value node) {
     ATRI_EACH (axis, node->attrs->axes)
         if (*axis < atri_rank(node)) return false;
     return true;
+}
+
+/* What one more user adds. A gather of whole rows counts as many, since it would take those of a transpose an element
+ * at a time. */
+static int passes_of(const info *user, const info *operand, bool is_table) {
+    atr_value node = user->node;
+    if (node->op == ATRI_RESHAPE && (user->fork || user->is_table)) return user->passes;
+    const atr_dims *slice = is_table ? &node->attrs->indexing.slice_sizes : &ATR_NO_DIMS;
+    bool takes_rows = slice->count && slice->at[slice->count - 1] > 1;
+    if (takes_rows && 2 * node->shape->elements >= operand->node->shape->elements) return MANY_PASSES;
+    return operand->head != user->head;
 }
 
 /* From the users down. */
@@ -129,6 +141,7 @@ static void find_regions(finder *f, atri_nodes order) {
             info *operand = info_of(f, atri_operand(node, i));
             /* A gather reads its table at other elements than its indices. */
             bool is_table = node->op == ATRI_GATHER && !i;
+            operand->passes += passes_of(self, operand, is_table);
             operand->fork |= operand->head && (operand->head != self->head || is_table || operand->is_table);
             operand->is_table |= is_table;
             operand->head = self->head;
@@ -181,6 +194,14 @@ static bool is_dear_move(atr_value node) {
     return atri_before_reshapes(atri_operand(node, 0))->op == ATRI_GATHER;
 }
 
+/* Would fusing it transpose a tensor many times, or compute a rim in vain? */
+static bool is_wasted(const info *self) {
+    atr_value node = self->node;
+    int last = atri_rank(node) - 1;
+    bool crosses = node->op == ATRI_TRANSPOSE && node->attrs->axes.at[last] != last && node->shape->elements >= LARGE;
+    return (crosses && self->passes >= MANY_PASSES) || (self->is_rim && self->weight > REPEATED_WEIGHT / 2);
+}
+
 /* From the operands up. */
 static void weigh_heads(finder *f, atri_nodes order) {
     ATRI_EACH (node, order) {
@@ -198,8 +219,7 @@ static void weigh_heads(finder *f, atri_nodes order) {
         int cheap = self->feeds_rows ? REPEATED_WEIGHT / 2 : REPEATED_WEIGHT;
         bool dear = self->weight > cheap || self->read_count > REPEATED_READS;
         dear |= self->computes && self->weight * self->sliced > 2 * REPEATED_WEIGHT; /* as under a stencil */
-        bool is_wasted = self->is_rim && self->weight > REPEATED_WEIGHT / 2;
-        if ((self->fork && dear) || (self->reused && self->computes) || is_wasted || self->weight > REGION_WEIGHT)
+        if ((self->fork && dear) || (self->reused && self->computes) || is_wasted(self) || self->weight > REGION_WEIGHT)
             store(f, self);
     }
 }
