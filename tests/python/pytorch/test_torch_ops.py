@@ -2,6 +2,9 @@
 
 Cases are compiled many to a graph, in f64 and strictly, so none is left to PyTorch."""
 
+import itertools
+import math
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -9,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 pytestmark = pytest.mark.usefixtures("package")
 
+GRID_PADDINGS = ("zeros", "border", "reflection")
 INDEX = torch.tensor([2, 0, 3, 2])
 LABELS = torch.tensor([[[0, 3, -100, 1, 2, 2]] * 5] * 2)
 FILTER = torch.linspace(-1, 1, 4 * 2 * 27, dtype=torch.float64).sin().view(4, 2, 3, 3, 3)
@@ -69,6 +73,14 @@ CASES = {
         F.interpolate(x, (7, 4), mode="bicubic"),
         F.interpolate(x[0], 13, mode="linear"),
         F.pixel_shuffle(y, 2),
+    ],
+    "grids": lambda x, y: [
+        F.grid_sample(x.view(1, 8, 5, 6), y[:1, ..., 2:4] * 2, *method)
+        for method in itertools.product(("bilinear", "nearest", "bicubic"), GRID_PADDINGS, (False, True))
+    ],
+    "grids in volumes": lambda x, y: [
+        F.grid_sample(x.view(2, 2, 2, 5, 6), y.reshape(2, 4, 5, 2, 3) * 2, *method)
+        for method in itertools.product(("bilinear", "nearest"), GRID_PADDINGS, (False, True))
     ],
     "padding": lambda x, y: [
         F.pad(y, (2, 1, 0, 3), "reflect"),
@@ -176,3 +188,21 @@ def test_mish_keeps_its_digits_in_both_tails(dtype):
     eps = torch.finfo(dtype).eps
     torch.testing.assert_close(y.double(), F.mish(exact), rtol=4 * eps, atol=0)
     torch.testing.assert_close(x.grad.double(), exact.grad, rtol=8 * eps, atol=32 * eps)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+@pytest.mark.parametrize("shape", [(1, 8, 5, 3), (1, 2, 3, 1, 5)])
+def test_a_grid_on_the_edges_or_not_finite_samples_as_eager_does(mode, shape):
+    def sample(x, grid):
+        return F.grid_sample(x, grid, mode, align_corners=True)
+
+    def outcome_of(function):
+        y = function(x, grid)
+        return y, torch.autograd.grad(y.sum(), (x, grid))
+
+    places = torch.tensor([-1e20, -1.5, -1.25, -1, -0.25, 0, 0.5, 1, 1.25, 2, torch.inf, torch.nan])
+    grid = torch.cartesian_prod(*[places] * (len(shape) - 2)).view(1, *[len(places)] * (len(shape) - 2), -1)
+    x = torch.arange(1.0, 1 + math.prod(shape)).view(shape).requires_grad_()
+    grid.requires_grad_()
+    compiled = torch.compile(sample, backend="atrous", dynamic=False, options={"strict": True, "cache": False})
+    torch.testing.assert_close(outcome_of(compiled), outcome_of(sample), equal_nan=True)

@@ -4,6 +4,7 @@ from . import (  # noqa: F401
     contractions,
     elementwise,
     factories,
+    grid_sampling,
     indexing,
     movement,
     padding,
