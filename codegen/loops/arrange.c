@@ -57,12 +57,13 @@ static void merge_loops(atri_nest *nest) {
 }
 
 /* How many loads run along `loop`, and would have to be gathered if the lanes were on `other`. One that `other` does
- * not move, such as a row's mean, suits either. */
+ * not move, such as a row's mean, suits either. Any loop may move a gather. */
 static int loads_along(const atri_nest *nest, int loop, int other) {
     int count = 0;
     for (int i = 0; i < nest->term_count; i++) {
-        const int64_t *at = nest->terms[i].index.at;
-        count += nest->terms[i].kind == ATRI_TERM_LOAD && at[loop] == 1 && at[other];
+        const atri_affine *index = &nest->terms[i].index;
+        count += nest->terms[i].kind == ATRI_TERM_LOAD && index->at[loop] == 1 &&
+                 (index->at[other] || index->dynamic != ATRI_NO_TERM);
     }
     return count;
 }
