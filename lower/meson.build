@@ -17,6 +17,7 @@ compiler_sources += files(
   'autodiff/trips.c',
   'optimize/algebra.c',
   'optimize/argmax.c',
+  'optimize/banded.c',
   'optimize/constants.c',
   'optimize/contractions.c',
   'optimize/empty.c',

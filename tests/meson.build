@@ -13,6 +13,7 @@ suites = [
   'elementwise',
   'recasts',
   'reductions',
+  'resizing',
   'ops',
   'random_graphs',
   'api',

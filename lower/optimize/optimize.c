@@ -8,7 +8,7 @@
 static atri_topic *const topics[] = {
     atri_simplify_shapes,     atri_fold_constants, atri_simplify_slices,       atri_simplify_algebra,
     atri_simplify_reductions, atri_sink_reshapes,  atri_simplify_contractions, atri_share_commuted,
-    atri_update_sparsely,     atri_split_argmax,
+    atri_update_sparsely,     atri_split_argmax,   atri_gather_bands,
 };
 
 static atr_value simplify_node(atr_value node, void *simplifier) {

@@ -12,6 +12,7 @@ typedef struct atri_simplifier {
     atri_arena *arena;
     atri_map folded;   /* the constants that folding made */
     atri_map commuted; /* the first order in which each commutative op met its operands */
+    atri_map matrices; /* the values of those that banded.c has computed */
 } atri_simplifier;
 
 typedef atr_value atri_topic(atr_value node, atri_simplifier *simplifier);
@@ -26,6 +27,7 @@ atri_topic atri_share_commuted;        /* algebra.c */
 atri_topic atri_simplify_reductions;   /* reductions.c */
 atri_topic atri_split_argmax;          /* argmax.c */
 atri_topic atri_simplify_contractions; /* contractions.c */
+atri_topic atri_gather_bands;          /* banded.c */
 
 /* Is the node a sum from 0 that may be regrouped, unless the options are exact? The 16-bit types have too little
  * precision to round a partial sum. */

@@ -118,3 +118,14 @@ def test_the_example_trains_as_jax_does(package):
     table = np.loadtxt(rows)
     np.testing.assert_allclose(table[:, 3], table[:, 1], rtol=1e-3)
     assert table[-1, 3] < table[0, 3]
+
+
+@pytest.mark.parametrize("method", ["linear", "cubic", "lanczos3"])
+@pytest.mark.parametrize("shape", [(2, 97, 31, 8), (2, 24, 96, 8)])
+def test_a_resize_and_its_gradient(jit, method, shape):
+    def both(x):
+        y, pull = jax.vjp(lambda x: jax.image.resize(x, shape, method), x)
+        return y, pull(y)
+
+    x = np.random.default_rng(0).uniform(1, 2, (2, 48, 48, 8)).astype("f4")
+    assert_same(jit(both)(x), jax.jit(both)(x))
