@@ -261,6 +261,15 @@ START_TEST(a_value_for_each_group_leaves_the_channels_in_one_loop) {
 }
 END_TEST
 
+START_TEST(a_small_product_does_not_keep_a_large_loop_to_one_task) {
+    atr_graph *graph = new_graph();
+    atr_value gate = atr_logistic(atr_dot(F32(graph, 8, 10), F32(graph, 10, 240), NULL));
+    atr_return(graph, ATR_VALUES(atr_mul(F32(graph, 8, 196, 240),
+                                         atr_broadcast(gate, ATR_DIMS(8, 196, 240), ATR_DIMS(0, 2)))));
+    ASSERT_CONTAINS(checked_schedule(graph), "tasks in parallel");
+}
+END_TEST
+
 /* ---- Small products ---- */
 
 START_TEST(tiny_outer_and_vector_products_pack_nothing) {
@@ -307,6 +316,7 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_value_under_many_taps_is_computed_once);
     tcase_add_test(tests, a_concatenation_computes_no_dear_rim_in_vain);
     tcase_add_test(tests, a_value_for_each_group_leaves_the_channels_in_one_loop);
+    tcase_add_test(tests, a_small_product_does_not_keep_a_large_loop_to_one_task);
     tcase_add_test(tests, many_sines_share_their_rare_path);
     tcase_add_loop_test(tests, a_reductions_lanes_follow_its_terms, 0, 2);
     tcase_add_loop_test(tests, a_few_column_sums_take_whole_cache_lines, 0, 2);

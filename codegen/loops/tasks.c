@@ -172,12 +172,13 @@ static int64_t shortest_part(const atri_nest *nest) {
 }
 
 /* Of a column reduction whose tasks each take so many rows. Memory is fastest in long runs, so only a small one has
- * narrower strips, for the sake of a few tasks. */
+ * narrower strips, for the sake of a few tasks. The dearer its terms, the less `room` a task has, and the narrower they
+ * may be. */
 static int64_t widest_strip(const atri_nest *nest, int64_t room, int64_t rows) {
-    enum { FEWEST_TASKS = 4 };
+    enum { FEWEST_TASKS = 4, NARROWEST = 64 };
     if (nest->transposing) return TRANSPOSED_STRIP;
     double shared_out = fmin(element_count(nest) / (double)rows / FEWEST_TASKS, WIDEST_SUMS);
-    return clamp64(max64(room, (int64_t)ceil(shared_out)), WIDEST_SUMS / 4, WIDEST_SUMS);
+    return clamp64(max64(room, (int64_t)ceil(shared_out)), clamp64(4 * room, NARROWEST, WIDEST_SUMS / 4), WIDEST_SUMS);
 }
 
 static void block_loops(atri_nest *nest, int64_t budget) {

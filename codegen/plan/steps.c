@@ -194,6 +194,8 @@ static int64_t shared_slices(const atri_planner *p, const atri_launch *launch) {
     }
     if (!gains || action->launches.count >= MOST_LAUNCHES || bytes < p->target->l2_bytes / 2) return 0;
     if (leader->nest) return slices >= FEWEST_SLICES && bytes / slices <= p->target->l2_bytes / 2 ? slices : 0;
+    /* A small kernel, such as the gate of a squeeze-and-excitation, would leave a large nest its own few tasks. */
+    if (leader->kernel.tasks < FEWEST_SLICES && 4 * atri_largest_buffer(leader) < bytes) return 0;
     return slices == action->slices && bytes / leader->kernel.tasks <= 4 * p->target->l2_bytes ? slices : 0;
 }
 
