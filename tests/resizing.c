@@ -57,6 +57,16 @@ END_TEST
 START_TEST(a_wide_band_stays_a_dot) { ck_assert(has_dot(enlarged_image(5), NULL)); }
 END_TEST
 
+/* The evaluator would need hundreds of gigabytes for it. */
+START_TEST(a_matrix_that_is_a_long_sum_stays_a_dot) {
+    atr_graph *graph = new_graph();
+    atr_value terms = atr_cos(atr_add(atr_iota(graph, ATR_F32, ATR_DIMS(512, 256, 1 << 20), 0),
+                                      atr_iota(graph, ATR_F32, ATR_DIMS(512, 256, 1 << 20), 2)));
+    atr_return(graph, ATR_VALUES(along(F32(graph, 128, 512), 1, atr_sum(terms, ATR_DIMS(2)), false)));
+    ck_assert(has_dot(graph, NULL));
+}
+END_TEST
+
 START_TEST(a_nan_stays_near_its_pixel_unless_the_options_are_exact) {
     enum { PIXELS = 24 * 24, FEATURES = 16 };
     const atr_program *program = compile(enlarged_image(1), ATR_OPTIONS(.exact = _i));
@@ -73,6 +83,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_resize_and_its_gradient_are_gathers, 0, 12);
     tcase_add_test(tests, an_image_is_not_transposed);
     tcase_add_test(tests, a_wide_band_stays_a_dot);
+    tcase_add_test(tests, a_matrix_that_is_a_long_sum_stays_a_dot);
     tcase_add_loop_test(tests, a_nan_stays_near_its_pixel_unless_the_options_are_exact, 0, 2);
 }
 

@@ -90,10 +90,10 @@ static void insert(atri_emitter *e, const heap *h, entry item, atri_reg filled) 
     atri_reg values = atri_get(e, h->listed_values);
     int lanes = atri_lanes(values);
     atri_reg yields = beats(e, h, atri_splat_lanes(e, item.value, lanes), values);
-    if (filled)
-        yields =
-            atri_or(e, yields,
-                    atri_compare(e, atri_ramp(e, ATR_S32, lanes, 1), ATR_GE, atri_cast(e, filled, ATR_S64, ATR_S32)));
+    if (filled) {
+        atri_reg places = atri_ramp(e, ATR_S32, lanes, 1);
+        yields = atri_or(e, yields, atri_compare(e, places, ATR_GE, atri_cast(e, filled, ATR_S64, ATR_S32)));
+    }
     make_room(e, h->listed_values, yields, item.value);
     make_room(e, h->listed_indices, yields, item.index);
 }

@@ -1,12 +1,13 @@
 /* JAX resizes an image by a dot with a matrix for each axis, which it computes from iotas. Few weights in it are not
  * zero, so the dot is done as a few gathers, which also leave the image's axes in their order. */
 #include "ir/eval/eval.h"
+#include "ir/walk.h"
 #include "lower/optimize/rules.h"
 #include "support/integer.h"
 
 enum {
     MOST_TAPS = 16,
-    LARGEST_MATRIX = 1 << 20, /* elements, all of which the evaluator computes */
+    MOST_EVALUATED = 1 << 25, /* elements, in all ops that make a matrix */
     FEWEST_ROWS = 64,         /* of the image, to make that worth its time */
 };
 
@@ -17,11 +18,13 @@ typedef struct band {
     double *weights; /* [width, outputs] */
 } band;
 
-/* Is it made of iotas and small constants alone? */
+/* Is it made of iotas and constant scalars and vectors alone? */
 static bool is_formula(atr_value node, int *budget) {
     if (node->op == ATRI_CONSTANT) return atri_rank(node) < 2;
+    atri_op op;
+    bool is_plain_reduce = node->op == ATRI_REDUCE && atri_body_op(node->bodies.at[0], &op);
     bool is_plain = atri_class_of(node) == ATRI_ELEMENTWISE || atri_class_of(node) == ATRI_MOVEMENT;
-    if (--*budget < 0 || !(is_plain || node->op == ATRI_IOTA || node->op == ATRI_REDUCE)) return false;
+    if (--*budget < 0 || !(is_plain || node->op == ATRI_IOTA || is_plain_reduce)) return false;
     ATRI_EACH (operand, node->operands)
         if (!is_formula(*operand, budget)) return false;
     return true;
@@ -31,8 +34,11 @@ static bool may_resize(atr_value matrix, atr_value image) {
     enum { LONGEST_FORMULA = 4096 };
     if (atri_rank(matrix) != 2 || atri_dim(matrix, 0) == atri_dim(matrix, 1)) return false;
     int64_t side = max64(atri_dim(matrix, 0), atri_dim(matrix, 1));
-    return matrix->shape->elements <= LARGEST_MATRIX && image->shape->elements >= FEWEST_ROWS * side &&
-           is_formula(matrix, &(int){LONGEST_FORMULA});
+    if (image->shape->elements / FEWEST_ROWS < side || !is_formula(matrix, &(int){LONGEST_FORMULA})) return false;
+    atri_nodes ops = atri_postorder(&matrix->graph->arena, ATR_VALUES(matrix));
+    double evaluated = 0;
+    ATRI_EACH (op, ops) evaluated += (double)(*op)->shape->elements;
+    return evaluated <= MOST_EVALUATED;
 }
 
 static const double *elements_of(atr_value matrix, atri_simplifier *simplifier) {

@@ -120,7 +120,8 @@ static int column_of_lane(const writer *w, int lane) {
     const schedule *s = w->s;
     int quarter = s->c.lanes / 4;
     if (s->along.stride == 1 || w->e->target->vector_bytes != 32 || s->c.given_type != s->c.sum_type) return lane;
-    return lane / quarter == 1 ? lane + quarter : lane / quarter == 2 ? lane - quarter : lane;
+    if (lane < quarter || lane >= 3 * quarter) return lane;
+    return lane < 2 * quarter ? lane + quarter : lane - quarter;
 }
 
 static atri_reg in_lane_order(const writer *w, atri_reg columns, int64_t stride, int first) {
@@ -299,7 +300,8 @@ static void sum_vector_for_w(const writer *w, const tile *t, bool masked) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     const atri_axis *a = &s->along;
-    atri_reg masks[ATRI_PLANES_SUMS] = {0}, columns[ATRI_PLANES_SUMS], ys[ATRI_PLANES_SUMS][ATRI_PLANES_SUMS] = {0};
+    atri_reg masks[ATRI_PLANES_SUMS] = {0}, columns[ATRI_PLANES_SUMS] = {0},
+             ys[ATRI_PLANES_SUMS][ATRI_PLANES_SUMS] = {0};
     atri_reg y_mask = masked ? lanes_within(e, t->column, 0, s->c.lanes, atri_index(e, a->outputs)) : NULL;
     for (int k = 0; k < s->together; k++) {
         atri_reg shift = atri_plus(e, atri_times(e, atri_plus(e, t->tap, k), a->dilation), -a->low);

@@ -222,8 +222,7 @@ static double cycles_in_tasks(const atri_problem *p, const schedule *s, double c
            atri_traffic(p, 2 * sums, s->c.sum_type);
 }
 
-/* What tasks that have only some of a strip's items lose by each fetching what those share: they do so only within a
- * block of out, or a group. */
+/* Tasks that part a strip's items each fetch what those share. They share only within a block of out, or a group. */
 static double cycles_of_parting(const atri_problem *p, const schedule *s) {
     double apart = (double)(s->c.for_filter ? s->task_groups : atri_planes_column_tiles(s));
     return (double)(item_ranges(s) - 1) / apart * p->target->rates->refetch * atri_with_traffic(p, 0);

@@ -1,7 +1,7 @@
 """`grid_sample` and its gradient.
 
-Along each axis a point has a few taps, and a *corner* is one tap of every axis. Images are flattened to [batch, channels,
-pixels], so that a corner is one gather of whole pixels, and in the gradient one scatter."""
+Along each axis a point has a few taps, and a *corner* is one tap of every axis. Images are flattened to
+[batch, channels, pixels], so that a corner is one gather of whole pixels, and in the gradient one scatter."""
 
 import functools
 import itertools
@@ -107,7 +107,8 @@ def _gather(x: Tensor, corner: Corner) -> Tensor:
     sizes[channels] = x.shape[1]
     attributes = (
         f"offset_dims={{{channels}}}, collapsed_slice_dims={{{pixels}}}, start_index_map={{{pixels}}}, "
-        f"operand_batching_dims={{0}}, start_indices_batching_dims={{0}}, index_vector_dim=2, slice_sizes={braces(sizes)}"
+        "operand_batching_dims={0}, start_indices_batching_dims={0}, index_vector_dim=2, "
+        f"slice_sizes={braces(sizes)}"
     )
     shape = (*x.shape[:2], corner.pixel.shape[2])
     return where(corner.inside, x.derive("gather", shape, [corner.pixel.arranged((0, 2)).name], attributes), 0)
@@ -116,9 +117,9 @@ def _gather(x: Tensor, corner: Corner) -> Tensor:
 def _scatter(x: Tensor, corner: Corner, values: Tensor) -> Tensor:
     channels, pixels = x.places([1, 2])
     attributes = (
-        f"update_window_dims={{{channels}}}, inserted_window_dims={{{pixels}}}, scatter_dims_to_operand_dims={{{pixels}}}, "
-        "input_batching_dims={0}, scatter_indices_batching_dims={0}, index_vector_dim=2, "
-        f"to_apply={binary_body(x, 'add')}"
+        f"update_window_dims={{{channels}}}, inserted_window_dims={{{pixels}}}, "
+        f"scatter_dims_to_operand_dims={{{pixels}}}, input_batching_dims={{0}}, scatter_indices_batching_dims={{0}}, "
+        f"index_vector_dim=2, to_apply={binary_body(x, 'add')}"
     )
     return x.derive("scatter", x.shape, [corner.pixel.arranged((0, 2)).name, values.arranged(x.order).name], attributes)
 
