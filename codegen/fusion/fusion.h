@@ -31,6 +31,9 @@ typedef struct atri_stored_values {
     atri_map lone_products; /* the multiplies that are not stored and have one user */
 } atri_stored_values;
 
+/* Do a transpose's rows lie across its operand's? A loop nest takes those through tiles. */
+bool atri_crosses_rows(atr_value node);
+
 /* Decides what to store. All else is computed where it is used, perhaps in several loops. */
 atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_function *function);
 

@@ -194,11 +194,23 @@ static bool is_dear_move(atr_value node) {
     return atri_before_reshapes(atri_operand(node, 0))->op == ATRI_GATHER;
 }
 
+bool atri_crosses_rows(atr_value node) {
+    atr_dims strides = atri_dims_strides(&atri_operand(node, 0)->shape->dims);
+    int64_t step = 0, row = 1; /* of the result's last axes, as far as they are evenly spaced in the operand */
+    for (int i = atri_rank(node) - 1; i >= 0; i--) {
+        int64_t stride = strides.at[node->attrs->axes.at[i]];
+        if (atri_dim(node, i) == 1) continue;
+        if (step && stride != step * row) break;
+        if (!step) step = stride;
+        row *= atri_dim(node, i);
+    }
+    return step >= ATRI_MAX_INTERLEAVED && row >= ATRI_MAX_INTERLEAVED;
+}
+
 /* Would fusing it transpose a tensor many times, or compute a rim in vain? */
 static bool is_wasted(const info *self) {
     atr_value node = self->node;
-    int last = atri_rank(node) - 1;
-    bool crosses = node->op == ATRI_TRANSPOSE && node->attrs->axes.at[last] != last && node->shape->elements >= LARGE;
+    bool crosses = node->op == ATRI_TRANSPOSE && atri_crosses_rows(node) && node->shape->elements >= LARGE;
     return (crosses && self->passes >= MANY_PASSES) || (self->is_rim && self->weight > REPEATED_WEIGHT / 2);
 }
 

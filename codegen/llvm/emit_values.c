@@ -191,8 +191,7 @@ atri_reg atri_any(atri_emitter *e, atri_reg preds) {
 }
 
 atri_reg atri_lane_bits(atri_emitter *e, atri_reg preds) {
-    LLVMTypeRef packed =
-        LLVMIntTypeInContext(LLVMGetTypeContext(LLVMTypeOf(preds)), (unsigned)max64(atri_lanes(preds), 1));
+    LLVMTypeRef packed = LLVMIntTypeInContext(e->context, (unsigned)max64(atri_lanes(preds), 1));
     return LLVMBuildZExt(e->builder, LLVMBuildBitCast(e->builder, preds, packed, ""), atri_llvm_type(e, ATR_S64, 0),
                          "");
 }

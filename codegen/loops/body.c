@@ -30,8 +30,9 @@ int atri_op_term(atri_body *body, atri_op op, atr_type type, int a, int b, int c
     return atri_add_term(body, &term);
 }
 
-static int on_indices(atri_body *body, atri_op op, int a, int64_t constant) {
-    return atri_op_term(body, op, ATR_S64, a, atri_constant_term(body, ATR_S64, (uint64_t)constant), ATRI_NO_TERM);
+static int with_constant(atri_body *body, atri_op op, int a, int64_t constant) {
+    atr_type type = body->terms.at[a]->type;
+    return atri_op_term(body, op, type, a, atri_constant_term(body, type, (uint64_t)constant), ATRI_NO_TERM);
 }
 
 int atri_index_term(atri_body *body, atri_affine index, atr_type type) {
@@ -51,7 +52,7 @@ atri_affine atri_affine_step(atri_body *body, atri_affine base, atri_affine inde
     base.constant = wrapping_step(base.constant, index.constant, scale);
     for (int i = 0; i < body->loop_count; i++) base.at[i] = wrapping_step(base.at[i], index.at[i], scale);
     if (index.dynamic == ATRI_NO_TERM || !scale) return base;
-    int step = scale == 1 ? (int)index.dynamic : on_indices(body, ATRI_MUL, (int)index.dynamic, scale);
+    int step = scale == 1 ? (int)index.dynamic : with_constant(body, ATRI_MUL, (int)index.dynamic, scale);
     base.dynamic = base.dynamic == ATRI_NO_TERM
                        ? step
                        : atri_op_term(body, ATRI_ADD, ATR_S64, (int)base.dynamic, step, ATRI_NO_TERM);
@@ -117,17 +118,11 @@ atri_affine atri_clamped(atri_body *body, int term, int64_t limit) {
     if (value->kind == ATRI_TERM_CONSTANT)
         return atri_fixed(huge && (int64_t)value->bits < 0 ? limit : clamp64((int64_t)value->bits, 0, limit));
     if (!limit) return atri_fixed(0);
-    if (value->type == ATR_S32 && limit <= INT32_MAX) { /* AVX2 has no minimum of 64 bits */
-        term = atri_op_term(body, ATRI_MAX, ATR_S32, term, atri_constant_term(body, ATR_S32, 0), ATRI_NO_TERM);
-        term = atri_op_term(body, ATRI_MIN, ATR_S32, term, atri_constant_term(body, ATR_S32, (uint64_t)limit),
-                            ATRI_NO_TERM);
-        return dynamic(atri_op_term(body, ATRI_CONVERT, ATR_S64, term, ATRI_NO_TERM, ATRI_NO_TERM));
-    }
-    if (huge)
-        term = atri_op_term(body, ATRI_MIN, ATR_U64, term, atri_constant_term(body, ATR_U64, (uint64_t)limit),
-                            ATRI_NO_TERM);
-    term = atri_op_term(body, ATRI_CONVERT, ATR_S64, term, ATRI_NO_TERM, ATRI_NO_TERM);
-    return dynamic(on_indices(body, ATRI_MIN, on_indices(body, ATRI_MAX, term, 0), limit));
+    if (huge) term = with_constant(body, ATRI_MIN, term, limit);
+    atr_type type = value->type == ATR_S32 && limit <= INT32_MAX ? ATR_S32 : ATR_S64; /* AVX2 has no 64-bit minimum */
+    term = atri_op_term(body, ATRI_CONVERT, type, term, ATRI_NO_TERM, ATRI_NO_TERM);
+    term = with_constant(body, ATRI_MIN, with_constant(body, ATRI_MAX, term, 0), limit);
+    return dynamic(atri_op_term(body, ATRI_CONVERT, ATR_S64, term, ATRI_NO_TERM, ATRI_NO_TERM));
 }
 
 static void ask_for_split(atri_body *body, const atri_affine *index, int64_t divisor) {
@@ -159,12 +154,17 @@ atri_affine atri_affine_divide(atri_body *body, atri_affine *index, int64_t divi
     }
     if (rest.dynamic == ATRI_NO_TERM) ask_for_split(body, &rest, divisor);
     int whole = atri_index_term(body, *index, ATR_S64);
-    *index = dynamic(on_indices(body, ATRI_DIV, whole, divisor));
-    return dynamic(on_indices(body, ATRI_REM, whole, divisor));
+    *index = dynamic(with_constant(body, ATRI_DIV, whole, divisor));
+    return dynamic(with_constant(body, ATRI_REM, whole, divisor));
+}
+
+bool atri_never_holds(const atri_body *body, int guard) {
+    return guard != ATRI_NO_TERM && body->terms.at[guard]->kind == ATRI_TERM_CONSTANT;
 }
 
 int atri_both(atri_body *body, int guard, int other) {
     if (guard == ATRI_NO_TERM || other == ATRI_NO_TERM) return guard == ATRI_NO_TERM ? other : guard;
+    if (atri_never_holds(body, guard) || atri_never_holds(body, other)) return atri_constant_term(body, ATR_PRED, 0);
     return atri_op_term(body, ATRI_AND, ATR_PRED, guard, other, ATRI_NO_TERM);
 }
 
@@ -172,6 +172,7 @@ int atri_guard_within(atri_body *body, atri_affine index, int64_t limit) {
     int64_t low, high;
     atri_affine_range(&index, body->loops, 0, &low, &high);
     if (index.dynamic == ATRI_NO_TERM && low >= 0 && high < limit) return ATRI_NO_TERM;
+    if (index.dynamic == ATRI_NO_TERM && (high < 0 || low >= limit)) return atri_constant_term(body, ATR_PRED, 0);
     atri_term term = atri_blank_term(ATRI_TERM_WITHIN, ATR_PRED);
     term.index = index;
     term.bits = (uint64_t)limit;

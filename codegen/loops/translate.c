@@ -136,6 +136,7 @@ static int undilate(translator *t, position *q, int axis, atri_affine place, int
 
 /* x at q where `real` holds, and `otherwise` elsewhere. */
 static int guarded(translator *t, atr_value x, position *q, int real, int otherwise) {
+    if (atri_never_holds(&t->body, real)) return otherwise;
     q->guard = atri_both(&t->body, q->guard, real);
     return atri_op_term(&t->body, ATRI_SELECT, atri_type(x), real, value_at(t, x, q), otherwise);
 }
@@ -155,16 +156,12 @@ static int pad(translator *t, atr_value node, const position *p) {
 
 static int concatenate(translator *t, atr_value node, const position *p) {
     int axis = (int)node->attrs->axes.at[0], value = atri_constant_term(&t->body, atri_type(node), 0);
-    int64_t start = 0, low, high;
-    atri_affine_range(&p->at[axis], t->body.loops, 0, &low, &high);
+    int64_t start = 0;
     ATRI_EACH (part, node->operands) {
-        int64_t first = start;
-        start += atri_dim(*part, axis);
-        /* A gather reads one coordinate of its indices at a time. */
-        if (p->at[axis].dynamic == ATRI_NO_TERM && low == high && (low < first || low >= start)) continue;
         position *q = position_in(t, *part, p->guard);
         memcpy(q->at, p->at, (size_t)p->dims.count * sizeof(atri_affine));
-        value = guarded(t, *part, q, undilate(t, q, axis, shifted(t, p->at[axis], 1, -first), 1), value);
+        value = guarded(t, *part, q, undilate(t, q, axis, shifted(t, p->at[axis], 1, -start), 1), value);
+        start += atri_dim(*part, axis);
     }
     return value;
 }

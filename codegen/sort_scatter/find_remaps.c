@@ -1,7 +1,7 @@
 /* Finding remaps. Each op makes its tables from those of its operands, or else starts a tree of its own. */
 #include "codegen/sort_scatter/remap.h"
 
-#include "codegen/loops/nest.h"
+#include "codegen/fusion/fusion.h"
 #include "ir/dims.h"
 #include "ir/uses.h"
 #include "ir/walk.h"
@@ -135,24 +135,10 @@ static bool follow(finder *f, atr_value node, atri_remap *to) {
     return true;
 }
 
-/* Do a transpose's rows lie across its operand's? A loop nest takes those through tiles, and a remap one by one. */
-static bool crosses_rows(atr_value node) {
-    atr_dims strides = atri_dims_strides(&atri_operand(node, 0)->shape->dims);
-    int64_t step = 0, row = 1; /* of the result's last axes, as far as they are evenly spaced in the operand */
-    for (int i = atri_rank(node) - 1; i >= 0; i--) {
-        int64_t stride = strides.at[node->attrs->axes.at[i]];
-        if (atri_dim(node, i) == 1) continue;
-        if (step && stride != step * row) break;
-        if (!step) step = stride;
-        row *= atri_dim(node, i);
-    }
-    return step >= ATRI_MAX_INTERLEAVED && row >= ATRI_MAX_INTERLEAVED;
-}
-
 static bool moves(atr_value node) {
     atri_op op = node->op;
     return op == ATRI_CONCATENATE || op == ATRI_SLICE || op == ATRI_REVERSE || op == ATRI_BROADCAST ||
-           op == ATRI_RESHAPE || (op == ATRI_TRANSPOSE && !crosses_rows(node));
+           op == ATRI_RESHAPE || (op == ATRI_TRANSPOSE && !atri_crosses_rows(node));
 }
 
 /* Tables are made only for what leads to a concatenation or comes from one. */

@@ -34,9 +34,11 @@ typedef struct writer {
     strip at;
     int64_t first_row, rows; /* of the first tile of the run at hand */
     atri_stream streams[2];
-    int stream_count; /* 0 for a signal */
     atri_reg first_item;
 } writer;
+
+static bool is_signal(const writer *w) { return w->s->c.rank == 1; }
+static int stream_count(const writer *w) { return is_signal(w) ? 0 : ATRI_LENGTH(w->streams); }
 
 static bool has_all_items(const schedule *s) { return s->task_items == atri_planes_items(s); }
 
@@ -102,7 +104,6 @@ static void prefetch_ahead(writer *w, atri_reg first_group, atri_reg number, int
         atri_offset(e, slab_at(e, s, &next, atri_index(e, s->slab.taps - 1), &is_real), overlap * s->along.inputs);
     w->streams[0] = atri_begin_stream(e, fresh, x, slots);
     w->streams[1] = atri_begin_stream(e, next.y, y, slots);
-    w->stream_count = ATRI_LENGTH(w->streams);
 }
 
 /* The lanes, of those from column `first` + `offset` on, that lie in [0, limit). AVX2 has only a signed comparison, so
@@ -167,7 +168,7 @@ static void add_taps(const writer *w, const tile *t, int64_t phase, int count, b
         masks[v] = lanes_within(e, t->column, v * span, (int)span, atri_index(e, s->along.inputs));
     atri_ptr x = atri_at(e, t->x, t->column, 1);
     atri_burst bursts[ATRI_LENGTH(w->streams)];
-    int burst_count = s->spreads ? w->stream_count : 0;
+    int burst_count = s->spreads ? stream_count(w) : 0;
     for (int i = 0; i < burst_count; i++) bursts[i] = atri_next_burst(e, &w->streams[i]);
     for (int64_t first = 0; first < s->down.taps; first += s->chunk) {
         atri_reg weights[2][ATRI_PLANES_SUMS] = {0};
@@ -208,7 +209,7 @@ static void add_taps_along(const writer *w, tile start, bool masked) {
         int64_t taps = ceil_div(max64(a->taps - first, 0), step), paired = s->pairs_taps ? taps / 2 * 2 : 0;
         for (int count = 1 + (paired > 0); count; count--) {
             int64_t begin = count == 2 ? 0 : paired, end = count == 2 ? paired : taps;
-            int64_t together = s->c.rank == 1 && !masked && taps <= MOST_UNROLLED ? end - begin : count;
+            int64_t together = is_signal(w) && !masked && taps <= MOST_UNROLLED ? end - begin : count;
             ATRI_FOR (e, turn, atri_index(e, begin), atri_index(e, end), together) {
                 for (int64_t k = 0; k < together; k += count) {
                     atri_reg i = atri_plus(e, turn, k);
@@ -228,8 +229,8 @@ static void sum_tile_for_y(const writer *w, const tile *t, bool masked) {
     const schedule *s = w->s;
     int64_t slab_taps = s->along.taps * s->down.taps * s->outs;
     ATRI_RANGE (e, in, s->c.in) {
-        for (int i = 0; i < w->stream_count && !s->spreads; i++) atri_advance_stream(e, &w->streams[i]);
-        if (!w->stream_count)
+        for (int i = 0; i < stream_count(w) && !s->spreads; i++) atri_advance_stream(e, &w->streams[i]);
+        if (is_signal(w))
             prefetch_along(
                 e, atri_at(e, atri_at(e, w->at.x, in, x_plane(s)), atri_plus(e, t->column, atri_planes_reach(s)), 1),
                 atri_planes_advance(s), s->c.in);
@@ -313,14 +314,14 @@ static void sum_vector_for_w(const writer *w, const tile *t, bool masked) {
     }
     atri_meetings list = meetings_of(w, t->first_tap);
     atri_burst bursts[ATRI_LENGTH(w->streams)];
-    for (int i = 0; i < w->stream_count; i++) bursts[i] = atri_next_burst(e, &w->streams[i]);
-    if (!w->stream_count) prefetch_along(e, atri_at(e, t->x, columns[0], 1), 1, 1);
+    for (int i = 0; i < stream_count(w); i++) bursts[i] = atri_next_burst(e, &w->streams[i]);
+    if (is_signal(w)) prefetch_along(e, atri_at(e, t->x, columns[0], 1), 1, 1);
     /* Where y is read many times, the prefetches cost more than the first reading gains. */
-    if (!w->stream_count && s->c.in * s->outs == 1 && s->together == a->taps)
+    if (is_signal(w) && s->c.in * s->outs == 1 && s->together == a->taps)
         prefetch_along(e, atri_at(e, t->y, t->column, 1), 1, 1);
     ATRI_EACH (first, list) {
         atri_reg span = NULL;
-        for (int i = 0; i < w->stream_count; i++) atri_fetch_burst(e, &bursts[i], first - list.at + 1, list.count);
+        for (int i = 0; i < stream_count(w); i++) atri_fetch_burst(e, &bursts[i], first - list.at + 1, list.count);
         for (int k = 0; k < s->together && atri_starts_input(list, first); k++) {
             atri_ptr row = atri_offset(e, t->x, first->input * a->inputs);
             int odd = s->pairs_taps ? k % 2 : 0;
@@ -480,7 +481,7 @@ void atri_emit_planes(atri_emitter *e, const void *data) {
     atri_reg first = atri_times(e, part, s->task_strips);
     ATRI_FOR (e, number, first, atri_block_end(e, first, s->task_strips, atri_planes_strips(s)), 1) {
         w.at = find_strip(e, s, first_group, number);
-        if (c->rank > 1) prefetch_ahead(&w, first_group, number, slots);
+        if (!is_signal(&w)) prefetch_ahead(&w, first_group, number, slots);
         emit_strip(&w);
     }
     if (c->for_filter) add_up_lanes(&w, range);
