@@ -41,6 +41,7 @@ compiler_sources += files(
   'contraction/sliding/cost.c',
   'contraction/sliding/emit.c',
   'contraction/sliding/emit_planes.c',
+  'contraction/sliding/emit_prefetches.c',
   'contraction/sliding/emit_tile.c',
   'contraction/sliding/planes.c',
   'contraction/sliding/ring.c',

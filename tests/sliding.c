@@ -18,6 +18,8 @@ static const layer long_pixels[] = {
      {5, 5},
      {PADDED, .low = {6, -1}, .high = {-2, 3}, .dilations = {2, 1}, .groups = 21},
      ATR_F64},
+    {3, {11, 9}, 48, 48, {3, 3}, {SAME, .dilations = {3, 2}, .groups = 48}}, /* and has every third row */
+    {2, {17, 9}, 48, 48, {3, 3}, {SAME, .strides = {2, 1}, .dilations = {4, 1}, .groups = 48}},
     {2, {3, 5, 6}, 80, 80, {2, 3, 3}, {SAME, .strides = {1, 2, 2}, .groups = 80}},
 };
 
@@ -49,14 +51,14 @@ START_TEST(pixels_that_crowd_l1_are_taken_in_whole_lines) {
 }
 END_TEST
 
-START_TEST(bands_of_half_lines_are_for_tensors_in_cache) {
+START_TEST(bands_of_half_lines_are_for_tensors_in_the_last_cache) {
     const atr_options *options = ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "sliding");
-    layer l = {2, {9, 14}, 576, 576, {3, 3}, {SAME, .groups = 576}};
-    atr_graph *graph = layer_graph(l, FILTER_GRADIENT);
-    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, options), "in bands of");
+    layer l = {3, {9, 14}, 584, 584, {3, 3}, {SAME, .dilations = {1 + _i, 1 + _i}, .groups = 584}};
+    atr_graph *graph = layer_graph(l, ALL_PASSES);
+    ck_assert_int_eq(occurrences(print(graph, ATR_SCHEDULE, options), "in bands of"), 3);
     assert_matches_evaluator("bands", graph, compile(graph, ATR_OPTIONS(.strategy = "sliding")));
-    l.batch = 64;
-    ck_assert(!strstr(print(layer_graph(l, FILTER_GRADIENT), ATR_SCHEDULE, options), "in bands of"));
+    for (l.batch = 1; l.batch <= 64; l.batch *= 64)
+        ck_assert(!strstr(print(layer_graph(l, ALL_PASSES), ATR_SCHEDULE, options), "in bands of"));
 }
 END_TEST
 
@@ -195,7 +197,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, depthwise_rows_take_turns_in_bands, 0, ATRI_LENGTH(long_pixels));
     tcase_add_test(tests, a_crowd_with_no_ring_is_left_to_planes);
     tcase_add_test(tests, a_wide_mask_is_not_packed_into_bytes);
-    tcase_add_test(tests, bands_of_half_lines_are_for_tensors_in_cache);
+    tcase_add_loop_test(tests, bands_of_half_lines_are_for_tensors_in_the_last_cache, 0, 2);
     tcase_add_loop_test(tests, a_ring_spreads_pixels_that_crowd_l1, 0, ATRI_LENGTH(spread_pixels));
     tcase_add_loop_test(tests, rows_too_long_for_the_ring_are_taken_in_strips, 0, ATRI_LENGTH(long_rows));
 }

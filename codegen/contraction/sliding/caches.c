@@ -36,15 +36,25 @@ bool atri_sliding_takes_whole_lines(const atri_problem *p) {
     return pixel % (ATRI_PAGE_BYTES / 4) == 0 || bytes > (double)atri_far_bytes(p->target);
 }
 
+static int64_t x_and_y_bytes(const atri_contraction *c) {
+    return (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) *
+           atri_type_bytes(c->given_type);
+}
+
+static bool fits_l2(const atri_problem *p, const schedule *s) { return x_and_y_bytes(&s->c) < 2 * p->target->l2_bytes; }
+
+static bool fits_last_cache(const atri_problem *p, const schedule *s) {
+    return x_and_y_bytes(&s->c) < 2 * ATRI_LAST_CACHE_IN_L2S * p->target->l2_bytes;
+}
+
 /* Is all of x and y in L2? Or are pixels long and in a fast last-level cache, where the hardware prefetcher keeps up?
  * Alone, a layer with shorter pixels also gains there by not prefetching, but in a network it loses. */
 static bool is_near(const atri_problem *p, const schedule *s) {
     enum { LONG_PIXEL = 2048, FAST = 5 };
     const atri_contraction *c = &s->c;
-    int64_t size = atri_type_bytes(c->given_type);
-    int64_t bytes = (c->batch * atri_inputs(c) * c->pixel + atri_pixels(c) * c->groups * c->out) * size;
-    bool is_followed = s->x_item && c->pixel * size >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
-    return bytes < 2 * (is_followed ? ATRI_LAST_CACHE_IN_L2S : 1) * p->target->l2_bytes;
+    bool is_followed =
+        s->x_item && c->pixel * atri_type_bytes(c->given_type) >= LONG_PIXEL && p->target->bytes_per_cycle >= FAST;
+    return is_followed ? fits_last_cache(p, s) : fits_l2(p, s);
 }
 
 /* How many rows of x a tile prefetches: those that the output row above did not bring into cache. */
@@ -60,7 +70,7 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
     if (c->rank == 1) return 1;
     const atri_axis *down = &c->axes[c->rank - 2];
     bool kept = (down->taps - 1) * down->dilation < l2 / 2 / (atri_x_strides(c).at[c->rank - 2] * size);
-    return down->stride > 1 || !(kept || c->for_filter) ? 2 : 1;
+    return down->stride > 1 || !(kept || c->for_filter) ? min64(down->taps, 2) : 1;
 }
 
 static void choose_prefetches(const atri_problem *p, schedule *s) {
@@ -72,30 +82,41 @@ static void choose_prefetches(const atri_problem *p, schedule *s) {
         s->prefetched_entries || s->prologue.body || (s->ring_rows && !is_near(p, s)) || (is_thin && is_large);
 }
 
-/* Bands pay in a depthwise layer if the rows under the window outgrow L1.
- *
- * Where a block is a whole cache line, a turn takes a pair of lines, unless every other pixel would then split its
- * pairs. Where it is half of one, only w gains, and only if the rows of a band are near, share their lines and
- * spread over L1's sets. */
-static void choose_bands(const atri_problem *p, schedule *s) {
-    enum { BAND_BLOCKS = 8 }; /* of each column of a tile; with those prefetched, they fill up to half of L1 */
+/* Where a block is half of a line, bands must keep each line in L1 for a second round. That pays if a tile's whole
+ * pixels would take much of L1 anyway, and come from the last cache. Memory is slow at the order in which bands fetch
+ * them. */
+static bool suits_half_lines(const atri_problem *p, const schedule *s) {
+    const atri_contraction *c = &s->c;
+    const atri_axis *down = &c->axes[c->rank - 2], *along = &s->row.axis;
+    int64_t pixel = c->pixel * atri_type_bytes(c->given_type);
+    int64_t inputs = down->taps * (ATRI_SLIDING_USUAL_WIDTH + (along->taps - 1) * along->dilation);
+    return down->stride == 1 && pixel % (ATRI_PAGE_BYTES / 2) && 2 * inputs * pixel >= p->target->l1_bytes &&
+           !fits_l2(p, s) && fits_last_cache(p, s);
+}
+
+/* Bands pay in a depthwise layer if the rows under the window outgrow L1. With the lines that they prefetch, so many
+ * rows fill up to half of it. */
+static int64_t band_rows(const atri_problem *p, const schedule *s) {
+    enum { FOR_LINES = 4, FOR_HALF_LINES = 3 };
     const atri_contraction *c = &s->c;
     int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size, block = s->block_items * size;
-    if (c->rank < 2 || s->mode != ATRI_LANES_OUT || s->x_item != 1 || atri_sliding_span(p, s) > 1) return;
+    if (c->rank < 2 || s->phases > 1 || s->mode != ATRI_LANES_OUT || s->x_item != 1 || atri_sliding_span(p, s) > 1)
+        return 1;
     const atri_axis *down = &c->axes[c->rank - 2];
-    if (down->taps <= down->stride || atri_density(c) < 1 || pixel <= ATRI_LINE_PAIR) return;
-    if ((down->taps + 1) * s->row.axis.inputs * pixel <= p->target->l1_bytes) return;
-    bool halves_pay = c->for_filter && down->stride * down->dilation == 1 && pixel % ATRI_LINE_BYTES == 0 &&
-                      pixel % (ATRI_PAGE_BYTES / 2) && is_near(p, s);
-    if (block != ATRI_LINE_BYTES && !(2 * block == ATRI_LINE_BYTES && halves_pay)) return;
-    s->band_blocks = block == ATRI_LINE_BYTES && pixel % ATRI_LINE_PAIR == ATRI_LINE_BYTES ? 1 : 2;
-    s->band_rows = BAND_BLOCKS / s->band_blocks;
+    if (down->taps <= down->stride || atri_density(c) < 1 || pixel <= ATRI_LINE_PAIR) return 1;
+    if ((down->taps + 1) * s->row.axis.inputs * pixel <= p->target->l1_bytes) return 1;
+    if (block == ATRI_LINE_BYTES) return FOR_LINES;
+    return 2 * block == ATRI_LINE_BYTES && suits_half_lines(p, s) ? FOR_HALF_LINES : 1;
 }
 
 void atri_sliding_suit_caches(const atri_problem *p, schedule *s) {
     s->phases = atri_sliding_phases(p);
-    if (s->phases == 1) choose_bands(p, s);
+    s->band_rows = band_rows(p, s);
     atri_sliding_take_ring(p, s);
+    if (s->band_rows > 1 && !s->ring_rows) { /* under a dilation, the rows that share inputs are that far apart */
+        const atri_axis *down = &s->c.axes[s->c.rank - 2];
+        s->band_step = down->dilation / gcd64(down->dilation, down->stride);
+    }
     if (s->phases == 1) choose_prefetches(p, s); /* each pixel is otherwise a stream, which the next phase continues */
 }
 
@@ -116,7 +137,8 @@ static int64_t widest_with_stride(const atri_problem *p, const schedule *s) {
 static int64_t widest_in_crowd(const atri_problem *p, const schedule *s) {
     enum { NARROWEST = 7, MOST_STREAMS = 50 };
     const atri_axis *a = &s->row.axis;
-    bool is_small = a->taps <= ATRI_SLIDING_FEW_TAPS && a->dilation == s->phases;
+    bool is_small =
+        a->taps <= ATRI_SLIDING_FEW_TAPS && (a->dilation == s->phases || (s->band_step > 1 && s->c.for_filter));
     if (s->x_item != 1 || !(s->ring_rows || is_small)) return ATRI_SLIDING_WIDTH;
     int64_t lines = atri_lines_in_l1(p->target, s->phases * s->row.y * atri_type_bytes(s->c.given_type));
     if (s->ring_rows) return max64(lines, NARROWEST);

@@ -91,10 +91,21 @@ double atri_sliding_cycles(const atri_problem *p, const schedule *s) {
     return (atri_with_traffic(p, cycles) + cycles_of_rereading(p, s)) * rate->sliding;
 }
 
+/* A task with few rows cuts its bands short. They then load the rows of x that they share more often. */
+static double cycles_of_short_bands(const atri_problem *p, const schedule *s) {
+    if (s->band_rows == 1) return 0;
+    const atri_axis *down = &s->c.axes[s->c.rank - 2];
+    int64_t bands = min64(s->band_step * ceil_div(s->task_rows, s->band_step * s->band_rows), s->task_rows);
+    double more = (double)bands / (double)s->task_rows - 1 / (double)s->band_rows;
+    return atri_traffic(p, more * (double)(down->taps - down->stride) / (double)down->stride * atri_x_elements(&s->c),
+                        s->c.given_type) *
+           p->target->rates->short_band;
+}
+
 double atri_sliding_in_parts(const atri_problem *p, const schedule *s, double cycles) {
     double count = (double)atri_sliding_parts(s),
            filters = 2 + (p->c.for_filter ? 2 * p->target->rates->part * count : 0);
-    return atri_in_tasks(p, cycles + atri_sliding_ring_cycles(p, s), count) +
+    return atri_in_tasks(p, cycles + atri_sliding_ring_cycles(p, s) + cycles_of_short_bands(p, s), count) +
            atri_traffic(p, filters * (double)s->w_size, p->c.sum_type);
 }
 
@@ -113,6 +124,6 @@ double atri_sliding_divided_cycles(const atri_problem *p, const void *data) {
         cycles *= (double)round_up(atri_sliding_entries(s) / c->axes[0].taps * s->task_taps, s->together) * taps /
                   (double)round_up(atri_sliding_entries(s), s->together);
     cycles = atri_with_traffic(p, cycles) + reread * atri_with_traffic(p, 0) + taps * atri_sliding_ring_cycles(p, s);
-    return atri_in_tasks(p, cycles, (double)atri_sliding_tasks(s)) +
+    return atri_in_tasks(p, cycles + cycles_of_short_bands(p, s), (double)atri_sliding_tasks(s)) +
            (c->for_filter || atri_sliding_writes_ranges(s) ? 0 : atri_cost_of_unfused_epilogue(p, atri_y_elements(c)));
 }

@@ -7,12 +7,13 @@
  *     y2       a b c                         for input, for tap: y[input - tap] += x[input] * w[tap]
  *
  * Where pixels are long, a row's inputs have left L1 by the time that the row below needs them again. The loop over the
- * rows of a *band* then goes inside those over tiles and blocks.
+ * rows of a *band* then goes inside those over tiles and blocks. Under a dilation, a band has the rows of one phase.
  *
  * It reads x where it lies, or from ring.c's copy. Tiles at a row's ends are separate code, which leaves out what would
  * meet padding. To compute w it runs the same loops, but holds y and adds to the task's own copy of w.
  *
- * This file has the loops and the lists, and emit_tile.c what is inside them. */
+ * This file has the loops and the lists, emit_tile.c what is inside them, and emit_prefetches.c what that prefetches.
+ */
 #include "codegen/contraction/sliding/writer.h"
 #include "support/integer.h"
 
@@ -42,43 +43,63 @@ static void list_taps(writer *w, int number, atri_reg x, atri_reg filter) {
     }
 }
 
-/* Reads what all tiles of a row need from its list. */
+/* Reads what all tiles of a row need from its list. If that is the taps of one axis, its entries are evenly spaced,
+ * which saves registers. The dummies among entries that go together are not. */
 static void hold_entries(writer *w) {
-    atri_emitter *e = w->e;
-    for (int i = 0; i < w->s->held; i++) w->held[i] = listed(w, atri_index(e, i));
-    for (int i = 0; i < w->s->prefetched_entries; i++)
-        w->fresh[i] = listed(w, atri_greater(e, atri_plus(e, atri_get(e, w->entries), -1 - i), atri_index(e, 0)));
-}
-
-static void emit_blocks(const writer *w, tile t, atri_reg first, atri_reg end) {
-    atri_emitter *e = w->e;
     const schedule *s = w->s;
-    int64_t whole = s->items / s->block_items;
-    ATRI_FOR (e, block, first, atri_lesser(e, end, atri_index(e, whole)), 1)
-        atri_emit_sliding_tile(w, t, block, (int)s->block_items);
-    if (s->items % s->block_items)
-        ATRI_IF (e, atri_compare(e, end, ATR_GT, atri_index(e, whole)))
-            atri_emit_sliding_tile(w, t, atri_index(e, whole), (int)(s->items % s->block_items));
+    for (int i = 0; i < s->held; i++) {
+        w->held[i] = listed(w, atri_index(w->e, i));
+        for (const atri_sliding_axis *a = s->axes; a < s->axes + s->axis_count && s->together == 1; a++) {
+            if (a->axis.taps < atri_sliding_entries(s)) continue;
+            int64_t common = gcd64(a->axis.lhs_dilation, a->axis.dilation);
+            if (!s->ring_rows) w->held[i].x = atri_plus(w->e, w->held[0].x, i * a->axis.dilation / common * a->x);
+            w->held[i].w = atri_plus(w->e, w->held[0].w, i * a->axis.lhs_dilation / common * a->w);
+        }
+    }
 }
 
 static void choose_list(writer *w, atri_reg row) {
     w->list = atri_at(w->e, atri_scratch(w->e, 0, ATR_S64), row, atri_sliding_list_size(w->s));
 }
 
-/* The rows of a band take turns at a few blocks, so that the rows of x which they share are still in L1. */
-static void emit_band(writer *w, tile t) {
+/* The rows of a band take turns at one block, so that the lines of x which they share are still in L1. */
+static void emit_band(writer *w, tile first) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
-    atri_ptr y = t.y;
-    ATRI_FOR (e, first, w->first_block, w->end_block, s->band_blocks) {
-        ATRI_FOR (e, row, atri_index(e, 0), w->band_size, 1) {
-            choose_list(w, row);
-            atri_set(e, w->entries, atri_load(e, atri_at(e, w->counts, row, 1), 0));
-            hold_entries(w);
-            t.y = atri_at(e, y, row, s->row.axis.outputs * s->row.y);
-            emit_blocks(w, t, first, atri_lesser(e, atri_plus(e, first, s->band_blocks), w->end_block));
-        }
+    int64_t y_step = s->band_step * s->row.axis.outputs * s->row.y;
+    ATRI_FOR (e, row, atri_index(e, 0), w->band_size, 1) {
+        choose_list(w, row);
+        atri_set(e, w->entries, atri_load(e, atri_at(e, w->counts, row, 1), 0));
+        w->newest = atri_load(e, atri_at(e, w->newests, row, 1), 0);
+        hold_entries(w);
+        tile t = first;
+        t.y = atri_at(e, t.y, row, y_step);
+        if (s->prefetches_y) t.later_y.start = atri_at(e, t.later_y.start, row, y_step);
+        atri_emit_sliding_tile(w, t);
     }
+}
+
+static void emit_block(writer *w, tile t, atri_reg block, int64_t items) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_find_later_lines(w, &t, block);
+    t.items = (int)items;
+    t.x = atri_at(e, t.x, block, s->block_items * s->x_item);
+    t.w = atri_at(e, t.w, block, s->w_block);
+    t.y = atri_at(e, t.y, block, s->block_items * s->y_item);
+    if (s->band_rows > 1)
+        emit_band(w, t);
+    else
+        atri_emit_sliding_tile(w, t);
+}
+
+static void emit_blocks(writer *w, tile t) {
+    atri_emitter *e = w->e;
+    const schedule *s = w->s;
+    atri_reg whole = atri_index(e, s->items / s->block_items);
+    ATRI_FOR (e, block, w->first_block, atri_lesser(e, w->end_block, whole), 1) emit_block(w, t, block, s->block_items);
+    if (s->items % s->block_items)
+        ATRI_IF (e, atri_compare(e, w->end_block, ATR_GT, whole)) emit_block(w, t, whole, s->items % s->block_items);
 }
 
 /* The tiles of the stretch at `t`, whose run starts at output `first`. */
@@ -93,10 +114,7 @@ static void emit_phases(writer *w, tile t, int64_t first) {
             own.axis = atri_tile_axis(axis, first + run, s->width, s->phases);
             own.x = atri_at(e, t.x, phase, s->row.x);
             own.y = atri_at(e, t.y, phase, s->row.y);
-            if (s->band_rows > 1)
-                emit_band(w, own);
-            else
-                emit_blocks(w, own, w->first_block, w->end_block);
+            emit_blocks(w, own);
         }
     }
 }
@@ -127,8 +145,14 @@ static tile list_row(writer *w, tile row, atri_reg number) {
     row.x = atri_at(e, row.x, turn, s->repeat.x);
     row.w = atri_at(e, row.w, turn, s->repeat.w_output);
     row.y = atri_at(e, row.y, turn, s->repeat.y);
+    w->newest = atri_index(e, 0);
     for (int64_t i = s->axis_count - 1; i >= 0; i--) {
-        w->places[i] = atri_take_digit(e, &rest, s->axes[i].axis.outputs);
+        const atri_axis *a = &s->axes[i].axis;
+        w->places[i] = atri_take_digit(e, &rest, a->outputs);
+        atri_reg input =
+            atri_plus(e, atri_times(e, w->places[i], a->stride), max64((a->taps - 1) * a->dilation - a->low, 0));
+        atri_take_digit(e, &input, a->lhs_dilation);
+        w->newest = atri_step_by(e, w->newest, input, s->axes[i].x);
         row.y = atri_at(e, row.y, w->places[i], s->axes[i].y);
     }
     ATRI_IF (e, atri_compare(e, number, ATR_NE, atri_get(e, w->listed))) {
@@ -150,8 +174,9 @@ static void emit_numbered_row(writer *w, tile row, atri_reg number, atri_reg fir
     if (s->band_rows > 1) {
         ATRI_FOR (e, i, atri_index(e, 0), w->band_size, 1) {
             choose_list(w, i);
-            list_row(w, row, atri_add(e, number, i));
+            list_row(w, row, atri_step_by(e, number, i, s->band_step));
             atri_store(e, atri_at(e, w->counts, i, 1), atri_get(e, w->entries));
+            atri_store(e, atri_at(e, w->newests, i, 1), w->newest);
         }
         row.y = atri_at(e, row.y, number, s->row.axis.outputs * s->row.y);
         row.turn = atri_index(e, 0);
@@ -169,12 +194,19 @@ static void emit_strip(writer *w, tile start, atri_reg first_row, atri_reg first
     atri_reg end_row = atri_block_end(e, first_row, s->task_rows, atri_sliding_rows(s));
     atri_set(e, w->listed, atri_index(e, -1));
     if (s->ring_rows) atri_start_ring(w, first_tile);
-    int64_t band = balanced(s->task_rows, s->band_rows, 1);
-    ATRI_FOR (e, number, first_row, end_row, band) {
-        w->band_size = atri_lesser(e, atri_sub(e, end_row, number), atri_index(e, band));
-        atri_reg rest = number, group = atri_take_digit(e, &rest, s->task_groups ? s->c.groups : 1);
-        ATRI_IF (e, atri_within(e, atri_sub(e, group, w->first_group), max64(s->task_groups, 1)))
-            emit_numbered_row(w, start, number, first_tile, end_tile);
+    int64_t step = s->band_step, span = step * balanced(ceil_div(s->task_rows, step), s->band_rows, 1);
+    ATRI_FOR (e, first, first_row, end_row, span) {
+        atri_reg end = atri_lesser(e, atri_plus(e, first, span), end_row);
+        ATRI_FOR (e, phase, atri_index(e, 0), atri_index(e, step), 1) {
+            atri_reg number = atri_add(e, first, phase), rest = number;
+            atri_reg group = atri_take_digit(e, &rest, s->task_groups ? s->c.groups : 1);
+            atri_reg is_last = atri_compare(e, phase, ATR_EQ, atri_index(e, step - 1));
+            w->to_next_band = atri_select(e, is_last, atri_index(e, span - step + 1), atri_index(e, 1));
+            w->band_size = atri_plus(e, atri_sub(e, end, number), step - 1);
+            atri_take_digit(e, &w->band_size, step);
+            ATRI_IF (e, atri_within(e, atri_sub(e, group, w->first_group), max64(s->task_groups, 1)))
+                emit_numbered_row(w, start, number, first_tile, end_tile);
+        }
     }
 }
 
@@ -223,6 +255,7 @@ void atri_emit_sliding(atri_emitter *e, const void *data) {
     atri_reg first_row = atri_times(e, task, s->task_rows),
              end_tile = atri_block_end(e, first_tile, s->task_tiles, tiles);
     w.counts = atri_stack(e, ATR_S64, s->band_rows);
+    w.newests = atri_stack(e, ATR_S64, s->band_rows);
     choose_list(&w, atri_index(e, 0));
     int64_t strip = atri_sliding_strip_tiles(s);
     if (strip == s->task_tiles)

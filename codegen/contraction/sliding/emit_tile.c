@@ -1,4 +1,4 @@
-/* One tile of the sliding kernel: its multiply-adds, its prefetches and its stores. */
+/* One tile of the sliding kernel: its multiply-adds and its stores. */
 #include "codegen/contraction/epilogue.h"
 #include "codegen/contraction/sliding/writer.h"
 #include "codegen/loops/access.h"
@@ -94,68 +94,6 @@ static void slide_for_w(const writer *w, tile *t, atri_meetings list, const entr
     }
 }
 
-/* What a tile has of x or of y. */
-typedef struct pixels {
-    atri_ptr start;
-    int64_t count, stride, item;
-    int64_t later_row;      /* how many pixels away that is */
-    int64_t step, row_step; /* pixels between two outputs, along a row and from row to row */
-} pixels;
-
-/* Where the block lies that this row of a band has next: further along the pixels, in the next tile or in the next
- * band. */
-static atri_ptr next_in_band(const writer *w, const tile *t, pixels p, atri_reg block) {
-    atri_emitter *e = w->e;
-    const schedule *s = w->s;
-    atri_reg is_last = atri_compare(e, t->number, ATR_EQ, atri_index(e, atri_sliding_tiles(s) - 1));
-    atri_reg below = atri_step_by(e, atri_times(e, w->band_size, p.row_step), t->number, -s->width * p.step);
-    atri_ptr next_tile =
-        atri_at(e, p.start, atri_select(e, is_last, below, atri_index(e, s->width * p.step)), p.stride);
-    atri_reg next = atri_plus(e, block, s->band_blocks), size = atri_sub(e, w->first_block, w->end_block);
-    next_tile = atri_at(e, next_tile, size, s->block_items * p.item);
-    return atri_at(e, atri_choose(e, atri_compare(e, next, ATR_LT, w->end_block), p.start, next_tile), next,
-                   s->block_items * p.item);
-}
-
-/* Prefetches a line of each of `count` pixels. */
-static void plan_strided_prefetches(const writer *w, tile *t, atri_ptr start, int64_t count, int64_t pixel,
-                                    atri_reg trip) {
-    int64_t piece = trip ? ceil_div(count, w->s->trips) : count;
-    if (trip) start = atri_at(w->e, start, trip, piece * pixel);
-    for (int64_t i = 0; i < min64(piece * w->s->together, count); i++)
-        ATRI_PUSH(w->e->arena, t->prefetches, atri_offset(w->e, start, i * pixel));
-}
-
-/* A tile's pixels are contiguous, but each block of lanes reads them with a stride, which the hardware prefetcher
- * misses. So each block prefetches an equal, contiguous share of the next tile, and `trip`, unless it is NULL, its
- * piece of that. Groups that take turns at a row share out the tile of a later row. */
-static void plan_prefetches(const writer *w, tile *t, pixels p, atri_reg block, atri_reg trip) {
-    enum { NEAREST = 2048, MOST_LINES = 32 };
-    const schedule *s = w->s;
-    int64_t blocks = atri_sliding_blocks(s), turns = atri_sliding_takes_turns(s) ? s->c.groups : 1;
-    if (s->band_rows > 1) {
-        /* The blocks that share a line each take some of the pixels. */
-        int64_t sharers = ATRI_LINE_BYTES / (s->block_items * atri_type_bytes(s->c.given_type));
-        atri_reg line = block, place = atri_take_digit(w->e, &line, sharers);
-        atri_ptr start = atri_at(w->e, next_in_band(w, t, p, block), place, p.stride);
-        plan_strided_prefetches(w, t, start, ceil_div(p.count, sharers), sharers * p.stride, trip);
-        return;
-    }
-    if (s->task_blocks < blocks) { /* just its own blocks of the next tile */
-        atri_ptr own = atri_at(w->e, p.start, block, s->block_items * p.item);
-        plan_strided_prefetches(w, t, atri_offset(w->e, own, p.count * p.stride), p.count, p.stride, trip);
-        return;
-    }
-    int64_t size = p.count * p.stride, element = atri_type_bytes(p.start.type), line = ATRI_LINE_BYTES / element;
-    int64_t share = ceil_div(size, turns * blocks), piece = trip ? ceil_div(share, s->trips) : share;
-    atri_ptr start = atri_offset(w->e, atri_at(w->e, p.start, block, share),
-                                 turns > 1 ? p.later_row * p.stride : max64(size, NEAREST / element));
-    if (turns > 1) start = atri_at(w->e, start, t->turn, blocks * share - p.stride / turns);
-    if (trip) start = atri_at(w->e, start, trip, piece);
-    for (int64_t i = 0; i < min64(min64(piece * s->together, share), MOST_LINES * line); i += line)
-        ATRI_PUSH(w->e->arena, t->prefetches, atri_offset(w->e, start, i));
-}
-
 static void store_sums(const writer *w, const tile *t) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
@@ -175,52 +113,32 @@ static void store_sums(const writer *w, const tile *t) {
     if (s->y_step == 1) atri_finish(e, c->sum_type, all, (int)t->axis.outputs);
 }
 
-/* Takes entry `number`, and those that go together with it. `row` is the tile before it moved to its block. */
-static void emit_trip(const writer *w, tile t, const tile *row, atri_reg block, atri_reg number, const entry *entries) {
-    atri_emitter *e = w->e;
+/* Takes entry `first` + `more`, and those that go together with it. */
+static void emit_trip(const writer *w, tile t, int64_t first, atri_reg more, const entry *entries) {
     const schedule *s = w->s;
-    const atri_contraction *c = &s->c;
-    const atri_axis *axis = &s->row.axis;
-    atri_reg trip = s->trips > s->together ? number : NULL;
-    if (s->prefetches_y)
-        plan_prefetches(w, &t, (pixels){row->y, t.axis.outputs, s->row.y, s->y_item, axis->outputs, 1, axis->outputs},
-                        block, trip);
-    for (int i = 0; i < s->prefetched_entries; i++) {
-        pixels x = {x_of(w, row, w->fresh[i]),
-                    t.axis.outputs * axis->stride / axis->lhs_dilation,
-                    s->row.x,
-                    s->x_item,
-                    (i + 1) * axis->inputs,
-                    axis->stride,
-                    axis->inputs * c->axes[max64(c->rank - 2, 0)].stride};
-        plan_prefetches(w, &t, x, block, trip);
-    }
+    atri_list_prefetches(w, &t, first, more);
     t.pace = ceil_div(t.prefetches.count, t.axis.outputs * shuffles(s));
-    for (int64_t tap = 0; tap < axis->taps; tap += s->chunk) {
-        atri_meetings list = atri_find_meetings(e->arena, &t.axis, 0, t.axis.outputs, tap, s->chunk);
-        for (int in = 0; in < shuffles(s); in++) (c->for_filter ? slide_for_w : slide_for_y)(w, &t, list, entries, in);
+    for (int64_t tap = 0; tap < s->row.axis.taps; tap += s->chunk) {
+        atri_meetings list = atri_find_meetings(w->e->arena, &t.axis, 0, t.axis.outputs, tap, s->chunk);
+        for (int in = 0; in < shuffles(s); in++)
+            (s->c.for_filter ? slide_for_w : slide_for_y)(w, &t, list, entries, in);
     }
     prefetch_some(w, &t, t.prefetches.count);
 }
 
-void atri_emit_sliding_tile(const writer *w, tile row, atri_reg block, int items) {
+void atri_emit_sliding_tile(const writer *w, tile t) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     const atri_contraction *c = &s->c;
-    tile t = row;
-    t.items = items;
-    t.x = atri_at(e, t.x, block, s->block_items * s->x_item);
-    t.w = atri_at(e, t.w, block, s->w_block);
-    t.y = atri_at(e, t.y, block, s->block_items * s->y_item);
     for (int i = 0; !c->for_filter && i < t.axis.outputs; i++)
         t.sums[i] = atri_variable(e, atri_zero(e, c->sum_type, c->lanes));
     for (int64_t i = 0; i < s->held; i += s->together)
         ATRI_IF (e, atri_compare(e, atri_get(e, w->entries), ATR_GT, atri_index(e, i)))
-            emit_trip(w, t, &row, block, atri_index(e, i), &w->held[i]);
+            emit_trip(w, t, i, NULL, &w->held[i]);
     ATRI_FOR (e, number, atri_index(e, 0), s->held ? atri_index(e, 0) : atri_get(e, w->entries), s->together) {
         entry entries[ATRI_SLIDING_TOGETHER];
         for (int k = 0; k < s->together; k++) entries[k] = listed(w, atri_plus(e, number, k));
-        emit_trip(w, t, &row, block, number, entries);
+        emit_trip(w, t, 0, number, entries);
     }
     if (!c->for_filter) store_sums(w, &t);
 }

@@ -43,8 +43,8 @@ static bool overflows_sets(const atri_problem *p, int64_t rows, int64_t phases) 
     const atri_contraction *c = &p->c;
     const atri_axis *row = &c->axes[c->rank - 1];
     int64_t width = min64(ceil_div(row->outputs, phases), ATRI_SLIDING_USUAL_WIDTH);
-    int64_t lines = rows * ceil_div(inputs_under(row, (width - 1) * phases + 1), phases) + width;
-    return lines > atri_lines_in_l1(p->target, phases * c->pixel * atri_type_bytes(c->given_type));
+    int64_t count = rows * ceil_div(inputs_under(row, (width - 1) * phases + 1), phases) + width;
+    return count > atri_lines_in_l1(p->target, phases * c->pixel * atri_type_bytes(c->given_type));
 }
 
 /* A copy costs about as much as a few products. With a small window it pays only in the worst crowds, and sooner for w,

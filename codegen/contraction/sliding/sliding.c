@@ -194,7 +194,7 @@ static double try_modes(const atri_problem *p, bool pads, double least, schedule
     atri_contraction c = p->c;
     if (atri_sliding_takes_whole_lines(p)) c.lanes *= 2;
     for (int mode = 0; mode < ATRI_LENGTH(modes); mode++) {
-        schedule s = {.c = c, .pads = pads, .mode = mode, .repeat = plain_loop(1, 0, 0, 0), .band_rows = 1};
+        schedule s = {.c = c, .pads = pads, .mode = mode, .repeat = plain_loop(1, 0, 0, 0), .band_step = 1};
         if (!modes[mode](&s) || atri_sliding_entries(&s) > MOST_ENTRIES) continue;
         if (s.row.axis.taps > (s.x_item && mode == ATRI_LANES_OUT ? ATRI_SLIDING_TAPS : MOST_DENSE_TAPS)) continue;
         s.task_blocks = atri_sliding_blocks(&s);
@@ -310,7 +310,7 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
     schedule fine = s;
     fine.task_rows = s.repeat.axis.outputs;
     fine.task_tiles = atri_sliding_tiles(&s);
-    fine.band_rows = 1;
+    fine.band_rows = fine.band_step = 1;
     fine.ring_rows = fine.gap = 0;
     if (!s.prologue.body) atri_offer_bands(p, c, &kernel, &fine, atri_sliding_tasks(&fine), describe);
     kernel.channels = s.y_step == 1 ? c->groups * c->out : 0;

@@ -14,7 +14,8 @@ enum {
     ATRI_SLIDING_TAPS = 96,
     ATRI_SLIDING_FEW_TAPS = 3, /* along the row, with which a depthwise layer waits for its loads */
     ATRI_SLIDING_TOGETHER = 4,
-    ATRI_SLIDING_HELD = 4 /* more make a lone 7x7 layer a tenth faster, but a network much slower to compile */
+    ATRI_SLIDING_AHEAD = 2, /* the blocks between a prefetch in a band and its use */
+    ATRI_SLIDING_HELD = 4   /* more make a lone 7x7 layer a tenth faster, but a network much slower to compile */
 };
 
 /* An axis, with the strides of its inputs, outputs and taps. The batch, groups and features are written as axes too, so
@@ -48,7 +49,7 @@ typedef struct atri_sliding_schedule {
     int64_t phases;                /* so many tiles interleave their outputs, and count as one in a task or a strip */
     int64_t task_rows, task_tiles; /* for w, those make one part */
     int64_t task_blocks;
-    int64_t band_rows, band_blocks; /* at most so many rows take turns, at so many blocks */
+    int64_t band_rows, band_step; /* at most so many rows, so far apart, take turns at a block */
     int64_t task_groups; /* if not 0, a task for w has only so many groups, which are an axis and not in the lanes */
     int64_t
         task_taps; /* if not 0, a task for w has only so many taps of the first spatial axis, which is not the row */

@@ -16,13 +16,20 @@ typedef struct writer {
     atri_reg places[ATRI_SLIDING_LOOPS];
     atri_var entries, listed; /* how many the list has, and the row that it is for */
     atri_ptr list;            /* of entries, for the row at hand */
-    atri_ptr counts;          /* of the entries of each row of a band */
-    atri_reg band_size;
-    entry held[ATRI_SLIDING_HELD], fresh[2]; /* all of the row's, if the schedule holds them, and those to prefetch */
+    atri_reg newest;          /* the offset of x under the row's last tap, which padding may push into the next image */
+    atri_ptr counts, newests; /* `entries` and `newest`, for each row of a band */
+    atri_reg band_size, to_next_band;                        /* in rows */
+    entry held[ATRI_SLIDING_HELD];                           /* all of the row's, if the schedule holds them */
     atri_reg first_block, end_block, first_group, first_tap; /* of the task */
     atri_ptr ring_tags;                                      /* the row of x that each of the ring's holds */
     atri_reg first_input;                                    /* of the strip */
 } writer;
+
+/* Cache lines, so many elements apart. */
+typedef struct lines {
+    atri_ptr start;
+    int64_t count, step;
+} lines;
 
 typedef struct tile {
     atri_axis axis; /* with its own outputs alone, as for the first tile of its run */
@@ -31,6 +38,7 @@ typedef struct tile {
     atri_reg number;  /* in its row */
     atri_reg turn;    /* in the schedule's `repeat` */
     atri_var sums[ATRI_SLIDING_WIDTH];
+    lines later_y, later_x[2]; /* to prefetch; those of x are yet to be moved by `newest` */
     /* The lines that each entry prefetches. A burst would stall it, so it takes `pace` for each output. */
     ATRI_LIST(atri_ptr) prefetches;
     int64_t prefetched, pace;
@@ -46,7 +54,13 @@ void atri_start_ring(writer *w, atri_reg first_tile);
 /* Loads the row that has this offset of x, unless the ring has it. Returns the same place's offset in the ring. */
 atri_reg atri_load_into_ring(const writer *w, atri_reg offset);
 
-/* One block of lanes of the tile, which has so many items, over all entries of the list. */
-void atri_emit_sliding_tile(const writer *w, tile row, atri_reg block, int items);
+/* Sets what the tile prefetches in this block of lanes, before it moves there. */
+void atri_find_later_lines(const writer *w, tile *t, atri_reg block);
+/* Lists in its `prefetches` the share of those that falls to a trip: the held one at entry `first`, or else that at
+ * `more`. */
+void atri_list_prefetches(const writer *w, tile *t, int64_t first, atri_reg more);
+
+/* One block of lanes of a tile, over all entries of the list. */
+void atri_emit_sliding_tile(const writer *w, tile t);
 
 #endif
