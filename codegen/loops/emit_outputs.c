@@ -80,6 +80,12 @@ static void reduce_column(writer *w, int first) {
     for (int i = 0; i < count; i++) set_sum(w, first + i, false, results[i]);
 }
 
+static void add_exact_product(writer *w, int number) {
+    const int *factors = w->nest->terms[w->nest->terms[number].operands[0]].operands;
+    set_sum(w, number, false,
+            atri_fma(w->e, vector_of(w, factors[0]), vector_of(w, factors[1]), get_sum(w, number, false)));
+}
+
 static void reduce_row(writer *w, int number) {
     const atri_term *term = &w->nest->terms[number];
     atri_reg value = vector_of(w, term->operands[0]);
@@ -94,6 +100,8 @@ void atri_write_outputs(writer *w) {
             store(w, term, vector_of(w, term->operands[0]));
         else if (w->nest->loops[w->last].reduced)
             reduce_row(w, i);
+        else if (atri_sums_exact_products(w->nest, term))
+            add_exact_product(w, i);
         else if (!term->item)
             reduce_column(w, i);
     }

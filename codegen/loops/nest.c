@@ -66,6 +66,26 @@ static bool only_adds(const atri_function *body) {
     return true;
 }
 
+static bool is_widened(const atri_nest *nest, int number) {
+    const atri_term *term = &nest->terms[number];
+    return term->kind == ATRI_TERM_OP && term->op == ATRI_CONVERT && nest->terms[term->operands[0]].type == ATR_F32;
+}
+
+bool atri_sums_exact_products(const atri_nest *nest, const atri_term *term) {
+    if (term->kind != ATRI_TERM_REDUCE || term->type != ATR_F64 || term->body->parameters.count > 2 ||
+        !only_adds(term->body))
+        return false;
+    const atri_term *x = &nest->terms[term->operands[0]];
+    return x->kind == ATRI_TERM_OP && x->op == ATRI_MUL && is_widened(nest, x->operands[0]) &&
+           is_widened(nest, x->operands[1]);
+}
+
+bool atri_has_exact_products(const atri_nest *nest) {
+    for (int i = nest->term_count - nest->outputs; i < nest->term_count; i++)
+        if (atri_sums_exact_products(nest, &nest->terms[i])) return true;
+    return false;
+}
+
 bool atri_is_compensated(const atri_nest *nest, const atri_term *term) {
     if (term->kind != ATRI_TERM_REDUCE || !atri_is(term->type, ATRI_FLOAT & ~ATRI_HALF)) return false;
     double chain = 1;

@@ -113,6 +113,9 @@ uint32_t *atri_nest_dependences(atri_arena *arena, const atri_nest *nest);
 void atri_affine_range(const atri_affine *index, const atri_loop *loops, int first, int64_t *low, int64_t *high);
 /* Is each of its reductions one associative op from a constant? Then it may be reordered, and done in parts. */
 bool atri_is_associative(const atri_nest *nest);
+/* Is the term a sum of products of two f32s in f64, as in the moments of a norm? Those products are exact. */
+bool atri_sums_exact_products(const atri_nest *nest, const atri_term *term);
+bool atri_has_exact_products(const atri_nest *nest);
 /* Is the term a float sum whose accumulators take so many terms that it is compensated? The nest must be cut. */
 bool atri_is_compensated(const atri_nest *nest, const atri_term *term);
 /* The terms of each result, if a column reduction has few enough to unroll; else 0. Its parts must be settled. */

@@ -96,7 +96,8 @@ static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *targ
     if (lane_loop(nest)->reduced && cost.instructions < LONG_BODY && extent >= 32 * lanes) chains = 4;
     if (cost.instructions >= LONG_BODY && cost.instructions < HUGE_BODY && extent % (2 * lanes) == 0) chains = 2;
     if (chains == 2 && cost.instructions < CROWDED_BODY && extent % (4 * lanes) == 0) chains = 4;
-    if (cost.instructions < LONG_BODY && takes_two_vectors(nest, lanes, target)) chains = 2;
+    if (cost.instructions < LONG_BODY && takes_two_vectors(nest, lanes, target))
+        chains = atri_has_exact_products(nest) && extent % (4 * lanes) == 0 ? 4 : 2; /* for a line of its f32s */
     lanes = min64(lanes * chains, ATRI_MAX_LANES / 2);
     while (lanes >= 2 * extent) lanes /= 2;
     for (; chains > 1 && splits_stretches(nest, lanes); chains /= 2) lanes /= 2;
