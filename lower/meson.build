@@ -25,6 +25,7 @@ compiler_sources += files(
   'optimize/inline.c',
   'optimize/layout.c',
   'optimize/masks.c',
+  'optimize/moments.c',
   'optimize/optimize.c',
   'optimize/partial_sums.c',
   'optimize/permute.c',

@@ -134,6 +134,32 @@ START_TEST(a_compensated_sum_keeps_infinities) {
 }
 END_TEST
 
+/* The two values that a column takes turns at, and its variance. The last column's sum overflows. */
+static const float spreads[][3] = {{1, 3, 1},          {1e6F, 1e6F + 1, 0.25F},  {0x1p22F, 0x1p22F + 2, 1},
+                                   {3.3F, 3.3F, 0},    {1e20F, 1e20F, 0},        {0x1p-60F, -0x1p-60F, 0x1p-120F},
+                                   {0, INFINITY, NAN}, {0x1p126F, 0x1p126F, NAN}};
+
+START_TEST(a_variance_in_one_pass_loses_nothing_to_its_mean) {
+    enum { ROWS = 1 << 15, COUNT = ATRI_LENGTH(spreads) };
+    atr_graph *graph = new_graph();
+    atr_value x = atr_parameter(graph, ATR_F32, ATR_DIMS(ROWS, COUNT)), centred = atr_sub(x, mean(x));
+    atr_return(graph, ATR_VALUES(mean(atr_mul(centred, centred)), sum(centred)));
+    ASSERT_CONTAINS(print(graph, ATR_OPTIMIZED, NULL), "f64");
+    ck_assert(!strstr(print(graph, ATR_OPTIMIZED, ATR_OPTIONS(.exact = true)), "f64"));
+    const atr_program *program = compile(graph, NULL);
+    tensors arguments = random_arguments(program, 0);
+    for (int i = 0; i < ROWS * COUNT; i++) ((float *)arguments.at[0])[i] = spreads[i % COUNT][i / COUNT % 2];
+    tensors results = run(program, arguments);
+    const float *variances = results.at[0], *rests = results.at[1];
+    for (int i = 0; i < COUNT; i++) {
+        if (isnan(spreads[i][2]))
+            ck_assert(!isfinite(variances[i]));
+        else if (variances[i] != spreads[i][2] || rests[i] != 0)
+            ck_abort_msg("column %d has %a and %a", i, variances[i], rests[i]);
+    }
+}
+END_TEST
+
 /* ---- Requests for precision ---- */
 
 static bool transforms(const atr_graph *graph) {
@@ -212,6 +238,7 @@ static void add(TCase *tests) {
     tcase_add_loop_test(tests, no_rewrite_spoils_a_plain_answer, 0, ATRI_LENGTH(hostile));
     tcase_add_test(tests, padding_hides_a_quotient);
     tcase_add_loop_test(tests, a_sum_is_as_accurate_as_a_pairwise_one, 0, 2 * ATRI_LENGTH(sums));
+    tcase_add_test(tests, a_variance_in_one_pass_loses_nothing_to_its_mean);
     tcase_add_loop_test(tests, a_compensated_sum_keeps_infinities, 0, 3);
     tcase_add_loop_test(tests, gradients_inherit_the_highest_precision, 0, 4);
     tcase_add_test(tests, a_dots_gradients_inherit_it);

@@ -33,5 +33,6 @@ const atri_function *atri_optimize(const atri_function *function, bool exact) {
     function = atri_fold_users(function);
     if (!exact) function = atri_share_partial_sums(function);
     function = atri_choose_layouts(function);
-    return atri_simplify(function, exact, true);
+    function = atri_simplify(function, exact, true);
+    return exact ? function : atri_share_moments(function);
 }

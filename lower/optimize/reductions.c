@@ -31,8 +31,7 @@ bool atri_is_loose_sum(atr_value node) {
            atri_body_op(node->bodies.at[0], &op) && op == ATRI_ADD && atri_is_splat(atri_operand(node, 1), 0);
 }
 
-/* Is x some v less a mean of v? */
-static bool is_centred(atr_value x) {
+bool atri_is_centred(atr_value x) {
     if (x->op != ATRI_SUB || atri_operand(x, 1)->op != ATRI_BROADCAST) return false;
     for (atr_value mean = atri_operand(x, 1);; mean = atri_operand(mean, 0)) {
         if (atri_is_loose_sum(mean) && atri_operand(mean, 0) == atri_operand(x, 0)) return true;
@@ -41,8 +40,7 @@ static bool is_centred(atr_value x) {
     }
 }
 
-/* If x is constant along the axes of `sum`, its value in the shape of the sum. */
-static atr_value invariant(atr_value x, atr_value sum) {
+atr_value atri_along_sum(atr_value x, atr_value sum) {
     if (x->op != ATRI_BROADCAST) return NULL;
     ATRI_EACH (axis, x->attrs->axes)
         if (atri_dims_has(&sum->attrs->axes, *axis)) return NULL;
@@ -53,8 +51,8 @@ static atr_value invariant(atr_value x, atr_value sum) {
 /* The sum of x, a centred tensor times at most `depth` invariant factors, with those applied afterwards. Another
  * tensor's sum might overflow without its scale. This one's terms have been summed unscaled already, for the mean. */
 static atr_value sum_then_scale(atr_value sum, atr_value x, int depth) {
-    if (is_centred(x)) return reduce_like(sum, x, sum->attrs->axes);
-    atr_value factor = depth && x->op == ATRI_MUL ? invariant(atri_operand(x, 1), sum) : NULL;
+    if (atri_is_centred(x)) return reduce_like(sum, x, sum->attrs->axes);
+    atr_value factor = depth && x->op == ATRI_MUL ? atri_along_sum(atri_operand(x, 1), sum) : NULL;
     atr_value rest = factor ? sum_then_scale(sum, atri_operand(x, 0), depth - 1) : NULL;
     return rest ? atr_mul(rest, factor) : NULL;
 }

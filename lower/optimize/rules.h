@@ -32,6 +32,10 @@ atri_topic atri_gather_bands;          /* banded.c */
 /* Is the node a sum from 0 that may be regrouped, unless the options are exact? The 16-bit types have too little
  * precision to round a partial sum. */
 bool atri_is_loose_sum(atr_value node);
+/* Is x some v less a mean of v? */
+bool atri_is_centred(atr_value x);
+/* If x is constant along the axes of `sum`, its value in the shape of the sum; or else NULL. */
+atr_value atri_along_sum(atr_value x, atr_value sum);
 
 /* Single rules, which other passes need. */
 atr_value atri_simplify_reverse(atr_value node);
@@ -43,6 +47,7 @@ const atri_function *atri_recognise_masks(const atri_function *function);
 /* Applies every rule until none applies. */
 const atri_function *atri_simplify(const atri_function *function, bool exact, bool layouts_chosen);
 const atri_function *atri_share_partial_sums(const atri_function *function);
+const atri_function *atri_share_moments(const atri_function *function);
 const atri_function *atri_fold_users(const atri_function *function);
 const atri_function *atri_choose_layouts(const atri_function *function);
 
