@@ -294,6 +294,18 @@ START_TEST(a_reductions_lanes_follow_its_terms) {
 }
 END_TEST
 
+START_TEST(a_long_body_has_four_chains_unless_too_many_lanes_idle) {
+    static const struct {
+        int64_t rows, columns;
+        const char *lanes;
+    } cases[] = {{1200, 120, "32 lanes"}, {600, 250, "32 lanes"}, {4000, 40, " 8 lanes"}, {10, 120, " 8 lanes"}};
+    atr_graph *graph = new_graph();
+    atr_value x = atr_add(F32(graph, cases[_i].rows, cases[_i].columns), F32(graph, cases[_i].columns));
+    atr_return(graph, ATR_VALUES(atr_mul(x, atr_logistic(x))));
+    ASSERT_CONTAINS(checked_schedule(graph), cases[_i].lanes);
+}
+END_TEST
+
 /* Four sums in two vectors each would not leave enough registers. */
 START_TEST(a_few_column_sums_take_whole_cache_lines) {
     atr_graph *graph = new_graph();
@@ -318,6 +330,7 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_value_for_each_group_leaves_the_channels_in_one_loop);
     tcase_add_test(tests, a_small_product_does_not_keep_a_large_loop_to_one_task);
     tcase_add_test(tests, many_sines_share_their_rare_path);
+    tcase_add_loop_test(tests, a_long_body_has_four_chains_unless_too_many_lanes_idle, 0, 4);
     tcase_add_loop_test(tests, a_reductions_lanes_follow_its_terms, 0, 2);
     tcase_add_loop_test(tests, a_few_column_sums_take_whole_cache_lines, 0, 2);
     tcase_add_loop_test(tests, tiny_outer_and_vector_products_pack_nothing, 0, 3);

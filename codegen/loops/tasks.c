@@ -87,6 +87,13 @@ static bool takes_two_vectors(atri_nest *nest, int64_t lanes, const atri_target 
            atri_is_associative(nest) && atri_reduction_count(nest) * REGISTERS_FOR_A_SUM <= target->registers;
 }
 
+/* More chains are worth idling an eighth of the lanes, and in a large nest the code for a partial vector too. */
+static bool nearly_fills(atri_nest *nest, int64_t lanes) {
+    enum { LARGE = 1 << 17 };
+    int64_t extent = lane_loop(nest)->extent;
+    return round_up(extent, lanes) - extent <= (element_count(nest) < LARGE ? 0 : extent / 7);
+}
+
 /* LLVM splits a vector that is wider than the target's into independent chains, which hides latency. */
 static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *target) {
     enum { LONG_BODY = 24, CROWDED_BODY = 120, HUGE_BODY = 160 };
@@ -94,8 +101,8 @@ static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *targ
     if (nest->transposing && cost.widest == 4 && needs_wide_tiles(nest, lanes, target)) return (int)(2 * lanes);
     if (nest->transposing || interleaves(nest)) return (int)lanes;
     if (lane_loop(nest)->reduced && cost.instructions < LONG_BODY && extent >= 32 * lanes) chains = 4;
-    if (cost.instructions >= LONG_BODY && cost.instructions < HUGE_BODY && extent % (2 * lanes) == 0) chains = 2;
-    if (chains == 2 && cost.instructions < CROWDED_BODY && extent % (4 * lanes) == 0) chains = 4;
+    if (cost.instructions >= LONG_BODY && cost.instructions < HUGE_BODY && nearly_fills(nest, 2 * lanes)) chains = 2;
+    if (chains == 2 && cost.instructions < CROWDED_BODY && nearly_fills(nest, 4 * lanes)) chains = 4;
     if (cost.instructions < LONG_BODY && takes_two_vectors(nest, lanes, target))
         chains = atri_has_exact_products(nest) && extent % (4 * lanes) == 0 ? 4 : 2; /* for a line of its f32s */
     lanes = min64(lanes * chains, ATRI_MAX_LANES / 2);
