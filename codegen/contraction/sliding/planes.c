@@ -218,6 +218,7 @@ static double cycles_in_tasks(const atri_problem *p, const schedule *s, double c
     if (bytes > (double)p->target->l2_bytes / 2 && s->task_groups > 1) return INFINITY;
     double crowding = 1 + p->target->rates->exposed * atri_share_evicted(bytes, p->target->l1_bytes) +
                       atri_share_evicted(bytes, p->target->l2_bytes);
+    if (s->c.rank == 1) crowding = 1; /* a signal visits each sum once in a whole row */
     return atri_in_tasks(p, cycles * crowding + sums * p->target->rates->transpose, (double)tasks(s)) +
            atri_traffic(p, 2 * sums, s->c.sum_type);
 }
