@@ -93,11 +93,16 @@ static void emit_block(writer *w, tile t, atri_reg block, int64_t items) {
         atri_emit_sliding_tile(w, t);
 }
 
+/* A narrow tile has too few products to hide the arithmetic on its addresses, so that is worth LLVM's time. */
 static void emit_blocks(writer *w, tile t) {
+    enum { NARROW = 3 };
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     atri_reg whole = atri_index(e, s->items / s->block_items);
+    e->keeps_indices =
+        !s->held || s->width * s->c.lanes * atri_type_bytes(s->c.sum_type) > NARROW * e->target->vector_bytes;
     ATRI_FOR (e, block, w->first_block, atri_lesser(e, w->end_block, whole), 1) emit_block(w, t, block, s->block_items);
+    e->keeps_indices = true;
     if (s->items % s->block_items)
         ATRI_IF (e, atri_compare(e, w->end_block, ATR_GT, whole)) emit_block(w, t, whole, s->items % s->block_items);
 }
