@@ -97,7 +97,7 @@ static bool suits_half_lines(const atri_problem *p, const schedule *s) {
 /* Bands pay in a depthwise layer if the rows under the window outgrow L1. With the lines that they prefetch, so many
  * rows fill up to half of it. */
 static int64_t band_rows(const atri_problem *p, const schedule *s) {
-    enum { FOR_LINES = 4, FOR_HALF_LINES = 3 };
+    enum { FOR_LINES = 4, FOR_HALF_LINES = 3, IN_A_CROWD = 2 };
     const atri_contraction *c = &s->c;
     int64_t size = atri_type_bytes(c->given_type), pixel = c->pixel * size, block = s->block_items * size;
     if (c->rank < 2 || s->phases > 1 || s->mode != ATRI_LANES_OUT || s->x_item != 1 || atri_sliding_span(p, s) > 1)
@@ -106,7 +106,8 @@ static int64_t band_rows(const atri_problem *p, const schedule *s) {
     if (down->taps <= down->stride || atri_density(c) < 1 || pixel <= ATRI_LINE_PAIR) return 1;
     if ((down->taps + 1) * s->row.axis.inputs * pixel <= p->target->l1_bytes) return 1;
     if (block == ATRI_LINE_BYTES) return FOR_LINES;
-    return 2 * block == ATRI_LINE_BYTES && suits_half_lines(p, s) ? FOR_HALF_LINES : 1;
+    if (2 * block != ATRI_LINE_BYTES || !suits_half_lines(p, s)) return 1;
+    return pixel % (ATRI_PAGE_BYTES / 8) ? FOR_HALF_LINES : IN_A_CROWD;
 }
 
 void atri_sliding_suit_caches(const atri_problem *p, schedule *s) {

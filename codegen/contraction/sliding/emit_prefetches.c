@@ -13,15 +13,16 @@ typedef struct pixels {
 /* In a band, each line comes into L1 just once, shortly before its use. It is that of a block further along the pixels,
  * in the next tile or in the next band. The blocks that share a line each take some of the pixels. */
 static lines later_in_band(const writer *w, const tile *t, pixels p, atri_reg block) {
+    enum { LINES_AHEAD = 2 };
     atri_emitter *e = w->e;
     const schedule *s = w->s;
+    int64_t sharers = ATRI_LINE_BYTES / (s->block_items * atri_type_bytes(s->c.given_type));
     atri_reg is_last = atri_compare(e, t->number, ATR_EQ, atri_index(e, atri_sliding_tiles(s) - 1));
     atri_reg below = atri_step_by(e, atri_times(e, w->to_next_band, p.row_advance), t->number, -p.advance);
     atri_ptr next_tile = atri_at(e, p.start, atri_select(e, is_last, below, atri_index(e, p.advance)), p.stride);
-    atri_reg later = atri_plus(e, block, ATRI_SLIDING_AHEAD), back = atri_sub(e, w->first_block, w->end_block);
+    atri_reg later = atri_plus(e, block, LINES_AHEAD * sharers), back = atri_sub(e, w->first_block, w->end_block);
     next_tile = atri_at(e, next_tile, back, s->block_items * p.item);
     atri_ptr start = atri_choose(e, atri_compare(e, later, ATR_LT, w->end_block), p.start, next_tile);
-    int64_t sharers = ATRI_LINE_BYTES / (s->block_items * atri_type_bytes(s->c.given_type));
     start =
         atri_at(e, atri_at(e, start, later, s->block_items * p.item), atri_take_digit(e, &block, sharers), p.stride);
     return (lines){start, ceil_div(p.count, sharers), sharers * p.stride};

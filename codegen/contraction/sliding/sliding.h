@@ -14,8 +14,7 @@ enum {
     ATRI_SLIDING_TAPS = 96,
     ATRI_SLIDING_FEW_TAPS = 3, /* along the row, with which a depthwise layer waits for its loads */
     ATRI_SLIDING_TOGETHER = 4,
-    ATRI_SLIDING_AHEAD = 2, /* the blocks between a prefetch in a band and its use */
-    ATRI_SLIDING_HELD = 4   /* more make a lone 7x7 layer a tenth faster, but a network much slower to compile */
+    ATRI_SLIDING_HELD = 4 /* more make a lone 7x7 layer a tenth faster, but a network much slower to compile */
 };
 
 /* An axis, with the strides of its inputs, outputs and taps. The batch, groups and features are written as axes too, so
