@@ -13,12 +13,12 @@ import torch
 
 from ..hlo import braces
 from ..tensor import Tensor, apply, binary_body, concatenate, where
+from .resampling import cubic
 from .table import Call, aten, lowers, only_if
 
 LINEAR, NEAREST, CUBIC = range(3)
 ZEROS, BORDER, REFLECTION = range(3)
 MANY_CHANNELS = 8  # fill a vector, and so are worth putting last
-CUBIC_A = -0.75
 
 
 class Tap(NamedTuple):
@@ -54,21 +54,12 @@ def _folded(place: Tensor, size: int, padding: int, align_corners: bool) -> tupl
     return apply("minimum", where(place > 0, place, 0), size - 1), where((place > 0) & (place < size - 1), slope, 0)
 
 
-def _cubic(offset: int, fraction: Tensor) -> tuple[Tensor, Tensor]:
-    """Keys's kernel and its slope, for the tap so far from the one before the point."""
-    a, sign = CUBIC_A, -1 if offset > 0 else 1
-    d = (fraction - offset) * sign
-    if offset in (0, 1):
-        return (d * (a + 2) - (a + 3)) * d * d + 1, (d * (3 * (a + 2)) - 2 * (a + 3)) * d * sign
-    return ((d * a - 5 * a) * d + 8 * a) * d - 4 * a, ((d * (3 * a) - 10 * a) * d + 8 * a) * sign
-
-
 def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align_corners: bool) -> list[Tap]:
     scale = (size - align_corners) / 2
     place = (coordinate + 1) * scale - (0 if align_corners else 0.5)
     if mode == CUBIC:
         first = apply("floor", place)
-        kernel = {offset: _cubic(offset, place - first) for offset in range(-1, 3)}
+        kernel = {offset: cubic(offset, place - first) for offset in range(-1, 3)}
         return [
             Tap(_folded(first + offset, size, padding, align_corners)[0], weight, slope * scale)
             for offset, (weight, slope) in kernel.items()

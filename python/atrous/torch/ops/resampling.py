@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +20,8 @@ from .pooling import best_and_place, max_pool, max_pool_backward, plane_places, 
 from .table import Call, aten, lowers, only_if
 
 MOST_UNROLLED = 4  # taps that get a gather each; more share one gather, and are then reduced
+
+Values = TypeVar("Values", Tensor, NDArray[Any])
 
 
 class Taps(NamedTuple):
@@ -103,11 +105,13 @@ def _copying(places: NDArray[Any]) -> Taps:
 # ---- Interpolation. Positions are rounded as PyTorch rounds them, in the type that it computes in. ----
 
 
-def _cubic(distances: NDArray[Any]) -> NDArray[Any]:
-    """Keys's kernel, with a = -0.75."""
-    near = (1.25 * distances - 2.25) * distances**2 + 1
-    far = ((-0.75 * distances + 3.75) * distances - 6) * distances + 3
-    return np.where(distances <= 1, near, far)
+def cubic(offset: int, fraction: Values) -> tuple[Values, Values]:
+    """Keys's kernel and its slope, for the tap so far from the one before the point."""
+    a, sign = -0.75, -1 if offset > 0 else 1
+    d = (fraction - offset) * sign
+    if offset in (0, 1):
+        return (d * (a + 2) - (a + 3)) * d * d + 1, (d * (3 * (a + 2)) - 2 * (a + 3)) * d * sign
+    return ((d * a - 5 * a) * d + 8 * a) * d - 4 * a, ((d * (3 * a) - 10 * a) * d + 8 * a) * sign
 
 
 def _interpolation(
@@ -128,9 +132,10 @@ def _interpolation(
         return _copying(places)
     centres = places * (real(inputs - 1) / real(max(outputs - 1, 1))) if align_corners else (places + 0.5) * step - 0.5
     centres = centres if mode == "bicubic" else centres.clip(0)
-    nodes = np.floor(centres)[:, None] + (np.arange(-1, 3) if mode == "bicubic" else np.arange(2))
-    distances = abs(nodes - centres[:, None])
-    return Taps(nodes.astype("i8").clip(0, inputs - 1), _cubic(distances) if mode == "bicubic" else 1 - distances)
+    firsts, offsets = np.floor(centres), range(-1, 3) if mode == "bicubic" else range(2)
+    fractions = (centres - firsts).astype("f8")
+    weights = [cubic(k, fractions)[0] if mode == "bicubic" else 1 - abs(k - fractions) for k in offsets]
+    return Taps((firsts.astype("i8")[:, None] + offsets).clip(0, inputs - 1), np.stack(weights, 1))
 
 
 def _interpolations(
