@@ -57,6 +57,13 @@ static bool is_near(const atri_problem *p, const schedule *s) {
     return is_followed ? fits_last_cache(p, s) : fits_l2(p, s);
 }
 
+/* Filling a ring prefetches for itself, which is enough unless x comes from memory. After a plain copy, a small window
+ * has too little arithmetic to hide that. */
+static bool prefetches_for_ring(const atri_problem *p, const schedule *s) {
+    return s->c.rank == 2 && s->x_item && !fits_last_cache(p, s) &&
+           (s->prologue.body || s->row.axis.taps > ATRI_SLIDING_FEW_TAPS);
+}
+
 /* How many rows of x a tile prefetches: those that the output row above did not bring into cache. */
 static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
     enum { ROW_SHARE = 8 };
@@ -64,7 +71,7 @@ static int64_t prefetched_entries(const atri_problem *p, const schedule *s) {
     int64_t size = (int64_t)atr_type_size(c->given_type), l2 = p->target->l2_bytes;
     bool has_short_rows = c->rank > 1 && atri_x_strides(c).at[c->rank - 2] * size < l2 / ROW_SHARE;
     if (!s->x_item && !(atri_sliding_takes_turns(s) && has_short_rows)) return 0;
-    if (s->ring_rows) return 0; /* loading the ring does it */
+    if (s->ring_rows) return prefetches_for_ring(p, s) ? min64(c->axes[0].stride, 2) : 0;
     if (s->band_rows > 1) return min64(c->axes[c->rank - 2].stride, 2);
     if (is_near(p, s)) return 0;
     if (c->rank == 1) return 1;
@@ -126,7 +133,7 @@ void atri_sliding_suit_caches(const atri_problem *p, schedule *s) {
 static int64_t widest_with_stride(const atri_problem *p, const schedule *s) {
     int64_t narrowest = s->held ? 2 : 4;
     int64_t pixel = s->row.x * (int64_t)atr_type_size(s->c.given_type);
-    bool is_far = s->prefetched_entries || s->prologue.body;
+    bool is_far = s->ring_rows ? !!s->prologue.body : s->prefetched_entries;
     if (s->band_rows > 1 || !is_far || !s->x_item || s->row.axis.stride == 1) return ATRI_SLIDING_WIDTH;
     int64_t width = p->target->l1_bytes / 2 / pixel / atri_sliding_entries(s) / s->row.axis.stride;
     return width >= narrowest ? clamp64(width * narrowest / 4, narrowest, ATRI_SLIDING_WIDTH) : ATRI_SLIDING_WIDTH;

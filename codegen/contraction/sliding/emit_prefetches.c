@@ -28,43 +28,61 @@ static lines later_in_band(const writer *w, const tile *t, pixels p, atri_reg bl
     return (lines){start, ceil_div(p.count, sharers), sharers * p.stride};
 }
 
-/* A tile's pixels are contiguous, so each block takes an equal, contiguous share of the next tile. Groups that take
- * turns at a row share out the tile of a later row. */
-static lines later_lines(const writer *w, const tile *t, pixels p, atri_reg block) {
-    enum { NEAREST = 2048, MOST_LINES = 32 }; /* bytes ahead, and for each entry */
+/* A tile's pixels are contiguous, so each block takes an equal, contiguous share of those that are so many elements
+ * ahead. So do groups that take turns at a row. A task that has only some blocks takes just those. */
+static lines lines_ahead(const writer *w, const tile *t, pixels p, atri_reg block, int64_t ahead) {
+    enum { MOST_LINES = 32 }; /* for each entry */
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     int64_t blocks = atri_sliding_blocks(s), turns = atri_sliding_takes_turns(s) ? s->c.groups : 1;
-    int64_t size = p.count * p.stride, element = atri_type_bytes(p.start.type), line = ATRI_LINE_BYTES / element;
-    if (s->band_rows > 1) return later_in_band(w, t, p, block);
-    if (s->task_blocks < blocks) /* just its own blocks of the next tile */
-        return (lines){atri_offset(e, atri_at(e, p.start, block, s->block_items * p.item), p.advance * p.stride),
-                       p.count, p.stride};
-    int64_t share = ceil_div(size, turns * blocks);
-    /* The distance is that of a whole tile, so that a narrow one leaves no gap. */
-    int64_t ahead = max64(p.advance * p.stride, NEAREST / element);
-    atri_ptr start = atri_offset(e, atri_at(e, p.start, block, share), turns > 1 ? p.later_row * p.stride : ahead);
+    int64_t share = ceil_div(p.count * p.stride, turns * blocks),
+            line = ATRI_LINE_BYTES / atri_type_bytes(p.start.type);
+    atri_ptr start = atri_offset(e, p.start, ahead);
+    if (s->task_blocks < blocks) return (lines){atri_at(e, start, block, s->block_items * p.item), p.count, p.stride};
+    start = atri_at(e, start, block, share);
     if (turns > 1) start = atri_at(e, start, t->turn, blocks * share - p.stride / turns);
     return (lines){start, min64(ceil_div(share, line), MOST_LINES * ceil_div(s->trips, s->together)), line};
+}
+
+/* Those of the next tile, or where groups take turns of a later row. The distance is that of a whole tile, so that a
+ * narrow one leaves no gap. */
+static lines later_lines(const writer *w, const tile *t, pixels p, atri_reg block) {
+    enum { NEAREST = 2048 }; /* bytes */
+    const schedule *s = w->s;
+    if (s->band_rows > 1) return later_in_band(w, t, p, block);
+    int64_t ahead = p.advance * p.stride;
+    if (s->task_blocks == atri_sliding_blocks(s))
+        ahead = atri_sliding_takes_turns(s) ? p.later_row * p.stride
+                                            : max64(ahead, NEAREST / atri_type_bytes(p.start.type));
+    return lines_ahead(w, t, p, block, ahead);
+}
+
+/* The tile's part of the rows that the ring takes in next, so that their trip from memory overlaps its arithmetic. */
+static void find_lines_for_ring(const writer *w, tile *t, pixels x, atri_reg block) {
+    const schedule *s = w->s;
+    x.start = atri_at(w->e, atri_buffer(w->e, 0, s->c.given_type), t->number, x.advance * x.stride);
+    for (int i = 0; i < s->prefetched_entries; i++)
+        t->later_x[i] =
+            lines_ahead(w, t, x, block, ((s->band_rows - 1) * x.row_advance + (i + 1) * s->row.axis.inputs) * x.stride);
 }
 
 void atri_find_later_lines(const writer *w, tile *t, atri_reg block) {
     const schedule *s = w->s;
     const atri_axis *a = &s->row.axis, *down = &s->c.axes[max64(s->c.rank - 2, 0)];
     pixels y = {t->y, t->axis.outputs, s->row.y, s->y_item, s->width, a->outputs, a->outputs};
-    pixels x = {t->x,
-                t->axis.outputs * a->stride / a->lhs_dilation,
-                s->row.x,
-                s->x_item,
-                atri_sliding_advance(s),
-                a->inputs * down->stride};
+    if (s->prefetches_y) t->later_y = later_lines(w, t, y, block);
+    int64_t inputs = t->axis.outputs * a->stride / a->lhs_dilation;
+    pixels x = {t->x, inputs, s->row.x, s->x_item, atri_sliding_advance(s), a->inputs * down->stride};
+    if (s->ring_rows) {
+        find_lines_for_ring(w, t, x, block);
+        return;
+    }
     if (s->band_rows > 1) { /* with the inputs that it shares with its neighbours, which have left L1 */
-        int64_t first = max64(t->axis.low, 0),
-                span = (t->axis.outputs - 1) * a->stride + (a->taps - 1) * a->dilation + 1;
+        int64_t first = max64(t->axis.low, 0);
+        int64_t span = (t->axis.outputs - 1) * a->stride + (a->taps - 1) * a->dilation + 1;
         x.start = atri_offset(w->e, x.start, first * x.stride);
         x.count = max64(min64(span, t->axis.low + t->axis.inputs) - first, 0);
     }
-    if (s->prefetches_y) t->later_y = later_lines(w, t, y, block);
     for (int i = 0; i < s->prefetched_entries; i++) {
         x.later_row += a->inputs;
         t->later_x[i] = later_lines(w, t, x, block);
