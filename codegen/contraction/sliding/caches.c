@@ -90,10 +90,12 @@ static void choose_prefetches(const atri_problem *p, schedule *s) {
 }
 
 /* Where a block is half of a line, bands must keep each line in L1 for a second round. That pays if a tile's whole
- * pixels would take much of L1 anyway, and come from the last cache. Memory is slow at the order in which bands fetch
- * them. */
+ * pixels would take much of L1 anyway, and come from the last cache: memory is slow at the order in which bands fetch
+ * them. With a prologue or a large window, they gain nothing in a network. */
 static bool suits_half_lines(const atri_problem *p, const schedule *s) {
+    enum { MOST_TAPS = 25 };
     const atri_contraction *c = &s->c;
+    if (p->fused.prologue.body || atri_taps(c) > MOST_TAPS) return false;
     const atri_axis *down = &c->axes[c->rank - 2], *along = &s->row.axis;
     int64_t pixel = c->pixel * atri_type_bytes(c->given_type);
     int64_t inputs = down->taps * (ATRI_SLIDING_USUAL_WIDTH + (along->taps - 1) * along->dilation);

@@ -10,24 +10,6 @@ typedef struct pixels {
     int64_t later_row;            /* how many pixels away that is */
 } pixels;
 
-/* In a band, each line comes into L1 just once, shortly before its use. It is that of a block further along the pixels,
- * in the next tile or in the next band. The blocks that share a line each take some of the pixels. */
-static lines later_in_band(const writer *w, const tile *t, pixels p, atri_reg block) {
-    enum { LINES_AHEAD = 2 };
-    atri_emitter *e = w->e;
-    const schedule *s = w->s;
-    int64_t sharers = ATRI_LINE_BYTES / (s->block_items * atri_type_bytes(s->c.given_type));
-    atri_reg is_last = atri_compare(e, t->number, ATR_EQ, atri_index(e, atri_sliding_tiles(s) - 1));
-    atri_reg below = atri_step_by(e, atri_times(e, w->to_next_band, p.row_advance), t->number, -p.advance);
-    atri_ptr next_tile = atri_at(e, p.start, atri_select(e, is_last, below, atri_index(e, p.advance)), p.stride);
-    atri_reg later = atri_plus(e, block, LINES_AHEAD * sharers), back = atri_sub(e, w->first_block, w->end_block);
-    next_tile = atri_at(e, next_tile, back, s->block_items * p.item);
-    atri_ptr start = atri_choose(e, atri_compare(e, later, ATR_LT, w->end_block), p.start, next_tile);
-    start =
-        atri_at(e, atri_at(e, start, later, s->block_items * p.item), atri_take_digit(e, &block, sharers), p.stride);
-    return (lines){start, ceil_div(p.count, sharers), sharers * p.stride};
-}
-
 /* A tile's pixels are contiguous, so each block takes an equal, contiguous share of those that are so many elements
  * ahead. So do groups that take turns at a row. A task that has only some blocks takes just those. */
 static lines lines_ahead(const writer *w, const tile *t, pixels p, atri_reg block, int64_t ahead) {
@@ -44,6 +26,31 @@ static lines lines_ahead(const writer *w, const tile *t, pixels p, atri_reg bloc
     return (lines){start, min64(ceil_div(share, line), MOST_LINES * ceil_div(s->trips, s->together)), line};
 }
 
+/* The pixels that this row of a band has next: those of the next tile, or of the next band. */
+static atri_ptr next_in_band(const writer *w, const tile *t, pixels p) {
+    atri_emitter *e = w->e;
+    atri_reg is_last = atri_compare(e, t->number, ATR_EQ, atri_index(e, atri_sliding_tiles(w->s) - 1));
+    atri_reg below = atri_step_by(e, atri_times(e, w->to_next_band, p.row_advance), t->number, -p.advance);
+    return atri_at(e, p.start, atri_select(e, is_last, below, atri_index(e, p.advance)), p.stride);
+}
+
+static int64_t blocks_in_line(const schedule *s) {
+    return ATRI_LINE_BYTES / (s->block_items * atri_type_bytes(s->c.given_type));
+}
+
+/* In a band, each line comes into L1 just once, shortly before its use. The blocks that share a line each take some of
+ * the pixels. */
+static lines later_in_band(const writer *w, const tile *t, pixels p, atri_reg block) {
+    enum { LINES_AHEAD = 2 };
+    atri_emitter *e = w->e;
+    int64_t sharers = blocks_in_line(w->s), size = w->s->block_items * p.item;
+    atri_reg later = atri_plus(e, block, LINES_AHEAD * sharers), place = atri_take_digit(e, &block, sharers);
+    atri_ptr wrapped = atri_at(e, next_in_band(w, t, p), atri_sub(e, w->first_block, w->end_block), size);
+    atri_ptr start = atri_choose(e, atri_compare(e, later, ATR_LT, w->end_block), p.start, wrapped);
+    return (lines){atri_at(e, atri_at(e, start, later, size), place, p.stride), ceil_div(p.count, sharers),
+                   sharers * p.stride};
+}
+
 /* Those of the next tile, or where groups take turns of a later row. The distance is that of a whole tile, so that a
  * narrow one leaves no gap. */
 static lines later_lines(const writer *w, const tile *t, pixels p, atri_reg block) {
@@ -55,6 +62,15 @@ static lines later_lines(const writer *w, const tile *t, pixels p, atri_reg bloc
         ahead = atri_sliding_takes_turns(s) ? p.later_row * p.stride
                                             : max64(ahead, NEAREST / atri_type_bytes(p.start.type));
     return lines_ahead(w, t, p, block, ahead);
+}
+
+/* In a network a result's lines may be in memory, however small it is. Bands of half lines reach too short a way ahead
+ * for that, so they fetch it in order. */
+static lines later_y(const writer *w, const tile *t, pixels y, atri_reg block) {
+    const schedule *s = w->s;
+    if (s->band_rows == 1 || s->c.for_filter || blocks_in_line(s) == 1) return later_lines(w, t, y, block);
+    y.start = next_in_band(w, t, y);
+    return lines_ahead(w, t, y, block, 0);
 }
 
 /* The tile's part of the rows that the ring takes in next, so that their trip from memory overlaps its arithmetic. */
@@ -70,7 +86,7 @@ void atri_find_later_lines(const writer *w, tile *t, atri_reg block) {
     const schedule *s = w->s;
     const atri_axis *a = &s->row.axis, *down = &s->c.axes[max64(s->c.rank - 2, 0)];
     pixels y = {t->y, t->axis.outputs, s->row.y, s->y_item, s->width, a->outputs, a->outputs};
-    if (s->prefetches_y) t->later_y = later_lines(w, t, y, block);
+    if (s->prefetches_y) t->later_y = later_y(w, t, y, block);
     int64_t inputs = t->axis.outputs * a->stride / a->lhs_dilation;
     pixels x = {t->x, inputs, s->row.x, s->x_item, atri_sliding_advance(s), a->inputs * down->stride};
     if (s->ring_rows) {
