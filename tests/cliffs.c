@@ -306,6 +306,18 @@ START_TEST(a_long_body_has_four_chains_unless_too_many_lanes_idle) {
 }
 END_TEST
 
+/* Where the squares come out of a transposed tile, their factors do not. */
+START_TEST(a_sum_of_widened_squares_may_cross_rows) {
+    atr_graph *graph = new_graph();
+    atr_value beside = F32(graph, 200, 72), across = atr_transpose(F32(graph, 72 - _i, 200), ATR_DIMS(1, 0));
+    if (_i) across = atr_pad(across, atr_scalar(graph, ATR_F32, 2), ATR_DIMS(0, 1), ATR_DIMS(0, 0), ATR_DIMS(0, 0));
+    beside = atr_add(beside, atr_transpose(F32(graph, 72, 200), ATR_DIMS(1, 0)));
+    atr_value wide = atr_convert(across, ATR_F64), squares = atr_mul(wide, wide);
+    atr_return(graph, ATR_VALUES(atr_sum(squares, ATR_DIMS(0)), atr_add(beside, across)));
+    ASSERT_CONTAINS(checked_schedule(graph), "through tiles");
+}
+END_TEST
+
 /* Four sums in two vectors each would not leave enough registers. */
 START_TEST(a_few_column_sums_take_whole_cache_lines) {
     atr_graph *graph = new_graph();
@@ -331,6 +343,7 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_small_product_does_not_keep_a_large_loop_to_one_task);
     tcase_add_test(tests, many_sines_share_their_rare_path);
     tcase_add_loop_test(tests, a_long_body_has_four_chains_unless_too_many_lanes_idle, 0, 4);
+    tcase_add_loop_test(tests, a_sum_of_widened_squares_may_cross_rows, 0, 2);
     tcase_add_loop_test(tests, a_reductions_lanes_follow_its_terms, 0, 2);
     tcase_add_loop_test(tests, a_few_column_sums_take_whole_cache_lines, 0, 2);
     tcase_add_loop_test(tests, tiny_outer_and_vector_products_pack_nothing, 0, 3);

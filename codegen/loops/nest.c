@@ -76,6 +76,7 @@ bool atri_sums_exact_products(const atri_nest *nest, const atri_term *term) {
         !only_adds(term->body))
         return false;
     const atri_term *x = &nest->terms[term->operands[0]];
+    if (x->side == ATRI_TILED) return false; /* its factors stay on the other side of the tile */
     return x->kind == ATRI_TERM_OP && x->op == ATRI_MUL && is_widened(nest, x->operands[0]) &&
            is_widened(nest, x->operands[1]);
 }

@@ -135,6 +135,7 @@ static bool follow(finder *f, atr_value node, atri_remap *to) {
     return true;
 }
 
+/* A remap would take crossed rows an element at a time. */
 static bool moves(atr_value node) {
     atri_op op = node->op;
     return op == ATRI_CONCATENATE || op == ATRI_SLICE || op == ATRI_REVERSE || op == ATRI_BROADCAST ||
