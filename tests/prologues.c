@@ -27,7 +27,7 @@ static const struct second_layer {
     {64, 64, 64, 3, 2, 1, atr_relu, ATR_BF16},
     {66, 20, 1, 1, 1, 1, atr_relu, ATR_BF16},
     {40, 40, 40, 3, 2, 1, atr_relu, ATR_F32, .is_unpadded = true}, /* a band runs on into the next image */
-    {128, 128, 128, 5, 1, 1, atr_relu, ATR_F32},                   /* the ring spreads its pixels */
+    {512, 512, 512, 5, 1, 1, atr_relu, ATR_F32},                   /* the ring spreads its pixels, for any vector */
 };
 
 /* The second layer and its filter gradient. The norm moves zero, so it must not be applied to the padding. */
