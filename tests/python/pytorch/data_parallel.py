@@ -18,4 +18,5 @@ for _ in range(3):
         torch.optim.SGD(model.parameters(), 0.1).step()
 torch.testing.assert_close(part.state_dict(), whole.state_dict())
 print("agrees")
+del model, parallel  # or gloo's threads outlive the group, and PyTorch may abort as Python exits
 distributed.destroy_process_group()
