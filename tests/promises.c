@@ -1,6 +1,7 @@
 /* The promises of docs/reference/numerics.md on zeros, signs, NaN and Inf: every strategy and pass, on seeded hostile
  * inputs. */
 #include "ir/scalar.h"
+#include "support/text.h"
 #include "tests/support/harness.h"
 #include "tests/support/layers.h"
 
@@ -203,9 +204,36 @@ START_TEST(a_constant_filter_keeps_zeros) {
 }
 END_TEST
 
+/* The filter is longer than x, so that it is cheapest as the padded operand. */
+static const char *const short_images[][4] = {
+    {"64,7,1", "9,1,2", "64,21,2", "window={size=9 pad=8_8 lhs_dilate=2}, dim_labels=b0f_0io->b0f"},
+    {"256,7,1", "5,1,1", "256,17,1",
+     "window={size=5 pad=4_4 lhs_dilate=2}, dim_labels=b0f_0io->b0f, operand_precision={highest,highest}"},
+    {"1,20,1", "300,1,1", "1,319,1", "window={size=300 pad=299_299}, dim_labels=b0f_0io->b0f"},
+    {"8,2,2,3", "9,9,3,1", "8,10,10,1", "window={size=9x9 pad=8_8x8_8}, dim_labels=b01f_01io->b01f"},
+    {"8,2,2,1", "5,5,1,3", "8,4,4,3", "window={size=5x5 pad=2_3x2_3 lhs_dilate=2x2}, dim_labels=b01f_01io->b01f"},
+};
+
+START_TEST(a_nan_stays_local_when_the_operands_swap) {
+    const char *const *part = short_images[_i];
+    const atr_graph *graph =
+        parse(atri_format(&test_arena,
+                          "HloModule m\nENTRY e {\n x = f32[%s] parameter(0)\n w = f32[%s] parameter(1)\n"
+                          " ROOT y = f32[%s] convolution(x, w), %s\n}\n",
+                          part[0], part[1], part[2], part[3]));
+    for (int i = 0; atr_strategy_name(i); i++) {
+        const atr_program *program = compile(graph, ATR_OPTIONS(.strategy = atr_strategy_name(i)));
+        tensors arguments = random_arguments(program, 1);
+        set(arguments, 0, 0, NAN);
+        assert_close(atr_strategy_name(i), run_once(program, arguments, NULL), evaluate(graph, arguments), 1);
+    }
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_strategy_keeps_the_promises, 0, ATRI_LENGTH(layers));
     tcase_add_test(tests, a_constant_filter_keeps_zeros);
+    tcase_add_loop_test(tests, a_nan_stays_local_when_the_operands_swap, 0, ATRI_LENGTH(short_images));
 }
 
 int main(void) { return run_suite("promises", add_tests); }

@@ -74,12 +74,13 @@ static const atri_kernel *plan_once(atri_arena *arena, atri_map *plans, const at
     return known;
 }
 
-/* A swap that needs a guard pays for a transform that is there, or to fill the lanes. */
+/* A swap that saves no products may still find its transform made, or fill the lanes. */
 static bool may_take(const atri_strategy *strategy, const atri_mapping *m) {
     const atri_contraction *c = &m->problem.c;
     if (!(m->layout & (strategy->layouts ? strategy->layouts : ATRI_CHANNELS_LAST)) || isinf(m->cost)) return false;
-    return !m->needs_guard ||
-           (strategy->mends_swap && c->for_filter && (m->problem.borrowed || (c->in < c->lanes && c->in < c->out)));
+    if (!m->problem.skips_padding) return true;
+    bool gains = c->for_filter && (m->problem.borrowed || (c->in < c->lanes && c->in < c->out));
+    return strategy->skips_padding && (m->saves_work || (strategy->gains_by_swap && gains));
 }
 
 static candidate plan_candidate(atri_arena *arena, atri_map *plans, const atri_strategy *strategy, atri_mapping *m) {
@@ -130,7 +131,7 @@ static variants variants_of(atr_value node, const atri_target *target, bool exac
 
 static void offer_transforms(atri_mapping *mappings, const atri_map *transforms) {
     for (atri_mapping *m = mappings; m < mappings + ATRI_MAPPINGS; m++) {
-        if (!m->form->swapped || !m->problem.c.for_filter || !m->needs_guard || isinf(m->cost)) continue;
+        if (!m->problem.skips_padding || !m->problem.c.for_filter || m->saves_work || isinf(m->cost)) continue;
         const atri_transformed *known = atri_map_get(transforms, m->form->operands[0]);
         if (known && known->x == atri_mapped_x(m)) m->problem.borrowed = known;
     }

@@ -175,14 +175,23 @@ static atri_mapping map_onto(const atri_form *p, bool for_filter, atri_layouts l
     return m;
 }
 
-/* With its operands swapped, a convolution may be mostly padding. And the padding then meets the other operand. So that
- * needs a reason, even for a forced strategy, or else the guard. */
+/* The filter gradient of a transposed convolution is known by its lhs, which has holes, and whose summed axis is the
+ * outer one, as a batch is. It computes w only with its operands swapped. */
+static bool is_transposed_filter_gradient(const atri_mapping *unswapped) {
+    const atri_roles *lhs = &unswapped->form->lhs;
+    return isinf(unswapped->cost) && lhs->second.at[0] < lhs->first.at[0];
+}
+
+/* With its operands swapped, a convolution may be mostly padding, which not even a forced strategy takes. And that
+ * padding meets the lhs. Multiplied as zeros, it would carry a NaN there to outputs that do not read it. That is
+ * allowed only in a filter gradient, as for dy in a plain one. */
 static void limit_swap(atri_mapping *m, const atri_mapping *unswapped, double fewest_flops) {
     const atri_contraction *c = &m->problem.c;
     bool is_padded = false;
     for (int i = 0; i < c->rank; i++) is_padded |= atri_is_padded(&c->axes[i]);
     if (atri_flops(c) > 4 * fewest_flops) m->cost = INFINITY;
-    m->needs_guard = is_padded && !isinf(unswapped->cost) && 2 * atri_flops(c) > atri_flops(&unswapped->problem.c);
+    m->problem.skips_padding = is_padded && !is_transposed_filter_gradient(unswapped);
+    m->saves_work = isinf(unswapped->cost) || 2 * atri_flops(c) <= atri_flops(&unswapped->problem.c);
 }
 
 static void offer_prologue(atri_mapping *m, atri_fused_operand fused) {

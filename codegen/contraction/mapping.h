@@ -17,7 +17,7 @@ typedef struct atri_mapping {
     atri_layouts layout;
     atr_dims lhs_order, rhs_order, out_order;
     double cost, filter_cost; /* of those transposes, and of w's alone; INFINITY rules it out */
-    bool needs_guard;         /* its padding meets the other operand, where it could turn an Inf into a NaN */
+    bool saves_work;          /* it swaps the operands, and so halves the products or makes w computable at all */
     bool keeps_filter;        /* w is not transposed after all, and keeps the layout of problem.stored */
 } atri_mapping;
 

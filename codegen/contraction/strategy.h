@@ -38,6 +38,7 @@ typedef struct atri_problem {
     bool fixed_filter;         /* it is prepared once, so packing or transforming it is free */
     atri_filter_layout stored; /* unless it is all 0, a schedule may take w in this layout, and save an op around it */
     bool exact;
+    bool skips_padding; /* the other operand's Inf or NaN must not meet the zeros of x's padding */
     /* If no window meets padding or holes, the definition is just these loops around result += x * other. */
     bool is_plain;
     atri_plain_loops loops;
@@ -66,7 +67,8 @@ typedef struct atri_strategy {
     /* Does it take w as the problem has it stored? Likewise. */
     bool (*keeps_filter)(const void *schedule);
     bool reads_filter;  /* as it is given, so that no packing op takes in the filter's transpose */
-    bool mends_swap;    /* for w, it takes a mapping that needs a guard */
+    bool skips_padding; /* it can, or has a guard that does */
+    bool gains_by_swap; /* for w, even where that saves no products */
     bool prices_crowds; /* its estimate needs no atri_cost_of_crowding */
     unsigned layouts;   /* the set of those that it takes; 0 means channels-last */
 } atri_strategy;

@@ -106,4 +106,5 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));
 }
 
-const atri_strategy atri_fft = {"fft", .exact = false, sizeof(schedule), plan, build, atri_emit_fft};
+const atri_strategy atri_fft = {"fft", .exact = false, sizeof(schedule),     plan,
+                                build, atri_emit_fft,  .skips_padding = true};

@@ -220,7 +220,8 @@ static double plan(const atri_problem *given, void *best) {
     if (!p.c.rank || !atri_is(p.c.sum_type, ATRI_FLOAT)) return INFINITY;
     double least = try_modes(&p, false, INFINITY, best);
     const atri_axis *row = &p.c.axes[p.c.rank - 1];
-    if (row->taps < LONG_KERNEL || !atri_is_padded(row) || !atri_can_pad_last_axis(&p.c)) return least;
+    if (p.skips_padding || row->taps < LONG_KERNEL || !atri_is_padded(row) || !atri_can_pad_last_axis(&p.c))
+        return least;
     atri_pad_last_axis(&p.c, NULL);
     p.fused = (atri_fused_operand){0};
     return try_modes(&p, true, least, best);
@@ -320,5 +321,6 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
 
 static bool has_prologue(const void *data) { return ((const schedule *)data)->prologue.body; }
 
-const atri_strategy atri_sliding = {"sliding", .exact = true,     sizeof(schedule), plan,
-                                    build,     atri_emit_sliding, has_prologue,     .prices_crowds = true};
+const atri_strategy atri_sliding = {
+    "sliding",    .exact = true,         sizeof(schedule),     plan, build, atri_emit_sliding,
+    has_prologue, .skips_padding = true, .prices_crowds = true};

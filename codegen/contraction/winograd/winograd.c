@@ -196,5 +196,6 @@ const atri_strategy atri_winograd = {"winograd",
                                      atri_emit_winograd,
                                      .keeps_filter = keeps_filter,
                                      .reads_filter = true,
-                                     .mends_swap = true,
+                                     .skips_padding = true,
+                                     .gains_by_swap = true,
                                      .layouts = ATRI_CHANNELS_LAST | ATRI_EITHER_WAY};
