@@ -184,8 +184,11 @@ for _name in (
 
 @_decomposes(aten.native_dropout.default)
 def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
-    """PyTorch draws the mask that eager would, and needs no x for it, so the draw cuts no region in two."""
+    """PyTorch draws the mask as eager would, in the order of x's memory. It needs no x for that, so the draw cuts no
+    region in two."""
     if train is False or p == 1:
         return NotImplemented
-    kept = aten.bernoulli.p(torch.empty(x.shape, dtype=torch.bool, device=x.device), 1 - p)
+    order = x.dim_order()
+    drawn = aten.bernoulli.p(torch.empty([x.shape[axis] for axis in order], dtype=torch.bool, device=x.device), 1 - p)
+    kept = drawn.permute([order.index(axis) for axis in range(x.ndim)])
     return x * kept * (1 / (1 - p)), kept

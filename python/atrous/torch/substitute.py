@@ -1,8 +1,9 @@
-"""Replaces three of torch.nn.functional's calls in dynamo's graph, whose usual traces would run slowly.
+"""Replaces a few of torch.nn.functional's calls in dynamo's graph, whose usual traces would run slowly or differ.
 
 PyTorch traces `interpolate` as indexing, whose gradient is a scatter. It traces `instance_norm` as a batch norm on a
 view that merges batch and channels, which no channels-last tensor has. It traces a circular `pad` as writes to views,
-each of which copies the whole tensor.
+each of which copies the whole tensor. And its trace of `batch_norm` keeps a transposed input's strides, which eager's
+kernel does not.
 
 Each substitute first makes the usual call, which checks the arguments and gives the result's shape and type. Where its
 value goes unused, it is dropped from the graph as dead code."""
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
+from torch.autograd import forward_ad
 from torch.fx import GraphModule
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
@@ -37,23 +39,36 @@ def interpolate(
     return y.contiguous(memory_format=suggest_memory_format(x))
 
 
+@torch.library.custom_op("atrous::interpolate_backward", mutates_args=())
+def interpolate_backward(
+    dy: Tensor, sizes: Sequence[int], mode: str, align_corners: bool, scales: Sequence[float] | None
+) -> Tensor:
+    """The sizes are those of x. ATen's own op cannot be traced with a symbolic batch."""
+    name, has_corners = MODES[mode]
+    op = getattr(torch.ops.aten, f"{name}{len(sizes)}d_backward").default
+    dx = op(dy, dy.shape[2:], (*dy.shape[:2], *sizes), *[align_corners] * has_corners, *(scales or ()))
+    return dx.contiguous(memory_format=suggest_memory_format(dy))
+
+
 @interpolate.register_fake
-def _interpolate_shape(x: Tensor, sizes: Sequence[int], *_: Any) -> Tensor:
+@interpolate_backward.register_fake
+def _resized(x: Tensor, sizes: Sequence[int], *_: Any) -> Tensor:
     return torch.empty((*x.shape[:2], *sizes), dtype=x.dtype, device=x.device, memory_format=suggest_memory_format(x))
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.shape, ctx.rest = inputs[0].shape, inputs[1:]
+    ctx.arguments = inputs[0].shape[2:], *inputs[2:]
 
 
-def _interpolate_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-    sizes, mode, align_corners, scales = ctx.rest
-    name, has_corners = MODES[mode]
-    op = getattr(torch.ops.aten, f"{name}{len(sizes)}d_backward").default
-    return op(dy, sizes, ctx.shape, *[align_corners] * has_corners, *(scales or ())), None, None, None, None
+interpolate.register_autograd(
+    lambda ctx, dy: (interpolate_backward(dy, *ctx.arguments), None, None, None, None), setup_context=_remember
+)
 
 
-interpolate.register_autograd(_interpolate_backward, setup_context=_remember)
+def _is_transformed(x: Tensor) -> bool:
+    """Is it under torch.func, or has it a tangent? Our ops have a rule for the backward pass alone. The level is given
+    since dynamo's graph enters it without telling `forward_ad`."""
+    return torch._C._are_functorch_transforms_active() or forward_ad.unpack_dual(x, level=0).tangent is not None
 
 
 def _interpolate(
@@ -67,6 +82,8 @@ def _interpolate(
 ) -> Tensor:
     usual = functional.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     if mode not in MODES or antialias or not input.is_floating_point() or input.device.type != "cpu":
+        return usual
+    if _is_transformed(input):
         return usual
     scales = None
     if scale_factor is not None and not recompute_scale_factor:
@@ -93,6 +110,11 @@ def _instance_norm(
     return y.to(usual.dtype).contiguous()
 
 
+def _batch_norm(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    usual = functional.batch_norm(input, *args, **kwargs)
+    return usual.contiguous() if input.ndim < 4 and input.device.type == "cpu" else usual
+
+
 def _pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     usual = functional.pad(input, pad, mode, value)
     if mode != "circular" or any(width < 0 for width in pad) or input.device.type != "cpu":
@@ -108,6 +130,7 @@ def _pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float
 SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
     functional.interpolate: _interpolate,
     functional.instance_norm: _instance_norm,
+    functional.batch_norm: _batch_norm,
     torch._C._nn.pad: _pad,
 }
 

@@ -11,6 +11,7 @@ import torch
 from conftest import ROOT, shell
 from manual import pages_for
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 
 
@@ -55,6 +56,48 @@ def test_training_matches_eager_with_dropout_and_changing_sizes():
     torch.testing.assert_close(
         train(twin, compiled(twin, strict=True), sizes), train(model, model, sizes), rtol=1e-4, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("order", [(0, 2, 3, 1), (3, 0, 1, 2)])
+def test_dropout_has_eagers_mask_in_any_layout(order):
+    x = torch.empty_permuted((2, 3, 4, 5), order).normal_().requires_grad_()
+    results = []
+    for call in (compiled(nn.Dropout(), strict=True), nn.Dropout()):
+        torch.manual_seed(1)
+        y = call(x)
+        results.append((y, *torch.autograd.grad(y.sum(), x)))
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_a_resize_takes_a_smaller_last_batch(mode):
+    def grow(x):
+        return F.interpolate(x, (9, 12), mode=mode)
+
+    call = compiled(grow, strict=True)
+    for shape in [(4, 2, 5, 6), (3, 2, 5, 6), (3, 2, 7, 4)]:
+        x, dy = torch.randn(shape, requires_grad=True), torch.randn(*shape[:2], 9, 12)
+        torch.testing.assert_close(torch.autograd.grad(call(x), x, dy), torch.autograd.grad(grow(x), x, dy))
+
+
+def test_a_resize_keeps_its_tangent_and_works_under_torch_func():
+    def grow(x):
+        return F.interpolate(x, scale_factor=2.0, mode="bilinear").sin()
+
+    def derivatives(x):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(x, x)
+            tangent = forward_ad.unpack_dual(grow(dual) + dual.mean()).tangent
+        return tangent, torch.func.jvp(grow, (x,), (x,)), torch.func.grad(lambda a: grow(a).sum())(x)
+
+    x = torch.randn(1, 2, 4, 4)
+    torch.testing.assert_close(compiled(derivatives)(x), derivatives(x))
+
+
+def test_a_batch_norm_of_a_transposed_tensor_is_contiguous():
+    norm, x = nn.BatchNorm1d(6), torch.randn(4, 10, 6).mT
+    for training in (True, False):
+        torch.testing.assert_close(compiled(norm.train(training), strict=True)(x), norm(x), check_stride=True)
 
 
 def test_autocast():

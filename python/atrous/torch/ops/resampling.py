@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..substitute import MODES
+from .. import substitute  # noqa: F401 (it defines torch.ops.atrous)
 from ..tensor import Tensor, resized, table, where
 from .indexing import take
 from .pooling import best_and_place, max_pool, max_pool_backward, plane_places, scatter_to_places
@@ -153,17 +153,9 @@ def _interpolate(c: Call, x: Tensor, sizes: Sequence[int], *method: Any) -> Tens
     return _resample(x.widen(), _interpolations(x, x.shape[2:], sizes, *method))
 
 
-def _interpolate_backward(
-    mode: str, c: Call, dy: Tensor, sizes: Sequence[int], shape: Sequence[int], *rest: Any
-) -> Tensor:
-    align_corners, *scales = rest if MODES[mode][1] else (False, *rest)
-    return _gradient(dy, _interpolations(dy, shape[2:], sizes, mode, align_corners, scales), shape)
-
-
-for _mode, (_name, _) in MODES.items():
-    for _rank in (1, 2, 3):
-        if hasattr(aten, f"{_name}{_rank}d_backward"):
-            lowers(getattr(aten, f"{_name}{_rank}d_backward").default)(functools.partial(_interpolate_backward, _mode))
+@lowers(torch.ops.atrous.interpolate_backward)
+def _interpolate_backward(c: Call, dy: Tensor, sizes: Sequence[int], *method: Any) -> Tensor:
+    return _gradient(dy, _interpolations(dy, sizes, dy.shape[2:], *method), c.shape)
 
 
 # ---- Adaptive pooling ----
