@@ -109,6 +109,7 @@ static bool is_rim_of(atr_value part, atr_value whole) {
     return whole->shape->elements >= LARGE && 8 * part->shape->elements <= whole->shape->elements;
 }
 
+/* Does it reduce the last axes, and no others? */
 static bool reduces_rows(atr_value node) {
     if (node->op != ATRI_REDUCE || !atri_rank(node)) return false;
     ATRI_EACH (axis, node->attrs->axes)

@@ -30,7 +30,7 @@ atri_affine atri_clamped(atri_body *body, int term, int64_t limit);
 /* Returns the remainder, and leaves the quotient in *index. Both mean nothing where the index is negative. */
 atri_affine atri_affine_divide(atri_body *body, atri_affine *index, int64_t divisor);
 
-/* A guard is a pred term, or ATRI_NO_TERM for one that always holds. */
+/* A guard is a pred term, or ATRI_NO_TERM for one that always holds. So a constant one is false. */
 bool atri_never_holds(const atri_body *body, int guard);
 int atri_both(atri_body *body, int guard, int other);
 int atri_guard_within(atri_body *body, atri_affine index, int64_t limit);

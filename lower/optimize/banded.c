@@ -1,5 +1,6 @@
 /* JAX resizes an image by a dot with a matrix for each axis, which it computes from iotas. Few weights in it are not
- * zero, so the dot is done as a few gathers, which also leave the image's axes in their order. */
+ * zero, so the dot is done as a few gathers, which also leave the image's axes in their order. Even a request for
+ * precision allows that: JAX makes one for every resize, and the other terms are rounded no more than before. */
 #include "ir/eval/eval.h"
 #include "ir/walk.h"
 #include "lower/optimize/rules.h"
@@ -64,7 +65,7 @@ static band find_band(atr_value matrix, int contracted, int64_t widest, atri_sim
         b.width = max64(b.width, end - first);
     }
     if (b.width > widest) return b;
-    b.weights = ATRI_NEW(simplifier->arena, double, b.width *b.outputs);
+    b.weights = ATRI_NEW(simplifier->arena, double, (b.width * b.outputs));
     for (int64_t i = 0; i < b.outputs; i++) {
         b.firsts[i] = (int32_t)min64(b.firsts[i], inputs - b.width);
         for (int64_t k = 0; k < b.width; k++)

@@ -1,8 +1,8 @@
 /* Makes the mean and the variance of a batch norm in one pass.
  *
  * A variance down the columns of a large f32 tensor waits for the mean, and then fetches the tensor again. Both follow
- * from the sums of v and of v * v, and so does the sum of v - mean in their gradient. Those two are made in f64, where
- * what cancels is less than f32 can tell apart in v. */
+ * from the sums of v and of v * v, and so does the sum of v - mean in their gradient. Those two are made in f64. What
+ * cancels there is a standard deviation of less than one rounding of the mean in f32. */
 #include "ir/uses.h"
 #include "ir/walk.h"
 #include "lower/optimize/rules.h"
