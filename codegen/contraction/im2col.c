@@ -343,4 +343,11 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
                                  ATR_DIMS(atri_pixels(&c), c.groups * c.out));
 }
 
-const atri_strategy atri_im2col = {"im2col", .exact = true, sizeof(schedule), plan, build, emit};
+const atri_strategy atri_im2col = {
+    .name = "im2col",
+    .exact = true,
+    .schedule_size = sizeof(schedule),
+    .plan = plan,
+    .build = build,
+    .emit = emit,
+};

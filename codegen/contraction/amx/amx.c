@@ -95,4 +95,11 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
                                  ATR_DIMS(atri_pixels(&c), c.groups * c.out));
 }
 
-const atri_strategy atri_amx = {"amx", .exact = false, sizeof(schedule), atri_plan_amx, build, atri_emit_amx};
+const atri_strategy atri_amx = {
+    .name = "amx",
+    .exact = false,
+    .schedule_size = sizeof(schedule),
+    .plan = atri_plan_amx,
+    .build = build,
+    .emit = atri_emit_amx,
+};

@@ -258,4 +258,11 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
                                  ATR_DIMS(atri_pixels(&c), c.groups * c.out));
 }
 
-const atri_strategy atri_direct = {"direct", .exact = true, sizeof(schedule), plan, build, atri_emit_direct};
+const atri_strategy atri_direct = {
+    .name = "direct",
+    .exact = true,
+    .schedule_size = sizeof(schedule),
+    .plan = plan,
+    .build = build,
+    .emit = atri_emit_direct,
+};

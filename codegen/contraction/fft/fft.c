@@ -106,5 +106,12 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
                                  ATR_DIMS(atri_pixels(c), c->groups * c->out));
 }
 
-const atri_strategy atri_fft = {"fft", .exact = false, sizeof(schedule),     plan,
-                                build, atri_emit_fft,  .skips_padding = true};
+const atri_strategy atri_fft = {
+    .name = "fft",
+    .exact = false,
+    .schedule_size = sizeof(schedule),
+    .plan = plan,
+    .build = build,
+    .emit = atri_emit_fft,
+    .skips_padding = true,
+};

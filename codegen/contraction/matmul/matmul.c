@@ -311,12 +311,14 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
 
 static bool has_prologue(const void *data) { return ((const schedule *)data)->prologue.body; }
 
-const atri_strategy atri_matmul = {"matmul",
-                                   .exact = true,
-                                   sizeof(schedule),
-                                   atri_plan_matmul,
-                                   build,
-                                   emit,
-                                   has_prologue,
-                                   .reads_filter = true,
-                                   .layouts = ATRI_CHANNELS_LAST | ATRI_AS_STORED};
+const atri_strategy atri_matmul = {
+    .name = "matmul",
+    .exact = true,
+    .schedule_size = sizeof(schedule),
+    .plan = atri_plan_matmul,
+    .build = build,
+    .emit = emit,
+    .has_prologue = has_prologue,
+    .reads_filter = true,
+    .layouts = ATRI_CHANNELS_LAST | ATRI_AS_STORED,
+};

@@ -396,4 +396,11 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
 }
 
 const atri_strategy atri_planes = {
-    "planes", .exact = true, sizeof(schedule), plan, build, atri_emit_planes, .layouts = ATRI_CHANNELS_FIRST};
+    .name = "planes",
+    .exact = true,
+    .schedule_size = sizeof(schedule),
+    .plan = plan,
+    .build = build,
+    .emit = atri_emit_planes,
+    .layouts = ATRI_CHANNELS_FIRST,
+};

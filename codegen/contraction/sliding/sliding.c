@@ -322,5 +322,13 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
 static bool has_prologue(const void *data) { return ((const schedule *)data)->prologue.body; }
 
 const atri_strategy atri_sliding = {
-    "sliding",    .exact = true,         sizeof(schedule),     plan, build, atri_emit_sliding,
-    has_prologue, .skips_padding = true, .prices_crowds = true};
+    .name = "sliding",
+    .exact = true,
+    .schedule_size = sizeof(schedule),
+    .plan = plan,
+    .build = build,
+    .emit = atri_emit_sliding,
+    .has_prologue = has_prologue,
+    .skips_padding = true,
+    .prices_crowds = true,
+};

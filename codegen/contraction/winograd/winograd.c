@@ -188,14 +188,16 @@ static atr_value build(const atri_problem *p, atri_kernel kernel) {
 
 static bool keeps_filter(const void *data) { return ((const schedule *)data)->c.stored.tap; }
 
-const atri_strategy atri_winograd = {"winograd",
-                                     .exact = false,
-                                     sizeof(schedule),
-                                     atri_plan_winograd,
-                                     build,
-                                     atri_emit_winograd,
-                                     .keeps_filter = keeps_filter,
-                                     .reads_filter = true,
-                                     .skips_padding = true,
-                                     .gains_by_swap = true,
-                                     .layouts = ATRI_CHANNELS_LAST | ATRI_EITHER_WAY};
+const atri_strategy atri_winograd = {
+    .name = "winograd",
+    .exact = false,
+    .schedule_size = sizeof(schedule),
+    .plan = atri_plan_winograd,
+    .build = build,
+    .emit = atri_emit_winograd,
+    .keeps_filter = keeps_filter,
+    .reads_filter = true,
+    .skips_padding = true,
+    .gains_by_swap = true,
+    .layouts = ATRI_CHANNELS_LAST | ATRI_EITHER_WAY,
+};
