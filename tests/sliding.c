@@ -89,6 +89,23 @@ START_TEST(a_ring_spreads_pixels_that_crowd_l1) {
 }
 END_TEST
 
+/* The window is about as tall as the map or taller, and its padding is uneven. */
+START_TEST(a_ring_holds_the_rows_of_every_image_in_a_band) {
+    uint64_t seed = _i;
+    int64_t height = random_between(&seed, 3, 6), taps = height + random_between(&seed, 0, 4);
+    int64_t dilation = _i % 4 == 1 ? 2 : 1, stride = _i % 4 == 2 ? 2 : 1, span = (taps - 1) * dilation;
+    int64_t low = span / 2 + random_between(&seed, -1, 2), high = span - low + random_between(&seed, -2, 2);
+    layer l = {3, {height, 7}, 512, 512, {taps, 7}, {PADDED, .low = {low, 3}, .high = {high, 3}, .groups = 512}};
+    l.options.strides[0] = stride;
+    l.options.dilations[0] = dilation;
+    atri_target target = wide_target();
+    target.l2_bytes = 1 << 20;
+    atr_graph *graph = layer_graph(l, ALL_PASSES);
+    assert_matches_evaluator("short maps", graph,
+                             compile_for(graph, ATR_OPTIONS(.strategy = "sliding", .cores = 1), &target));
+}
+END_TEST
+
 static const layer long_rows[] = {
     {2, {5, 70}, 512, 512, {4, 5}, {SAME, .groups = 512}},
     {1, {5, 131}, 512, 512, {3, 6}, {PADDED, .low = {1, 9}, .high = {0, -3}, .strides = {1, 2}, .groups = 512}},
@@ -195,6 +212,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_dilated_row_is_taken_in_phases, 0, ATRI_LENGTH(dilated));
     tcase_add_loop_test(tests, pixels_that_crowd_l1_are_taken_in_whole_lines, 0, ATRI_LENGTH(crowded_pixels));
     tcase_add_loop_test(tests, depthwise_rows_take_turns_in_bands, 0, ATRI_LENGTH(long_pixels));
+    tcase_add_loop_test(tests, a_ring_holds_the_rows_of_every_image_in_a_band, 0, 12);
     tcase_add_test(tests, a_crowd_with_no_ring_is_left_to_planes);
     tcase_add_test(tests, a_wide_mask_is_not_packed_into_bytes);
     tcase_add_loop_test(tests, bands_of_half_lines_are_for_tensors_in_the_last_cache, 0, 2);

@@ -72,11 +72,23 @@ bool atri_sliding_spreads_pixels(const atri_problem *p) {
     return crowding >= worst || rows * row->inputs * c->pixel * size > p->target->l2_bytes;
 }
 
-/* With those of a band, which may run on into the next images. */
+/* The input that is nearest to a tap. */
+static int64_t input_at(const atri_axis *a, int64_t output, int64_t tap) {
+    return clamp64((output * a->stride + tap * a->dilation - a->low) / a->lhs_dilation, 0, a->inputs - 1);
+}
+
+/* A band lists all of its rows before it reads any, so no two of them may share a slot. One that starts near the bottom
+ * of an image runs on into the next images. */
 static int64_t rows_in_ring(const schedule *s) {
+    if (s->c.rank == 1) return 1;
     const atri_axis *a = &s->c.axes[0];
-    int64_t skipped = max64(a->inputs - a->outputs * a->stride, 0), more = s->band_rows - 1;
-    return window_rows(&s->c) + more * a->stride + ceil_div(more, a->outputs) * skipped;
+    int64_t rows = inputs_under(a, s->band_rows);
+    for (int64_t first = max64(a->outputs - s->band_rows + 1, 0); first < a->outputs; first++) {
+        int64_t last = first + s->band_rows - 1;
+        int64_t bottom = last / a->outputs * a->inputs + input_at(a, last % a->outputs, a->taps - 1);
+        rows = max64(rows, bottom - input_at(a, first, 0) + 1);
+    }
+    return rows;
 }
 
 void atri_sliding_take_ring(const atri_problem *p, schedule *s) {
