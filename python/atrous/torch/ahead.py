@@ -8,6 +8,7 @@ from torch._functorch.aot_autograd import aot_export_module
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_leaves_with_path
 
 from atrous._compile import Destination, compile_code
@@ -23,6 +24,15 @@ from .substitute import Substituting
 from .tensor import named
 
 
+class _ThroughData(TorchFunctionMode):  # type: ignore[misc]
+    """torch.export loses track of a tensor's `.data`, and drops an assignment to it in silence."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func == torch.Tensor.data.__set__:
+            raise UnsupportedError("atrous cannot export an assignment to a tensor's .data")
+        return (torch.Tensor.detach if func == torch.Tensor.data.__get__ else func)(*args, **kwargs or {})
+
+
 def export(model: torch.nn.Module, example_args: Any, path: Path, **options: Any) -> None:
     """Writes `path`.o and `path`.h, for a model in eval mode and for tensors of the examples' shapes and types.
 
@@ -32,8 +42,10 @@ def export(model: torch.nn.Module, example_args: Any, path: Path, **options: Any
     check_options(options)
     args = as_arguments(example_args)
     with torch.no_grad():
-        with Substituting():
+        with Substituting(), _ThroughData():
             program = torch.export.export(model, _each_its_own(args))
+        for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.item.default):
+            raise UnsupportedError(f"{source_line(node)}: atrous cannot export item: keep the value in a tensor")
         inputs = _inputs(program, args)
         graph, signature = aot_export_module(
             program.graph_module,
@@ -42,12 +54,11 @@ def export(model: torch.nn.Module, example_args: Any, path: Path, **options: Any
             dynamic_shapes=False,
             decompositions=DECOMPOSITIONS,
         )
-    if signature.buffers_to_mutate or signature.user_inputs_to_mutate:
-        written = next(iter(signature.buffers_to_mutate | signature.user_inputs_to_mutate))
-        line = source_line(graph.graph.find_nodes(op="output")[0].args[0][0])
-        raise UnsupportedError(
-            f"{line}: atrous cannot export a write to a buffer or an argument ({written}): is the model in eval mode?"
-        )
+    for written in (signature.buffers_to_mutate | signature.user_inputs_to_mutate).values():
+        spec = program.graph_signature.input_specs[signature.user_inputs.index(written)]
+        what = f"{spec.target}: is the model in eval mode?" if spec.target else f"the argument {spec.arg.name}"
+        line = source_line(graph.graph.output_node().args[0][0])
+        raise UnsupportedError(f"{line}: atrous cannot export a write to {what}")
     hlo, results = _lower(graph, inputs)
     outputs = program.call_spec.out_spec.unflatten(range(len(results)))
     names = [name_of(keys) for keys, i in tree_leaves_with_path(outputs) if results[i] is not None]
@@ -76,8 +87,9 @@ def _argument_names(model: torch.nn.Module, args: tuple[Any, ...]) -> list[str]:
 
 def _lower(module: GraphModule, inputs: Sequence[tuple[Any, bool]]) -> tuple[Computation, list[Any]]:
     """Returns a Tensor for each of the graph's outputs, or None where it is no tensor."""
-    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
-        module.graph.erase_node(node)
+    for check in (torch.ops.aten._assert_tensor_metadata.default, torch.ops.aten._assert_async.msg):
+        for node in module.graph.find_nodes(op="call_function", target=check):  # an object cannot raise its error
+            module.graph.erase_node(node)
     module.graph.eliminate_dead_code()
     hlo, specs, given = Computation(), Specs({}), iter(inputs)
     values: dict[Node, Any] = {}

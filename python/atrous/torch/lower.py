@@ -41,7 +41,7 @@ def parameter(hlo: Computation, spec: Spec) -> Tensor:
 
 
 def constant(hlo: Computation, tensor: torch.Tensor) -> Tensor:
-    elements = tensor.detach().reshape(-1).contiguous().view(torch.uint8).numpy()
+    elements = tensor.detach().contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
     name = hlo.parameter(tensor.dtype, tuple(tensor.shape), elements)
     return named(hlo, name, tensor.dtype, tensor.shape, range(tensor.ndim))
 

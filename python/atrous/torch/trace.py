@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch._dynamo.exc import RestartAnalysis
 from torch._functorch import config
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
@@ -49,11 +50,20 @@ def _partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
         return min_cut_rematerialization_partition(joint, inputs, **options)
 
 
-def _weights(graph: GraphModule) -> set[Node]:
-    """The module's parameters and buffers, but for those that the graph writes."""
+def _is_weight(node: Node) -> bool:
+    """Of an input of dynamo's graph. Dynamo takes a module's other tensors as static too, but they may be its state."""
+    return (
+        isinstance(node.meta["example_value"], torch.nn.Parameter) or "._buffers[" in node.meta["grapharg"].source.name
+    )
+
+
+def _weights(module: GraphModule, graph: GraphModule) -> set[Node]:
+    """The inputs of the traced `graph` that are a module's parameters and buffers, but for those that it writes."""
     metadata, inputs = torch._guards.TracingContext.get().fw_metadata, graph.graph.find_nodes(op="placeholder")
     written = {len(metadata.tokens) + i for i, info in enumerate(metadata.input_info) if info.mutates_data}
-    return {inputs[i] for i in metadata.static_input_indices if i not in written}
+    given = {PlainAOTInput(i): node for i, node in enumerate(module.graph.find_nodes(op="placeholder"))}
+    static = (inputs[i] for i in metadata.static_input_indices if i not in written)
+    return {node for node in static if node.meta["desc"] in given and _is_weight(given[node.meta["desc"]])}
 
 
 def compile_graph(
@@ -69,7 +79,8 @@ def compile_graph(
         torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs = []  # or retain_graph=True may be refused
         count = users_outputs[-1] if users_outputs else _output_count(graph)
         homes = [Home.USER] * count + [Home.SAVED] * (_output_count(graph) - count)
-        return CompiledGraph(graph, homes, False, settings, _weights(graph) if freezing and not users_outputs else ())
+        weights = _weights(module, graph) if freezing and not users_outputs else ()
+        return CompiledGraph(graph, homes, False, settings, weights)
 
     def backward(graph: GraphModule, _: Any) -> Any:
         return torch._dynamo.disable(CompiledGraph(graph, [Home.EAGER] * _output_count(graph), True, settings))

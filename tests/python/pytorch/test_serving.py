@@ -65,7 +65,7 @@ def test_weights_are_prepared_once_and_again_when_they_are_loaded(counts):
 def test_modules_that_share_a_graph_keep_their_own_weights(counts):
     models = [net(), net()]
     calls = [frozen(model) for model in models]
-    for i in (0, 1, 0, 1):
+    for i in (0, 1) * 3:
         assert_agree(calls[i], models[i])
     assert counts["prepare_tensors"] == 2
     for _ in range(3):  # a new one may get the addresses of the last
@@ -79,6 +79,60 @@ def test_weights_made_in_inference_mode_freeze():
     with torch.inference_mode():
         model = net()
         assert_agree(frozen(model), model)
+
+
+def test_a_table_made_in_inference_mode_hides_no_write_to_the_others():
+    model = net()
+    with torch.inference_mode():
+        model[1].running_var = torch.rand(32) + 1
+    call = frozen(model)
+    for _ in range(3):
+        assert_agree(call, model)
+        model[0].weight.mul_(2)
+
+
+@pytest.mark.parametrize(
+    "replace",
+    [torch.utils.swap_tensors, lambda old, new: setattr(old, "data", new)],
+    ids=["swapped", "assigned to .data"],
+)
+def test_a_weight_that_gets_other_memory_is_prepared_again(replace):
+    model, others = net(), [net(), net()]
+    call = frozen(model)
+    for other in others:
+        assert_agree(call, model)
+        replace(model[0].weight, other[0].weight)
+    assert_agree(call, model)
+
+
+class Stream(nn.Module):
+    def __init__(self, state):
+        super().__init__()
+        self.body, self.state = net(), state
+
+    def forward(self, x):
+        y = self.body(x) + self.state
+        self.state = y.tanh()
+        return y
+
+
+@pytest.mark.parametrize("kind", [torch.clone, nn.Buffer])
+def test_state_that_is_new_on_each_call_prepares_nothing_again(counts, kind):
+    model, twin = (Stream(kind(torch.zeros(1, 32, 10, 10))) for _ in range(2))
+    twin.load_state_dict(model.state_dict())
+    call = frozen(model)
+    for _ in range(6):
+        assert_agree(call, twin)
+    assert counts["prepare_tensors"] <= counts["compile"] <= 2  # the first state has another layout
+
+
+def test_a_plain_attribute_is_no_weight():
+    model = nn.Module()
+    model.body, model.frame = net(), torch.zeros(10, 10)
+    call = frozen(lambda x: model.body(x) + model.frame)
+    for i in range(3):
+        model.frame.numpy()[:] = i
+        assert_agree(call, lambda x: model.body(x) + model.frame)
 
 
 def test_without_freezing_a_hidden_write_is_seen():
@@ -132,6 +186,31 @@ def test_attention_is_no_random_draw(prefix, tmp_path):
     torch.testing.assert_close(torch.tensor(y), model(x), rtol=1e-4, atol=1e-5)
 
 
+class Forward(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.scale = function, nn.Buffer(torch.randn(1, 4)[:, 1])
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: x * m.scale,
+        lambda m, x: F.one_hot(x.argmax(0), 4),
+        lambda m, x: (x * 3).data.round_() + m.scale.data,
+    ],
+    ids=["one element with a stride", "one_hot", ".data"],
+)
+def test_odd_models_are_exported(prefix, tmp_path, function):
+    model, x = Forward(function), torch.randn(4, 5)
+    import_module("atrous.torch").export(model, x, tmp_path / "m")
+    (y,) = call_object(tmp_path, [x.numpy()], [model(x).numpy()])
+    torch.testing.assert_close(torch.tensor(y), model(x))
+
+
 class Median(nn.Module):
     def forward(self, x):
         return x.relu().median()
@@ -142,7 +221,11 @@ class Median(nn.Module):
     [
         (Median(), rf"test_serving.py:{Median.forward.__code__.co_firstlineno + 1}.*cannot export median"),
         (nn.Dropout(), "random numbers"),
-        (nn.BatchNorm2d(3), "eval mode"),
+        (nn.BatchNorm2d(3), "running_mean: is the model in eval mode"),
+        (nn.ReLU(inplace=True), "a write to the argument input"),
+        (Forward(lambda m, x: setattr(m.scale, "data", m.scale * 2) or x * m.scale), "assignment to a tensor's .data"),
+        (Forward(lambda m, x: x * m.scale.data.clamp_(0, 1)), "a write to scale"),
+        (Forward(lambda m, x: x * m.scale.item()), "cannot export item"),
     ],
 )
 def test_what_cannot_be_exported_is_named(tmp_path, model, message):
