@@ -97,6 +97,14 @@ START_TEST(binary_files_are_named) {
     ASSERT_CONTAINS(refusal("", 0).message, "m:1:1: the module is empty");
 }
 
+START_TEST(a_string_may_be_given_with_its_end) {
+    static const char text[] = "e { x = f32[] parameter(0) }";
+    atr_error error;
+    atr_graph *graph = atr_parse(text, sizeof text, "m", &error);
+    ck_assert_msg(graph, "%s", error.message);
+    atr_graph_free(graph);
+}
+
 START_TEST(names_are_made_legal_and_unique) {
     ck_assert_str_eq(
         reprint("module @\"a \\\"b\\\"\" { func.func @main(%f32: tensor<i8>, %x$y: tensor<i8>) -> tensor<i8> {\n"
@@ -209,6 +217,7 @@ static void add(TCase *tests) {
     tcase_add_loop_test(tests, is_refused_wherever_it_is_cut, 0, values.count);
     tcase_add_loop_test(tests, is_refused_with_its_message, 0, bad.count);
     tcase_add_test(tests, binary_files_are_named);
+    tcase_add_test(tests, a_string_may_be_given_with_its_end);
     tcase_add_test(tests, names_are_made_legal_and_unique);
     tcase_add_loop_test(tests, floats_read_back_exactly, ATR_F16, ATR_F64 + 1);
     tcase_add_test(tests, numbers_ignore_the_locale);

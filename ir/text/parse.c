@@ -33,6 +33,7 @@ static void read_module(void *context) {
     if (starts_with(given, "ML\xefR"))
         atri_fail(ATR_UNSUPPORTED, "this is MLIR bytecode, and atrous reads text: export with as_text() in JAX, "
                                    "or print it with stablehlo-opt");
+    if (given.size && !given.at[given.size - 1]) given.size--; /* a C string's own end, as in `sizeof text` */
     ATRI_REQUIRE(!given.size || !memchr(given.at, 0, given.size),
                  "expected UTF-8 text, given NUL bytes: this is a binary file, or text in UTF-16");
     char *copy = ATRI_NEW(s->scratch, char, given.size + 1);
