@@ -67,7 +67,7 @@ const atri_function *atri_choose_kernels(const atri_function *function, const at
     function =
         atri_rewrite(graph, function, (atri_pass){choose_kernel, &c, .control_only = true, .original = &c.original});
     if (options->no_optimize) return function;
-    return atri_fuse_bands(atri_hoist_invariants(atri_fuse_epilogues(function, target, c.fuses_fma)), target);
+    return atri_fuse_bands(atri_fuse_epilogues(atri_hoist_invariants(function), target, c.fuses_fma), target);
 }
 
 atri_schedule atri_schedule_function(const atri_function *function, const atri_target *target,

@@ -20,6 +20,7 @@ compiler_sources += files(
   'optimize/banded.c',
   'optimize/constants.c',
   'optimize/contractions.c',
+  'optimize/dead_state.c',
   'optimize/empty.c',
   'optimize/fold_users.c',
   'optimize/inline.c',

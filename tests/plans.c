@@ -267,6 +267,21 @@ START_TEST(a_convolution_in_a_loop_keeps_its_strategy) {
     }
 }
 
+START_TEST(a_product_that_a_loop_does_not_change_takes_no_epilogue_that_does) {
+    enum { WIDTH = 512 };
+    atr_graph *body = new_graph(), *graph = new_graph();
+    atr_value round = atr_parameter(body, ATR_S32, ATR_NO_DIMS), a = F32(body, WIDTH, WIDTH), v = F32(body, WIDTH);
+    v = atr_sum(atr_mul(atr_dot(a, a, NULL), v), ATR_DIMS(1));
+    atr_return(body, ATR_VALUES(atr_add(round, atr_scalar(body, ATR_S32, 1)), a, v));
+
+    a = F32(graph, WIDTH, WIDTH);
+    atr_values state = ATR_VALUES(atr_scalar(graph, ATR_S32, 0), a, F32(graph, WIDTH));
+    atr_value last = atr_while(state, count_to(5, state), body);
+    const char *schedule = schedule_returning(graph, ATR_VALUES(atr_tuple_element(last, 2)));
+    ASSERT_CONTAINS(schedule, "dot of");
+    ck_assert_msg(strstr(schedule, "dot of") < strstr(schedule, "jump unless"), "%s", schedule);
+}
+
 /* Results 0 and 1 are written over the parameters a and b. */
 static const char *const updates[] = {
     "ROOT r = (T, T) tuple(b, a)",
@@ -348,6 +363,7 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, a_long_chain_reuses_two_buffers);
     tcase_add_loop_test(tests, a_scan_updates_its_stack_in_place, 0, 2);
     tcase_add_loop_test(tests, a_convolution_in_a_loop_keeps_its_strategy, 0, 2);
+    tcase_add_test(tests, a_product_that_a_loop_does_not_change_takes_no_epilogue_that_does);
     tcase_add_loop_test(tests, paired_results_spoil_no_parameter_that_is_still_needed, 0, ATRI_LENGTH(updates));
     tcase_add_test(tests, a_long_sum_is_accurate_and_the_same_on_any_threads);
     tcase_add_test(tests, a_chain_of_100000_ops_compiles);

@@ -1,31 +1,28 @@
 /* Loop-invariant code motion. What a while loop would compute alike in every turn is computed before it, and rides
  * along in its state. Likewise, what a conditional's branch makes of its constants is handed to it, so that it can be
- * prepared. This runs after the kernels are chosen, so that it also finds the packing of a weight. */
+ * prepared. This runs after the kernels are chosen, so that it also finds the packing of a weight, and before they are
+ * fused, which could tie one to work that varies. */
 #include "codegen/plan/invariants.h"
 #include "codegen/plan/planner.h"
 #include "ir/walk.h"
 #include "lower/optimize/rules.h"
 
-static bool is_item(atr_value node) {
-    return node->op == ATRI_TUPLE_ELEMENT && atri_operand(node, 0)->op == ATRI_PARAMETER;
-}
-
 bool atri_is_invariant_item(atr_value loop, int64_t item) {
     atr_value root = loop->bodies.at[1]->root;
     if (root->op != ATRI_TUPLE) return false;
     atr_value next = atri_operand(root, (int)item);
-    return is_item(next) && next->attrs->index == item;
+    return atri_is_state_item(next) && next->attrs->index == item;
 }
 
 /* A nested loop is not moved: it might never end, where the outer one would not have begun. */
 static bool may_leave_loop(atr_value node, const atri_invariant *facts, const void *loop) {
-    if (is_item(node)) return atri_is_invariant_item(loop, node->attrs->index);
+    if (atri_is_state_item(node)) return atri_is_invariant_item(loop, node->attrs->index);
     return facts->movable && node->op != ATRI_PARAMETER && !atri_is_control_flow(node);
 }
 
 static bool is_worth_hoisting(atr_value node, const atri_invariant *facts, const void *loop) {
     (void)loop;
-    return !is_item(node) && node->op != ATRI_SLICE && atri_is_worth_storing(node, facts);
+    return !atri_is_state_item(node) && node->op != ATRI_SLICE && atri_is_worth_storing(node, facts);
 }
 
 static atri_nodes items_of(atr_value tuple, int first, int end) {

@@ -8,7 +8,7 @@
 static atri_topic *const topics[] = {
     atri_simplify_shapes,     atri_fold_constants, atri_simplify_slices,       atri_simplify_algebra,
     atri_simplify_reductions, atri_sink_reshapes,  atri_simplify_contractions, atri_share_commuted,
-    atri_update_sparsely,     atri_split_argmax,   atri_gather_bands,
+    atri_update_sparsely,     atri_select_update,  atri_split_argmax,          atri_gather_bands,
 };
 
 static atr_value simplify_node(atr_value node, void *simplifier) {
@@ -27,7 +27,7 @@ const atri_function *atri_simplify(const atri_function *function, bool exact, bo
 }
 
 const atri_function *atri_optimize(const atri_function *function, bool exact) {
-    function = atri_inline_calls(function);
+    function = atri_remove_dead_state(atri_inline_calls(function));
     function = atri_recognise_masks(function);
     function = atri_simplify(function, exact, false);
     function = atri_fold_users(function);

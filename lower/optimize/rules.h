@@ -22,6 +22,7 @@ atri_topic atri_simplify_shapes;       /* shapes.c */
 atri_topic atri_sink_reshapes;         /* reshapes.c */
 atri_topic atri_simplify_slices;       /* slices.c */
 atri_topic atri_update_sparsely;       /* updates.c */
+atri_topic atri_select_update;         /* updates.c */
 atri_topic atri_simplify_algebra;      /* algebra.c */
 atri_topic atri_share_commuted;        /* algebra.c */
 atri_topic atri_simplify_reductions;   /* reductions.c */
@@ -37,12 +38,18 @@ bool atri_is_centred(atr_value x);
 /* If x is constant along the axes of `sum`, its value in the shape of the sum; or else NULL. */
 atr_value atri_along_sum(atr_value x, atr_value sum);
 
+/* In a loop's condition or body: is it one item of the state? */
+static inline bool atri_is_state_item(atr_value node) {
+    return node->op == ATRI_TUPLE_ELEMENT && atri_operand(node, 0)->op == ATRI_PARAMETER;
+}
+
 /* Single rules, which other passes need. */
 atr_value atri_simplify_reverse(atr_value node);
 atr_value atri_forward_tuple(atr_value node);
 atr_value atri_remove_empty(atr_value node);
 
 const atri_function *atri_inline_calls(const atri_function *function);
+const atri_function *atri_remove_dead_state(const atri_function *function);
 const atri_function *atri_recognise_masks(const atri_function *function);
 /* Applies every rule until none applies. */
 const atri_function *atri_simplify(const atri_function *function, bool exact, bool layouts_chosen);

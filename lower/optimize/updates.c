@@ -1,5 +1,6 @@
 /* Adding a tensor that is nearly all zeros, as the gradient of a slice or a gather is, becomes an update of the few
- * elements that change. In a loop that saves a pass over the whole tensor in each turn.
+ * elements that change. In a loop that saves a pass over the whole tensor in each turn. So does making a choice between
+ * a tensor and an update of it inside the update.
  *
  * The gradient of a pad by reflection, wrapping or edge crops a tensor and adds an *edge* to it, once for each side.
  * These rules merge all its crops into one, which follows the additions if the tensor can be updated in place, and
@@ -113,4 +114,37 @@ atr_value atri_update_sparsely(atr_value node, atri_simplifier *simplifier) {
     if (!simplifier->layouts_chosen || adds_column_to_crop(node)) return NULL;
     atr_value sum = add_sparse(a, b);
     return sum ? sum : add_sparse(b, a);
+}
+
+/* The update, made to change nothing where the scalar `condition` is false. A scatter leaves out what starts at -1. */
+static atr_value update_if(atr_value condition, atr_value update) {
+    atr_graph *graph = update->graph;
+    int count = update->operands.count;
+    atr_value *operands = atri_copy(&graph->arena, (const void *)update->operands.at, (size_t)count * sizeof *operands);
+    atr_value given = operands[1], idle;
+    if (update->op == ATRI_DYNAMIC_UPDATE)
+        idle = atr_dynamic_slice(operands[0], (atr_values){count - 2, operands + 2}, given->shape->dims);
+    else if (atri_is(atri_type(given), ATRI_SIGNED) && given->shape->elements)
+        idle = atri_splat(given, -1);
+    else
+        return NULL;
+    operands[1] = atr_select(atri_filled(condition, given->shape->dims), given, idle);
+    return atri_remake(graph, update, operands, update->bodies.at);
+}
+
+atr_value atri_select_update(atr_value node, atri_simplifier *simplifier) {
+    (void)simplifier;
+    if (node->op != ATRI_SELECT || node->shape->elements < LARGE) return NULL;
+    atr_value condition = atri_operand(node, 0);
+    if (condition->op == ATRI_BROADCAST) condition = atri_operand(condition, 0);
+    if (condition->shape->elements != 1) return NULL;
+    for (int side = 1; side <= 2; side++) {
+        atr_value update = atri_operand(node, side);
+        if (update->op != ATRI_DYNAMIC_UPDATE && update->op != ATRI_SCATTER) continue;
+        if (atri_operand(update, 0) != atri_operand(node, 3 - side)) continue;
+        if (!is_small_part(atri_operand(update, update->op == ATRI_SCATTER ? 2 : 1), node)) continue;
+        condition = atri_as_dims(condition, ATR_NO_DIMS);
+        return update_if(side == 1 ? condition : atr_not(condition), update);
+    }
+    return NULL;
 }
