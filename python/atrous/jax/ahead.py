@@ -14,6 +14,7 @@ from atrous._native import UnsupportedError
 from atrous._settings import Settings
 
 from .cut import Cutter
+from .masks import select_in_products
 from .mlir import functions_of, ir
 
 
@@ -34,6 +35,7 @@ def export(function: Callable[..., Any], example_args: Any, path: Path, **option
     module: Any = jax.jit(flat, keep_unused=True).lower(*traced.consts, *shapes).compiler_ir()
     with module.context, ir.Location.unknown():
         functions = functions_of(module.operation)
+        select_in_products(functions)
         if refusal := Cutter(functions, Settings("XLA", {}), True).first_refusal(functions["main"]):
             raise UnsupportedError("{2}: atrous cannot export {0}: {1}".format(*refusal))
 

@@ -19,7 +19,7 @@ from atrous._settings import OFF, Settings
 # The one private name of JAX that we lean on. It comes before JAX's persistent cache, whose keys therefore tell our
 # executables from XLA's own.
 PLACE, NAME = "jax._src.compiler", "compile_or_get_cached"
-PARAMETERS = ["backend", "computation", "devices", "compile_options"]
+PARAMETERS = ["backend", "computation", "devices", "compile_options", "host_callbacks", "executable_devices"]
 MARK = re.compile(r"_atrous[0-9a-f]{8}")
 
 
@@ -77,15 +77,21 @@ def _install() -> None:
         return
 
     @functools.wraps(original)
-    def compile_with_atrous(
-        backend: Any, computation: Any, devices: Any, compile_options: Any, *rest: Any, **more: Any
-    ) -> Any:
+    def compile_with_atrous(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        backend, computation, _, compile_options, callbacks, devices = (given[name] for name in PARAMETERS)
+
         def in_xla(module: Any, options: Any) -> Any:
-            return original(backend, module, devices, options, *rest, **more)
+            return original(**given | {"computation": module, "compile_options": options})
+
+        def uncached(module: Any, options: Any) -> Any:
+            return backend.compile_and_load(module, devices, options, callbacks)
 
         failure = None
         try:
-            if backend.platform == "cpu" and (ours := compile_module(computation, compile_options, _requests, in_xla)):
+            if backend.platform == "cpu" and (
+                ours := compile_module(computation, compile_options, _requests, in_xla, uncached)
+            ):
                 return ours
         except _native.UnsupportedError:  # from the strict option
             raise

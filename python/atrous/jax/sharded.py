@@ -17,6 +17,7 @@ from jax.extend import mlir
 from .mlir import Block, Op, blocks_of, callee_of, func, functions_of, ir, ops_of, sdy, walk
 
 MESH, BODY = "atrous_devices", "atrous_per_device"
+Compile = Callable[[Any, Any], Any]  # of a module, with options
 
 
 def split(module: Op) -> tuple[list[Block], list[Op]]:
@@ -53,7 +54,7 @@ def _axes(computation: Op, meshes: dict[str, Any]) -> set[str]:
     return {axis.name for axis in map(sdy.MeshAxisAttr, axes) if axis.size > 1}
 
 
-def _partitioned(module: Any, options: Any, in_xla: Callable[[Any, Any], Any]) -> Any:
+def _partitioned(module: Any, options: Any, uncached: Compile) -> Any:
     options = copy.deepcopy(options)
     with tempfile.TemporaryDirectory() as folder:
         options.env_option_overrides += [
@@ -63,7 +64,7 @@ def _partitioned(module: Any, options: Any, in_xla: Callable[[Any, Any], Any]) -
             ("xla_enable_rgv3_materialization", False),  # lists the devices of each collective
             ("xla_backend_optimization_level", 0),
         ]
-        in_xla(module, options)
+        uncached(module, options)
         (dump,) = Path(folder).glob("*after_spmd-partitioning*.hlo.pb")
         proto = dump.read_bytes()
     # The module is the first field: a tag, and its length in digits of 7 bits.
@@ -71,7 +72,7 @@ def _partitioned(module: Any, options: Any, in_xla: Callable[[Any, Any], Any]) -
     length = sum((digit & 127) << 7 * i for i, digit in enumerate(proto[1:start]))
     new = ir.Module.parse(mlir.hlo_to_stablehlo(proto[start : start + length]))
     if any(op.name == "sdy.mesh" for op in ops_of(new.body)):
-        raise ValueError("a collective is given by a mesh, whose order of devices is lost on the way from HLO")
+        raise NotImplementedError("a collective is given by a mesh, whose order of devices is lost on the way from HLO")
     return new
 
 
@@ -88,9 +89,11 @@ def _tiles(sharding: str, rank: int, devices: int) -> Any:
     """For each axis of an array and each device, the number of the tile that the device holds."""
     if sharding == "{replicated}":
         return np.zeros((rank, devices), int)
+    if "unreduced" in sharding:
+        raise NotImplementedError("an argument or a result is unreduced")
     found = re.match(r"{devices=\[(.*?)\]<=\[(.*?)\](?:T\((.*?)\))?", sharding)
     if not found:
-        raise ValueError(f"the sharding {sharding} is not on a mesh")
+        raise NotImplementedError(f"the sharding {sharding} is not on a mesh")
     counts, dims, order = ([int(n) for n in re.findall(r"\d+", text or "")] for text in found.groups())
     holders = np.arange(devices).reshape(dims).transpose(order or range(len(dims)))
     return np.array(np.unravel_index(holders.argsort(axis=None), counts)[:rank])
@@ -108,7 +111,7 @@ def _in_shardy(shardings: list[str], types: list[Any], devices: int) -> tuple[Op
         stride *= sizes[stride]
     rebuilt = sum(np.outer(tiles[:, s], np.arange(devices) // s % size) for s, size in sizes.items())
     if stride != devices or not np.array_equal(tiles, rebuilt):
-        raise ValueError("the shardings have no mesh in common")
+        raise NotImplementedError("the shardings have no mesh in common")
 
     def axes(tile: Any) -> str:
         return "{" + ", ".join(f'"by{s}"' for s in sorted(sizes, key=lambda s: -tile[s]) if tile[s]) + "}"
@@ -124,9 +127,14 @@ def _with_shardings(function: Op, name: str, shardings: list[Any]) -> Any:
     return ir.ArrayAttr.get([ir.DictAttr.get(k | {"sdy.sharding": s}) for k, s in zip(kept, shardings, strict=True)])
 
 
-def per_device(module: Any, options: Any, in_xla: Callable[[Any, Any], Any]) -> Any:
-    """A module of the same type, which is one shard_map. It changes `options` to suit."""
-    new, whole = _partitioned(module, options, in_xla), functions_of(module.operation)["main"]
+def per_device(module: Any, options: Any, uncached: Compile) -> Any:
+    """A module of the same type, which is one shard_map. It changes `options` to suit.
+
+    It raises NotImplementedError if no shard_map has the same shardings."""
+    whole = functions_of(module.operation)["main"]
+    if not all(isinstance(its, ir.RankedTensorType) for its in whole.attributes["function_type"].value.inputs):
+        raise NotImplementedError("it has ordered effects")
+    new = _partitioned(module, options, uncached)
     attributes, part = new.operation.attributes, functions_of(new.operation)["main"]
     outer, inner = whole.attributes["function_type"].value, part.attributes["function_type"].value
     texts = [text.value for text in attributes["mhlo.spmd_parameters_shardings"]] if outer.inputs else []

@@ -33,6 +33,12 @@ def test_an_exported_function_agrees_with_jax(export, prefix, tmp_path):
     assert names == ["batch.id", "batch.image", "unused", "scores", "top.0", "top.1"]
 
 
+def test_a_mask_hides_an_infinity_as_under_jit(export, prefix, tmp_path):
+    args = np.array([0, -np.inf, -2], "f4"), np.int32(2)
+    export(lambda log_p, label: (jax.nn.one_hot(label, 3) * log_p).sum(), args, tmp_path / "m")
+    assert call_object(tmp_path, args, [np.float32(0)]) == [-2]
+
+
 def test_what_cannot_be_exported_is_named(export, tmp_path):
     def turn(_, x):
         return jnp.linalg.cholesky(x)
