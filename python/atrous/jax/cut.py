@@ -9,6 +9,7 @@ from collections.abc import Hashable, Mapping
 from atrous import _native
 from atrous._settings import Settings
 
+from .loops import hoist
 from .mlir import (
     Block,
     Functions,
@@ -28,10 +29,11 @@ from .work import Meter, elements_of
 
 CONTROL = {"stablehlo.while", "stablehlo.case", "stablehlo.if", "sdy.manual_computation"}
 REMADE = {"stablehlo.constant", "stablehlo.iota", "stablehlo.broadcast_in_dim"}  # by each region that reads them
+ON_TUPLES = {"stablehlo.tuple", "stablehlo.get_tuple_element"}  # no tuple is passed to a region, or from one
 LARGEST_CONSTANT = 4096  # elements; more are passed as an argument, and not through text
 UNSTABLE_SORT = re.compile(r'"stablehlo.sort"\([^)]*,.*is_stable = false')  # of several arrays
 TIES = "it is not stable, so only XLA knows its order of ties"
-NO_REASON = " "  # a reason that is not reported: the op is a constant, or already a call of ours
+NO_REASON = " "  # a reason that is not reported: the op computes nothing, or is already a call of ours
 
 
 class Cutter:
@@ -41,15 +43,21 @@ class Cutter:
         self._meter = Meter(functions)
         self._refusals: dict[Hashable, str] = {}
 
-    def cut(self, block: Block, overwritten: Mapping[int, int]) -> None:
-        """`overwritten` has, for a result of the block, the argument whose buffer it will be given."""
-        left = self._sort_out(block)
-        for op, why in left.items():
+    def cut(self, block: Block, overwritten: Mapping[int, int], loop: Op = None) -> None:
+        """`overwritten` has, for a result of the block, the argument whose buffer it will be given. `loop` is the one
+        whose body it is, if any."""
+        refused = self._sort_out(block)
+        for op, why in refused.items():
             if op.name in CONTROL:
                 self._cut_inside(op)
             elif why != NO_REASON:
                 self.settings.report(_title(op), why, source_line(op))
+        if loop is not None:
+            hoist(loop, refused)
+        lookups = [op for first in refused if first.name == "stablehlo.convert" for op in self._up_to_lookup(first)]
+        left = _with_own_copies([*refused, *lookups])
         *ops, end = ops_of(block)
+        left.update(op for op in ops if op.name == "stablehlo.constant")
         stages = _stages(ops, left)
         for op in sorted(ops, key=lambda op: (stages[op], op in left)):
             op.move_before(end)
@@ -73,8 +81,25 @@ class Cutter:
 
     def _cut_inside(self, op: Op) -> None:
         for i, block in enumerate(blocks_of(op)):
-            is_turn = op.name == "stablehlo.while" and i == 1
-            self.cut(block, {k: k for k in range(len(op.operands))} if is_turn else {})
+            if op.name == "stablehlo.while" and i == 1:
+                self.cut(block, {k: k for k in range(len(op.operands))}, op)
+            else:
+                self.cut(block, {})
+
+    def _up_to_lookup(self, convert: Op) -> list[Op]:
+        """The ops from a conversion to a gather or slice that reads little of it, as in a quantized embedding, or
+        none. If they all stay in XLA, it converts only what is read."""
+        ops, value, size = [], convert.result, elements_of(convert.result)
+        while len(uses := list(value.uses)) == 1:
+            op = uses[0].owner.operation
+            work = self._meter.total([op])
+            if op.block != convert.block or len(op.results) != 1 or work.convolves or work.elements > size:
+                break
+            ops.append(op)
+            value = op.result
+            if elements_of(value) != size:
+                return ops if op.name != "stablehlo.dot_general" and 0 < work.elements < size else []
+        return []
 
     def _sort_out(self, block: Block) -> dict[Op, str]:
         """Returns the ops that are left to XLA, and why. A call that we cannot take whole is inlined."""
@@ -82,7 +107,7 @@ class Cutter:
         takes_all = not self._ask([op for op in reversed(waiting) if not _is_large_constant(op)])
         while waiting:
             op = waiting.pop()
-            why = NO_REASON if op.name == "stablehlo.constant" else "" if takes_all else self._refusal(op)
+            why = "" if takes_all or op.name == "stablehlo.constant" else self._refusal(op)
             if why and callee_of(op):
                 waiting += reversed(self._inline(op))
             elif why:
@@ -91,6 +116,8 @@ class Cutter:
 
     def _refusal(self, op: Op) -> str:
         if op.name == "stablehlo.custom_call" and op.attributes["call_target_name"].value.startswith("atrous"):
+            return NO_REASON
+        if op.name in ON_TUPLES:
             return NO_REASON
         if len(op.regions):
             return self._ask([op])
@@ -157,7 +184,18 @@ class Cutter:
             op.erase()
 
 
-def _stages(ops: list[Op], left: Mapping[Op, str]) -> dict[Op, int]:
+def _with_own_copies(ops: list[Op]) -> set[Op]:
+    """XLA's ops, and copies of the iotas and broadcasts that they read. XLA stores neither, and knows a top-k by its
+    iota."""
+    for op in ops:
+        for i, maker in enumerate(map(maker_of, op.operands)):
+            if maker is not None and maker.name in REMADE - {"stablehlo.constant"}:
+                ops.append(maker.clone(ir.InsertionPoint(op)).operation)
+                op.operands[i] = ops[-1].result
+    return set(ops)  # only now, since an op's hash changes with its operands
+
+
+def _stages(ops: list[Op], left: set[Op]) -> dict[Op, int]:
     """Stage i is region i, and then XLA's ops of that stage. Region 0 is empty."""
     stages: dict[Op, int] = {}
     makers: dict[Op, list[Op]] = {}

@@ -7,6 +7,7 @@ from jax.extend.mlir.dialects import stablehlo
 from atrous._settings import Settings
 
 from . import ffi
+from .loops import earlier_versions
 from .mlir import Functions, Op, Value, callee_of, copy_ops, func, ir, reads_of, walk
 
 
@@ -39,14 +40,25 @@ def _row_major(values: list[Value]) -> object:
     return ir.ArrayAttr.get([ir.Attribute.parse(f"dense<{o or ''}> : tensor<{len(o)}xindex>") for o in orders])
 
 
+def _pairs(
+    inputs: list[Value], outputs: list[Value], overwrites: Mapping[Value, Value], functions: Functions
+) -> list[tuple[int, int]]:
+    """The outputs that take an input's buffer. XLA first copies such an input if it is read again."""
+    free = {value: k for k, value in enumerate(inputs)}
+    taken = {i: free.pop(overwrites[value]) for i, value in enumerate(outputs) if overwrites.get(value) in free}
+    for i, value in enumerate(outputs):
+        if i not in taken and (earlier := [one for one in earlier_versions(value, functions) if one in free]):
+            taken[i] = free.pop(earlier[0])
+    return sorted(taken.items())
+
+
 def call_in_place_of(
     ops: list[Op], outputs: list[Value], overwrites: Mapping[Value, Value], functions: Functions, settings: Settings
 ) -> None:
     """Puts a call before the last op, and gives it the outputs' uses. An output may take the buffer that `overwrites`
     has for it."""
     inputs = inputs_of(ops)
-    places = {value: i for i, value in enumerate(inputs)}
-    pairs = [(i, places[overwrites[value]]) for i, value in enumerate(outputs) if overwrites.get(value) in places]
+    pairs = _pairs(inputs, outputs, overwrites, functions)
     source = ffi.prepare(text_of(ops, inputs, outputs, functions), pairs, settings)
     aliases = [stablehlo.OutputOperandAlias.get([i] if len(outputs) > 1 else [], k, []) for i, k in pairs]
     attributes = {

@@ -10,6 +10,8 @@ from .mlir import Functions, Op, Value, blocks_of, callee_of, ir, ops_of
 LEAST_WORK = 2**20
 PRODUCTS_PER_ELEMENT = 8  # multiply-adds that take as long as one op on one element
 FREE = {"stablehlo.constant", "stablehlo.reshape", "stablehlo.broadcast_in_dim"}
+SLICES = {"stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.gather"}
+UPDATES = {"stablehlo.dynamic_update_slice", "stablehlo.scatter"}
 
 
 class Work(NamedTuple):
@@ -42,7 +44,11 @@ class Meter:
             return self._known[callee]
         inner = self.total(nested for block in blocks_of(op) for nested in ops_of(block))
         sizes = [elements_of(value) for value in (*op.operands, *op.results)]
-        if op.name in ("stablehlo.convolution", "stablehlo.dot_general"):
+        if op.name in SLICES:
+            sizes = sizes[1:]
+        elif op.name in UPDATES:
+            sizes = sizes[len(op.results) : len(op.operands)]
+        elif op.name in ("stablehlo.convolution", "stablehlo.dot_general"):
             # The root counts a matrix product's multiply-adds exactly, and the others' roughly.
             return Work(math.sqrt(math.prod(sizes)) / PRODUCTS_PER_ELEMENT, op.name == "stablehlo.convolution")
         is_free = op.name in FREE or op.name.endswith(".return")
