@@ -94,6 +94,10 @@ def sharded_on_two_axes():
     return jax.grad(loss, (0, 1)), w, x
 
 
+def sharded_around_a_callback():
+    return lambda w, x: layer(jax.pure_callback(np.sort, X, layer(x, w)), w), placed(W, WHOLE), placed(X, SPLIT)
+
+
 def run(name):
     function, *args = globals()[name]()
     compiled = (function if hasattr(function, "lower") else jax.jit(function)).lower(*args).compile()

@@ -13,7 +13,7 @@ from conftest import ROOT, shell
 from manual import pages_for
 
 PROGRAMS = """plain around_an_fft around_lapack callback_in_a_loop fft_in_a_branch_of_a_scan large_constants
-    shard_map pmap sharded_by_batch sharded_by_rows sharded_on_two_axes""".split()  # noqa: SIM905
+    shard_map pmap sharded_by_batch sharded_by_rows sharded_on_two_axes sharded_around_a_callback""".split()  # noqa: SIM905
 OURS = 'custom_call_target="atrous"'
 PRELUDE = f"""
 import sys, jax, jax.numpy as jnp, numpy as np
@@ -111,6 +111,36 @@ def test_the_persistent_cache_keeps_both_kinds_apart(python, tmp_path):
     lines = [python(script, ATROUS_JAX=value, **cache).splitlines()[-1].split() for value in "1100"]
     assert [line[:2] for line in lines] == [["True", "False"], ["True", "True"], ["False", "False"], ["False", "True"]]
     assert {line[2] for line in lines} == {str(np.float32(8 * 8 * 32 * 768**2))}
+
+
+SHARDED = """
+    jax.set_mesh(jax.make_mesh((2,), ("batch",)))
+    x, w = jax.device_put(x, jax.P("batch")), jnp.ones((32, 32, 3, 3))
+    def layer(x):
+        return jax.lax.conv(x, w, (1, 1), "SAME")[:, :, 1, 1]
+"""
+
+
+def test_a_sharded_function_is_taken_again_from_the_persistent_cache(python, tmp_path):
+    cache = {"JAX_COMPILATION_CACHE_DIR": tmp_path / "cache", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0}
+    script = SHARDED + "    print(is_ours(jax.jit(layer), x))"
+    assert [python(script, ATROUS_JAX=1, JAX_NUM_CPU_DEVICES=2, **cache) for _ in range(2)] == ["True\n"] * 2
+
+
+@pytest.mark.parametrize(
+    ("result", "reason"),
+    [
+        (
+            "jnp.einsum('bi,bj->ij', y, y, out_sharding=jax.P(unreduced={'batch'}))",
+            "an argument or a result is unreduced",
+        ),
+        ("(jax.experimental.io_callback(lambda _: None, None, y.sum(), ordered=True), y)", "it has ordered effects"),
+    ],
+)
+def test_a_sharded_function_that_no_shard_map_matches_is_left(python, result, reason):
+    script = SHARDED + f"    print(is_ours(jax.jit(lambda x: (lambda y: {result})(layer(x))), x))"
+    printed = python(script, "import jax.experimental", ATROUS_JAX=1, ATROUS_LOG=1, JAX_NUM_CPU_DEVICES=2)
+    assert printed.endswith(f"atrous leaves a sharded function to XLA: {reason}\nFalse\n")
 
 
 def test_the_log_names_the_op_and_the_line(python):

@@ -54,6 +54,16 @@ def test_one_compilation_for_each_shape_and_static_value(jit, static):
     assert f(jnp.arange(1), times=4).shape == (4,)
 
 
+def test_it_is_written_as_jax_jit_is(jit):
+    @jit(static_argnums=None, static_argnames="times", exact=True)
+    def repeat(x, times):
+        return jnp.tile(x, times)
+
+    assert_same(repeat(jnp.arange(2), 2), jnp.array([0, 1, 0, 1]))
+    assert repeat.eval_shape(jnp.arange(2), 3).shape == (6,)
+    assert 'custom_call_target="atrous"' in repeat.lower(jnp.arange(2), 2).compile().as_text()
+
+
 def test_equal_static_values_of_two_types_differ(jit):
     f = jit(lambda x, y: x + y, static_argnums=-1)
     assert [f(1, y).dtype for y in (1, 1.0)] == [jnp.int32, jnp.float32]
