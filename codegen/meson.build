@@ -59,6 +59,7 @@ compiler_sources += files(
   'contraction/winograd/multiply.c',
   'contraction/winograd/phases.c',
   'contraction/winograd/plan.c',
+  'contraction/winograd/prefetches.c',
   'contraction/winograd/toom.c',
   'contraction/winograd/transform.c',
   'contraction/winograd/winograd.c',

@@ -4,7 +4,7 @@
 #include "support/integer.h"
 
 static atri_region merged(atri_region region) {
-    return region.stride == region.columns ? (atri_region){1, region.rows * region.columns, 0} : region;
+    return region.stride == region.columns ? (atri_region){1, region.rows * region.columns, 0, region.copies} : region;
 }
 
 static int64_t row_lines(atri_region region, atr_type type) {
@@ -13,7 +13,7 @@ static int64_t row_lines(atri_region region, atr_type type) {
 }
 
 int64_t atri_region_lines(atri_region region, atr_type type) {
-    return merged(region).rows * row_lines(merged(region), type);
+    return max64(region.copies, 1) * merged(region).rows * row_lines(merged(region), type);
 }
 
 enum { LONGEST_BURST = 64 }; /* lines; what does not fit is left to the hardware */
@@ -25,13 +25,22 @@ static atri_stream stream_of(atri_ptr start, atri_region region, int64_t rows, i
     s.rows = min64(rows, LONGEST_BURST / s.lines);
     s.row_slots = ceil_div(row_lines(region, start.type), s.lines);
     s.slots = ceil_div(region.rows, s.rows) * s.row_slots;
+    if (!region.copies) return s;
+    s.copy_slots = s.slots;
+    s.slots *= region.copies;
     return s;
 }
 
 static atri_burst burst_of(atri_emitter *e, const atri_stream *s, atri_reg slot) {
+    atri_ptr start = s->start;
+    if (s->copy_slots) {
+        atri_reg copy = slot;
+        slot = atri_take_digit(e, &copy, s->copy_slots);
+        start = atri_load_pointer(e, atri_at(e, start, copy, sizeof(int64_t)), ATR_U8);
+    }
     atri_reg column = s->stride ? atri_take_digit(e, &slot, s->row_slots) : slot;
-    return (atri_burst){
-        s, atri_at(e, atri_at(e, s->start, slot, s->rows * s->stride), column, s->lines * ATRI_LINE_BYTES)};
+    return (atri_burst){s,
+                        atri_at(e, atri_at(e, start, slot, s->rows * s->stride), column, s->lines * ATRI_LINE_BYTES)};
 }
 
 void atri_fetch_burst(atri_emitter *e, atri_burst *b, int64_t done, int64_t all) {

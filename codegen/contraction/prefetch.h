@@ -10,6 +10,7 @@
 /* `rows` runs of `columns` elements, which start `stride` apart. */
 typedef struct atri_region {
     int64_t rows, columns, stride;
+    int64_t copies; /* if not 0, there are so many like that, and the region's start is a list of their addresses */
 } atri_region;
 
 typedef struct atri_stream {
@@ -17,6 +18,7 @@ typedef struct atri_stream {
     int64_t stride;
     int64_t rows, lines;      /* that one slot fetches */
     int64_t row_slots, slots; /* along one row, and in all */
+    int64_t copy_slots;       /* of one copy, if the region has those */
     atri_var slot;
 } atri_stream;
 
@@ -41,8 +43,8 @@ void atri_fetch_burst(atri_emitter *e, atri_burst *burst, int64_t done, int64_t 
 typedef struct atri_queue {
     int64_t burst; /* about how many lines a slot fetches */
     int count;
-    atri_stream streams[4];
-    atri_reg ends[4];
+    atri_stream streams[5];
+    atri_reg ends[5];
     atri_reg slots; /* that all of them take */
 } atri_queue;
 

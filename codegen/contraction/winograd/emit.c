@@ -16,9 +16,9 @@
  *
  * A task keeps its transformed blocks in scratch, so they never reach memory. The exceptions are transformed once
  * beforehand: a filter that is small or fixed, and an image that many tasks need. toom.c makes the matrices,
- * transform.c applies them, and plan.c chooses the tiles and blocks. multiply.c has the products, and finish.c the
- * inverse transforms. bands.c transposes channels-first images, and filter.c filters. The last point holds the
- * magnitudes for guard.h.
+ * transform.c applies them, and plan.c chooses the tiles and blocks. multiply.c has the products, prefetches.c what
+ * they fetch meanwhile, and finish.c the inverse transforms. bands.c transposes channels-first images, and filter.c
+ * filters. The last point holds the magnitudes for guard.h.
  *
  * On many cores, tasks may share out a block's points. Their products then go to memory, and a second kernel makes the
  * inverse transforms. */
@@ -208,6 +208,7 @@ static void for_groups(const writer *w, block b, void (*action)(const writer *, 
     writer one = *w;
     ATRI_RANGE (e, group, w->s->task_groups) {
         one.group = atri_add(e, w->group, group);
+        b.turn = group;
         b.x = atri_at(e, b.x, group, w->s->c.in);
         b.y = atri_at(e, b.y, group, w->s->c.out);
         if (w->s->c.for_filter) b.w = atri_at(e, b.w, group, w->s->c.out);
@@ -231,7 +232,7 @@ static void multiply_for_w(const writer *w, block b) {
 
 static void finish_w(const writer *w, block b) { for_channels(w, b, false, atri_winograd_finish_w); }
 
-static void block_for_y(const writer *w, block b, atri_reg first_out) {
+static void block_for_y(const writer *w, block b, atri_reg first_out, position next) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     atri_ptr x = b.x;
@@ -251,6 +252,7 @@ static void block_for_y(const writer *w, block b, atri_reg first_out) {
                         clear_spare_rows(w, &b, atri_winograd_rows_multiplied(e, s, b.tiles));
                 }
             }
+            b.ahead = atri_look_ahead(w, &b, next);
             for_groups(w, b, multiply_for_y);
         }
         b.first = atri_index(e, 0);
@@ -270,6 +272,11 @@ static block find_block(writer *w, atri_reg number, int64_t outs) {
     return b;
 }
 
+static position start_of_task(writer w, atri_reg number) {
+    block b = find_block(&w, number, w.s->task_out);
+    return (position){atri_times(w.e, b.part, w.s->task_tiles), b.in, b.out, w.group};
+}
+
 void atri_emit_winograd(atri_emitter *e, const void *data) {
     const schedule *s = data;
     const atri_contraction *c = &s->c;
@@ -283,16 +290,20 @@ void atri_emit_winograd(atri_emitter *e, const void *data) {
     b.y = in_scratch(w, w->at.y, w->at.y_point);
     b.w = s->task_slabs && c->for_filter ? handed_block(w, b.part, b.in, b.out) : in_scratch(w, w->at.w, w->at.w_point);
     atri_reg first = atri_times(e, b.part, s->task_tiles), end = atri_block_end(e, first, s->task_tiles, s->tiles);
+    position next_task = start_of_task(*w, atri_plus(e, number, 1));
     if (s->uses_amx) atri_amx_begin(e);
     ATRI_FOR (e, tile, first, end, s->block_tiles) {
         b.tile = tile;
         b.tiles = atri_lesser(e, atri_sub(e, end, tile), atri_index(e, s->block_tiles));
+        position next = {atri_add(e, tile, b.tiles), b.in, b.out, w->group};
+        next = either(e, atri_compare(e, next.tile, ATR_LT, end), next, next_task);
         if (c->for_filter) {
             find_operand(w, &b, true);
             find_operand(w, &b, false);
+            b.ahead = atri_look_ahead(w, &b, next);
             for_groups(w, b, multiply_for_w);
         } else {
-            block_for_y(w, b, b.out);
+            block_for_y(w, b, b.out, next);
         }
     }
     if (s->uses_amx) atri_amx_end(e);

@@ -35,6 +35,12 @@ static int64_t bands_bytes(const schedule *s, bool of_x) {
     return atri_winograd_task_blocks(s, of_x) * atri_band_elements(s, of_x) * atri_type_bytes(s->c.sum_type);
 }
 
+int64_t atri_winograd_runs(const schedule *s, bool of_x) {
+    int64_t runs = s->block_tiles;
+    for (int i = 0; i < s->c.rank - 1; i++) runs *= atri_winograd_advance(s, i, of_x);
+    return runs;
+}
+
 atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     atr_type type = s->c.sum_type;
     int64_t size = (int64_t)atr_type_size(type);
@@ -66,7 +72,9 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     at.gathered = at.temporary + round_up((s->c.rank > 1) * grid * size, 64);
     at.staged = at.gathered + round_up(atri_winograd_gathers(s) * grid * size, 64);
     int64_t staged = atri_winograd_staged_ins(s) * atri_taps(&s->c) * atri_winograd_staged_row(s);
-    at.x = at.staged + round_up(atri_winograd_stages(s) * staged * size, 64);
+    at.x_runs = at.staged + round_up(atri_winograd_stages(s) * staged * size, 64);
+    at.y_runs = at.x_runs + round_up(atri_winograd_runs(s, true) * atri_type_bytes(ATR_S64), 64);
+    at.x = at.y_runs + round_up(atri_winograd_runs(s, false) * atri_type_bytes(ATR_S64), 64);
     bool hands_y = s->task_slabs && !s->c.for_filter, hands_w = s->task_slabs && s->c.for_filter;
     int64_t x_blocks = s->shared_x.block ? 0 : s->task_out > s->block_out ? atri_winograd_in_blocks(s) : 1;
     at.y = at.x + x_blocks * at.task_points * at.x_point * size;

@@ -64,7 +64,7 @@ typedef struct atri_winograd_layout {
     int64_t task_points;               /* the most that a task has */
     int64_t x_row, y_row;              /* in elements; a result W has the rows of Y */
     int64_t x_point, w_point, y_point; /* likewise */
-    int64_t zeros, spare, sizes, temporary, gathered, staged, x, w, y, x_bands, y_bands, packed,
+    int64_t zeros, spare, sizes, temporary, gathered, staged, x_runs, y_runs, x, w, y, x_bands, y_bands, packed,
         size; /* in bytes of scratch */
 } atri_winograd_layout;
 
@@ -140,9 +140,16 @@ static inline bool atri_winograd_pads_rows(const atri_winograd_schedule *s) {
     return s->uses_amx || (s->task_tiles % s->tile.rows && s->task_tiles < s->tiles);
 }
 
+/* The places on an axis by which a tile of x or of y goes past the one before it. */
+static inline int64_t atri_winograd_advance(const atri_winograd_schedule *s, int axis, bool of_x) {
+    return of_x ? s->outputs[axis] * s->c.axes[axis].stride / s->c.axes[axis].lhs_dilation : s->outputs[axis];
+}
+
 /* ---- layout.c ---- */
 
 atri_winograd_layout atri_winograd_layout_of(const atri_winograd_schedule *s);
+/* A *run* is the pixels of those places on the last axis. A block has so many. */
+int64_t atri_winograd_runs(const atri_winograd_schedule *s, bool of_x);
 /* Of one point's product, in a block of so many tiles. */
 atri_amx_sizes atri_winograd_sizes(const atri_winograd_schedule *s, int64_t tiles);
 int64_t atri_winograd_tasks(const atri_winograd_schedule *s);

@@ -18,12 +18,31 @@ typedef struct writer {
     atri_reg first_point, end_point; /* of the task */
 } writer;
 
+/* Where a block starts. */
+typedef struct position {
+    atri_reg tile, in, out, group;
+} position;
+
+/* What a block's products prefetch for the transforms after them. The arrays have y's and then x's. */
+typedef struct lookahead {
+    atri_ptr runs[2]; /* lists of addresses */
+    atri_reg wanted[2];
+    atri_ptr filter;
+} lookahead;
+
 typedef struct block {
     atri_reg tile, tiles, in, out;
     atri_ptr x, w, y; /* the transformed blocks */
     int64_t channels; /* within for_channels: how many the block has, on the side that fills the lanes */
     atri_reg part, first, end;
+    atri_reg turn; /* of its group, among those side by side */
+    lookahead ahead;
 } block;
+
+static inline position either(atri_emitter *e, atri_reg condition, position a, position b) {
+    return (position){atri_select(e, condition, a.tile, b.tile), atri_select(e, condition, a.in, b.in),
+                      atri_select(e, condition, a.out, b.out), atri_select(e, condition, a.group, b.group)};
+}
 
 static inline atri_reg ins_of(const writer *w, const block *b) {
     return atri_block_size(w->e, b->in, w->s->block_in, w->s->c.in);
@@ -76,6 +95,13 @@ atri_grid atri_tap_grid(const writer *w, const filter_view *view, atri_reg in, a
 /* With the spare rows of a last register tile. */
 atri_reg atri_winograd_rows_multiplied(atri_emitter *e, const schedule *s, atri_reg rows);
 void atri_winograd_multiply(const writer *w, const block *b, atri_reg accumulate);
+
+/* ---- prefetches.c ---- */
+
+/* `next` is the first block of the next tiles, or of the next task. */
+lookahead atri_look_ahead(const writer *w, const block *b, position next);
+/* Fills the queue of one point's product. */
+void atri_enqueue_for_point(const writer *w, const block *b, atri_reg point, atri_product *p, bool on_amx);
 
 /* ---- finish.c ---- */
 
