@@ -7,9 +7,11 @@ static atri_region merged(atri_region region) {
     return region.stride == region.columns ? (atri_region){1, region.rows * region.columns, 0, region.copies} : region;
 }
 
+/* The most that a row touches. It starts at some multiple of its own length and of the stride. */
 static int64_t row_lines(atri_region region, atr_type type) {
-    int64_t size = atri_type_bytes(type);
-    return ceil_div(region.columns * size, ATRI_LINE_BYTES) + (region.stride * size % ATRI_LINE_BYTES != 0);
+    int64_t size = atri_type_bytes(type),
+            alignment = gcd64(gcd64(region.columns, region.stride) * size, ATRI_LINE_BYTES);
+    return ceil_div(ATRI_LINE_BYTES - alignment + region.columns * size, ATRI_LINE_BYTES);
 }
 
 int64_t atri_region_lines(atri_region region, atr_type type) {

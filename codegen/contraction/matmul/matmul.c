@@ -113,6 +113,9 @@ static void prefetch_next(atri_emitter *e, const schedule *s, atri_reg number, c
     atri_region a = region_of(rows, s->rows.a, s->block_depth, s->depth.a), c = {rows, columns, s->rows.c};
     atri_region b = s->b_packing == ATRI_PREPACKED ? (atri_region){panels, panel_size(s), width * s->columns.b}
                                                    : region_of(s->block_depth, s->depth.b, columns, s->columns.b);
+    /* Packing a narrow panel takes a masked load, which also waits for the line under its unused lanes. */
+    bool masks = e->target->has_masks && s->a_packing == ATRI_PACKED && s->a_width % s->tile.lanes;
+    if (masks && !a_is_row_major(s) && a.columns < a.stride) a.columns += s->tile.lanes;
     bool queues_c = s->prefetches_c && !s->by_rows;
     int64_t lines = s->prefetches_a * atri_region_lines(a, at->a.type) + queues_c * atri_region_lines(c, at->c.type) +
                     s->prefetches_b * atri_region_lines(b, at->b.type) / row_blocks(s);

@@ -219,9 +219,14 @@ static int64_t row_multiple(const schedule *s) {
     return s->a_packing == ATRI_PACKED && s->depth.a != 1 ? s->a_width : s->tile.rows;
 }
 
+/* A panel of A has whole tiles, in one vector. Where vectors are lines, it may have several, so as to fill them all. */
 static void set_tile(schedule *s, atri_tile_shape tile) {
+    enum { MOST_VECTORS = 3 };
     s->tile = tile;
-    s->a_width = tile.rows * max64(tile.lanes / tile.rows, 1);
+    int64_t vectors = tile.rows / gcd64(tile.rows, tile.lanes), full = vectors * tile.lanes;
+    bool fills =
+        tile.lanes * element_bytes(s) == ATRI_LINE_BYTES && vectors <= MOST_VECTORS && s->rows.extent % full == 0;
+    s->a_width = fills ? full : tile.rows * max64(tile.lanes / tile.rows, 1);
 }
 
 /* A prefetch of what is in L2 already only takes the place of arithmetic. */
