@@ -30,6 +30,15 @@ static double cycles_of_missing(const atri_problem *p, const schedule *s) {
     return s->x_item && s->c.rank > 2 ? target->rates->missed_load * atri_share_evicted(lines, in_l1) : 0;
 }
 
+/* Where a vector has several groups, each in feature reads a trip's lines again. In a crowd they are gone by then. */
+static double cycles_of_repeating(const atri_problem *p, const schedule *s, double inputs) {
+    int64_t size = atri_type_bytes(s->c.given_type);
+    double x = s->gap ? 0 : inputs, y = p->c.for_filter ? (double)s->width : 0;
+    double crowd = x / (double)atri_lines_in_l1(p->target, s->row.x * size) +
+                   y / (double)atri_lines_in_l1(p->target, s->row.y * size);
+    return (double)(s->x_item - 1) * (x + y) * p->target->rates->missed_load * atri_share_evicted(crowd, 1);
+}
+
 /* Cycles for one trip through a tile's loop over entries. Also stores about how many instructions that has. */
 static double trip_cycles(const atri_problem *p, const schedule *s, double *code) {
     const atri_axis *a = &s->row.axis;
@@ -57,7 +66,7 @@ static double trip_cycles(const atri_problem *p, const schedule *s, double *code
     *code = repeats * (fmas + 2 * inputs) * (s->items % s->block_items && s->items > s->block_items ? 2 : 1);
     return repeats * (fmax(fmax((fmas + extra * inputs) / ATRI_FMAS_PER_CYCLE, moves / rate->loads_per_cycle), chain) +
                       load * moves) +
-           rate->loop + cycles_of_missing(p, s) * inputs;
+           rate->loop + cycles_of_missing(p, s) * inputs + (repeats > 1 ? cycles_of_repeating(p, s, inputs) : 0);
 }
 
 double atri_sliding_row_cycles(const atri_problem *p, const schedule *s) {
