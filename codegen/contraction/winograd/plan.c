@@ -196,6 +196,14 @@ static bool may_keep_filter(const schedule *s) {
     return !s->shares_filter && !atri_winograd_merges(s) && !atri_winograd_guards_later(s);
 }
 
+/* For storing a vector of w, and for guarding it on the spot. The taps of a large window may crowd one set of L1. */
+static double cycles_of_crowded_taps(const atri_problem *p, const schedule *s) {
+    const atri_contraction *c = &p->c;
+    if (!c->for_filter || atri_winograd_guards_later(s)) return 0;
+    int64_t room = atri_lines_in_l1(p->target, c->in * c->groups * c->out * atri_type_bytes(c->sum_type));
+    return 2 * p->target->rates->crowded_load * atri_share_evicted((double)atri_taps(c), 2 * room);
+}
+
 static bool has_same_tiles(const atri_contraction *a, const atri_contraction *b) {
     return a->rank == b->rank && a->batch == b->batch && a->in == b->in && a->groups == b->groups &&
            a->planar_x == b->planar_x && a->sum_type == b->sum_type && !memcmp(a->axes, b->axes, sizeof a->axes);
@@ -210,8 +218,9 @@ double atri_plan_winograd(const atri_problem *p, void *result) {
     atri_contraction merged;
     try_contraction(&q, c);
     if (!q.lender && atri_merge_phases(c, &merged)) try_contraction(&q, &merged);
-    if (!isinf(q.least) && may_keep_filter(&q.best)) q.best.c.stored = q.best.given.stored = p->stored;
+    if (isinf(q.least)) return INFINITY;
+    if (may_keep_filter(&q.best)) q.best.c.stored = q.best.given.stored = p->stored;
     *(schedule *)result = q.best;
-    return q.least +
-           atri_winograd_stages(&q.best) * (double)atri_filter_size(c) / c->lanes * p->target->rates->transpose;
+    double vector = atri_winograd_stages(&q.best) ? p->target->rates->transpose : cycles_of_crowded_taps(p, &q.best);
+    return q.least + (double)atri_filter_size(c) / c->lanes * vector;
 }
