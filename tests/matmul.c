@@ -59,6 +59,17 @@ START_TEST(distant_rows_are_packed_only_for_short_steps) {
 }
 END_TEST
 
+/* Eight tiles of six rows fill three vectors. With 16 rows more, a panel has two tiles. */
+START_TEST(a_transposed_operand_is_packed_in_panels_of_whole_tiles) {
+    atr_graph *graph = layer_graph((layer){2, {13, 11}, 384 + 16 * _i, 64, {1, 1}, .type = ATR_BF16}, FILTER_GRADIENT);
+    const char *schedule =
+        print(graph, ATR_SCHEDULE, ATR_OPTIONS(.target = "x86_64", .cpu = "skylake-avx512", .strategy = "matmul"));
+    ASSERT_CONTAINS(schedule, "tiles of 6 rows by 4 vectors");
+    ASSERT_CONTAINS(schedule, "A packed");
+    assert_matches_evaluator("panels", graph, compile_wide(graph, ATR_OPTIONS(.strategy = "matmul")));
+}
+END_TEST
+
 static const struct few_columns {
     int64_t batch, depth, columns;
     atr_type type;
@@ -86,6 +97,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_dot_in_any_layout_matches_the_evaluator, 0, 60);
     tcase_add_test(tests, a_channels_first_pointwise_layer_is_not_transposed);
     tcase_add_loop_test(tests, few_columns_take_the_depth_in_pairs, 0, ATRI_LENGTH(few_columns));
+    tcase_add_loop_test(tests, a_transposed_operand_is_packed_in_panels_of_whole_tiles, 0, 2);
     tcase_add_test(tests, distant_rows_are_packed_only_for_short_steps);
 }
 
