@@ -11,20 +11,14 @@ static int cut_axis(const atri_contraction *c) { return (int)max64(c->rank - 2, 
 
 /* ---- Sizes ---- */
 
-/* The places of the given image that one place of a tile stands for, in all its merged phases. */
-static int64_t merged_places(const schedule *s, int axis, bool of_x) {
-    const atri_axis *given = &s->given.axes[axis];
-    return !atri_winograd_merges(s) ? 1 : of_x ? given->stride : given->lhs_dilation;
-}
-
 static int64_t tile_places(const schedule *s, const atri_filtering *f, int axis, bool of_x) {
-    return (of_x ? f->x.columns : f->y.columns) * merged_places(s, axis, of_x);
+    return (of_x ? f->x.columns : f->y.columns) * atri_winograd_merged_places(s, axis, of_x);
 }
 
 static atri_band_size size_of(const schedule *s, const atri_filtering *const *axes, int64_t lines, bool of_x) {
     int cut = cut_axis(&s->c);
     const atri_filtering *f = axes[cut];
-    int64_t advance = (of_x ? f->advance : f->y.columns) * merged_places(s, cut, of_x);
+    int64_t advance = atri_winograd_advance(s, cut, of_x) * atri_winograd_merged_places(s, cut, of_x);
     int64_t rows = ((lines - 1) * advance + tile_places(s, f, cut, of_x)) * f->spacing;
     const atri_axis *given = &s->given.axes[cut];
     rows = min64(rows, of_x ? given->inputs : given->outputs);

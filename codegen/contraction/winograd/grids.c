@@ -34,7 +34,7 @@ atri_grid atri_image_grid(const writer *w, bool of_x, atri_ptr base, atri_reg ti
         const atri_filtering *f = &w->axes[i];
         atri_reg place = atri_take_digit(e, &tile, f->tiles);
         atri_reg origin = atri_take_digit(e, &place, min64(f->spacing, c->axes[i].outputs));
-        origin = atri_step_by(e, origin, place, f->spacing * (of_x ? f->advance : w->s->outputs[i]));
+        origin = atri_step_by(e, origin, place, f->spacing * atri_winograd_advance(w->s, i, of_x));
         grid.axes[i].origin = atri_plus(e, origin, of_x ? f->first_input : 0);
         grid.axes[i].stride = strides.at[i];
         grid.axes[i].spacing = f->spacing;
@@ -42,7 +42,7 @@ atri_grid atri_image_grid(const writer *w, bool of_x, atri_ptr base, atri_reg ti
         if (merges) enter_phase(e, &grid, i, &c->axes[i], of_x, &phases);
     }
     int last = c->rank - 1;
-    int64_t advance = grid.axes[last].spacing * (of_x ? w->axes[last].advance : w->s->outputs[last]);
+    int64_t advance = grid.axes[last].spacing * atri_winograd_advance(w->s, last, of_x);
     grid.ahead = strides.at[last] * (c->axes[last].dilation > 1 ? 2 : advance * TILES_AHEAD);
     grid.base = atri_at(e, atri_at(e, base, tile, strides.at[c->rank]),
                         atri_step_by(e, channel, w->group, of_x ? c->in : c->out),

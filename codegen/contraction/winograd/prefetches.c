@@ -17,7 +17,7 @@ static atri_region runs_of(const writer *w, bool of_x) {
     if (atri_is_planar(c, of_x) || atri_winograd_shared(s, of_x)) return (atri_region){0};
     int last = c->rank - 1;
     int64_t stride = w->axes[last].spacing * (of_x ? atri_x_strides(c) : atri_y_strides(c)).at[last];
-    if (atri_winograd_merges(s)) stride *= of_x ? c->axes[last].stride : c->axes[last].lhs_dilation;
+    stride *= atri_winograd_merged_places(s, last, of_x);
     return (atri_region){atri_winograd_advance(s, last, of_x), s->task_groups * channels, stride,
                          atri_winograd_runs(s, of_x)};
 }

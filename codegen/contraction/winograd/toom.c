@@ -81,7 +81,7 @@ bool atri_filtering_for(const atri_axis *axis, int outputs, atri_filtering *f) {
     if ((stride > 1) + (lhs_dilation > 1) + (axis->dilation > 1) > 1 || outputs % lhs_dilation ||
         taps > ATRI_MAX_POINTS)
         return false;
-    *f = (atri_filtering){.spacing = axis->dilation, .advance = outputs * stride / lhs_dilation};
+    *f = (atri_filtering){.spacing = axis->dilation};
     f->first_input = ceil_div(-axis->low, lhs_dilation);
     f->tiles = ceil_div(ceil_div(axis->outputs, f->spacing), outputs) * min64(f->spacing, axis->outputs);
     for (int64_t phase = 0; lhs_dilation == 1 && phase < min64(stride, taps); phase++) {

@@ -18,7 +18,6 @@ typedef struct atri_filtering {
     int64_t tiles;
     int64_t spacing;     /* between a tile's elements: a dilation of d interleaves d tiles */
     int64_t first_input; /* of the first tile */
-    int64_t advance;     /* a tile's first input is advance * spacing past the one before's */
     int terms;           /* the most taps that an output meets */
     int order;           /* the most points that one correlation has, which decides the rounding error */
 } atri_filtering;

@@ -105,6 +105,12 @@ static inline bool atri_winograd_merges(const atri_winograd_schedule *s) {
     return s->c.in > s->given.in || s->c.out > s->given.out;
 }
 
+/* The places of the given image that one place of a tile stands for, in all its merged phases. */
+static inline int64_t atri_winograd_merged_places(const atri_winograd_schedule *s, int axis, bool of_x) {
+    const atri_axis *given = &s->given.axes[axis];
+    return !atri_winograd_merges(s) ? 1 : of_x ? given->stride : given->lhs_dilation;
+}
+
 /* Phases that each fill little of a vector are copied side by side first, and then transformed together. */
 static inline bool atri_winograd_gathers(const atri_winograd_schedule *s) {
     return s->block_in > s->given.in && 2 * s->given.in <= s->c.lanes;
