@@ -34,7 +34,7 @@ atr_graph *atr_parse_with(const char *text, size_t size, const atr_parse_options
 static void draw(atri_text *text, atri_pipeline *pipeline, atr_stage stage) {
     ATRI_REQUIRE(stage <= ATR_OPTIMIZED, "only the parsed, lowered and optimized stages can be drawn");
     const atri_function *function = atri_function_at(pipeline, stage);
-    atri_map groups = stage == ATR_OPTIMIZED ? atri_fused_groups(function) : (atri_map){0};
+    atri_map groups = stage == ATR_OPTIMIZED ? atri_fused_groups(function, pipeline->target) : (atri_map){0};
     atri_draw(text, pipeline->name, function, &groups);
 }
 

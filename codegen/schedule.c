@@ -84,10 +84,10 @@ atri_schedule atri_schedule_function(const atri_function *function, const atri_t
     return schedule;
 }
 
-atri_map atri_fused_groups(const atri_function *function) {
+atri_map atri_fused_groups(const atri_function *function, const atri_target *target) {
     atri_arena *arena = &function->root->graph->arena;
     atri_map groups = {0};
-    atri_stored_values values = atri_choose_stored_values(arena, function);
+    atri_stored_values values = atri_choose_stored_values(arena, function, target);
     int count = 0;
     for (const atri_fusion_group *group = atri_group_and_order(arena, &values); group; group = group->next) {
         if (!group->members.at[0]->is_loop) continue;

@@ -14,6 +14,6 @@ atri_schedule atri_schedule_function(const atri_function *function, const atri_t
                                      const atr_options *options, atri_text *dump);
 
 /* For a drawing: maps each node that is fused with others to the label of its loop. */
-atri_map atri_fused_groups(const atri_function *function);
+atri_map atri_fused_groups(const atri_function *function, const atri_target *target);
 
 #endif

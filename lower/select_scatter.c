@@ -30,7 +30,7 @@ static atr_value positions(atr_value x, const atr_dims *axes) {
 }
 
 /* (best, its position, next, its position) gives the better pair. Padding never wins. */
-static const atri_function *contest(const atri_function *select, atr_type position_type) {
+static const atri_function *contest(const atri_function *select, atr_type position_type, bool is_padded) {
     atr_graph *graph = select->root->graph;
     const atri_shape *value = select->parameters.at[0]->shape,
                      *position = atri_array(graph, position_type, ATR_NO_DIMS);
@@ -38,7 +38,7 @@ static const atri_function *contest(const atri_function *select, atr_type positi
     atr_value next = atri_parameter(graph, 2, value), next_at = atri_parameter(graph, 3, position);
     atr_value nowhere = atr_scalar(graph, position_type, NOWHERE);
     atr_value holds = atr_and(atr_compare(best_at, ATR_NE, nowhere), atri_inline(select, (atr_value[]){best, next}));
-    atr_value keep = atr_or(holds, atr_compare(next_at, ATR_EQ, nowhere));
+    atr_value keep = is_padded ? atr_or(holds, atr_compare(next_at, ATR_EQ, nowhere)) : holds;
     atr_value root = atr_tuple(graph, ATR_VALUES(atr_select(keep, best, next), atr_select(keep, best_at, next_at)));
     return atri_define(graph, ATR_VALUES(best, best_at, next, next_at), root, "winner");
 }
@@ -47,8 +47,10 @@ static atr_value winners(atr_value node, atr_value position) {
     atr_value x = atri_operand(node, 0);
     atr_value zero = atr_scalar(x->graph, atri_type(x), 0),
               nowhere = atr_scalar(x->graph, atri_type(position), NOWHERE);
+    bool is_padded = false;
+    ATRI_EACH (axis, node->attrs->window) is_padded |= axis->low > 0 || axis->high > 0;
     atri_spec spec = {ATRI_REDUCE_WINDOW, ATR_VALUES(x, position, zero, nowhere),
-                      ATRI_BODIES(contest(node->bodies.at[0], atri_type(position))), node->attrs};
+                      ATRI_BODIES(contest(node->bodies.at[0], atri_type(position), is_padded)), node->attrs};
     return atr_tuple_element(atri_make(x->graph, spec), 1);
 }
 

@@ -106,6 +106,46 @@ START_TEST(an_infinity_reaches_only_the_windows_that_hold_it) {
 }
 END_TEST
 
+/* A network's stem in training: a norm, a ReLU and a max pool, and their gradients. */
+static atr_graph *stem(atr_dims dims, int64_t size, int64_t stride, int64_t padding) {
+    atr_graph *graph = new_graph();
+    atr_value x = atr_parameter(graph, ATR_F32, dims), scale = F32(graph, dims.at[3]);
+    atr_value least = atr_scalar(graph, ATR_F32, -INFINITY), zero = atr_scalar(graph, ATR_F32, 0);
+    const atr_window *window = ATR_WINDOW(.dims = {1, size, size, 1}, .strides = {1, stride, stride, 1},
+                                          .low = {0, padding, padding, 0}, .high = {0, padding, padding, 0});
+    atr_value centred = atr_sub(x, atr_broadcast(atr_mean(x, ATR_DIMS(0, 1, 2)), dims, ATR_DIMS(3)));
+    atr_value normal = atr_mul(centred, atr_broadcast(scale, dims, ATR_DIMS(3))), gradients[2];
+    atr_value active = atr_select(atr_compare(normal, ATR_GT, zero), normal, zero);
+    atr_value y = atr_reduce_window(ATR_VALUES(active), ATR_VALUES(least), window, binary_body(ATR_F32, atr_max));
+    atr_gradients(y, y, ATR_VALUES(x, scale), gradients);
+    atr_return(graph, ATR_VALUES(y, gradients[0], gradients[1]));
+    return graph;
+}
+
+START_TEST(a_max_pool_finds_its_winners_in_the_same_pass) {
+    uint64_t state = 1 + (uint64_t)_i;
+    atr_dims dims = ATR_DIMS(2, random_between(&state, 30, 35), random_between(&state, 30, 35), 19 + 13 * (_i % 2));
+    atr_graph *graph = stem(dims, 2 + (_i % 3 > 0), 1 + (_i % 3 < 2), _i / 3 % 2);
+    ck_assert_int_eq(occurrences(schedule_of(graph), "reduce-window"), 1);
+    assert_matches_evaluator("the stem", graph, (_i < 6 ? compile : compile_wide)(graph, NULL));
+}
+END_TEST
+
+START_TEST(a_pool_computes_a_cheap_activation_unless_its_windows_overlap_much) {
+    bool is_strided = _i;
+    const char *schedule = schedule_of(stem(ATR_DIMS(2, 32, 32, 32), 3, 1 + is_strided, 1));
+    ck_assert_int_eq(occurrences(schedule, "select reduce-window"), is_strided);
+}
+END_TEST
+
+START_TEST(a_pools_gradient_is_computed_twice_rather_than_sent_to_memory) {
+    const char *small = schedule_of(stem(ATR_DIMS(1, 56, 56, 64), 3, 2, 1)),
+               *large = schedule_of(stem(ATR_DIMS(32, 56, 56, 64), 3, 2, 1));
+    ck_assert_int_eq(occurrences(small, "pad"), 1);
+    ck_assert_int_eq(occurrences(large, "pad"), 2);
+}
+END_TEST
+
 static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, random_windows_match_the_evaluator, 0, 36);
     tcase_add_loop_test(tests, a_window_along_the_lanes_matches_the_evaluator, 0, 20);
@@ -114,6 +154,9 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_long_strided_pools_gradient_skips_its_holes, 0, 2);
     tcase_add_loop_test(tests, what_a_pad_crops_does_not_come_back, 0, 2);
     tcase_add_test(tests, an_infinity_reaches_only_the_windows_that_hold_it);
+    tcase_add_loop_test(tests, a_max_pool_finds_its_winners_in_the_same_pass, 0, 12);
+    tcase_add_loop_test(tests, a_pool_computes_a_cheap_activation_unless_its_windows_overlap_much, 0, 2);
+    tcase_add_test(tests, a_pools_gradient_is_computed_twice_rather_than_sent_to_memory);
 }
 
 int main(void) { return run_suite("windows", add_tests); }

@@ -35,7 +35,8 @@ typedef struct atri_stored_values {
 bool atri_crosses_rows(atr_value node);
 
 /* Decides what to store. All else is computed where it is used, perhaps in several loops. */
-atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_function *function);
+atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_function *function,
+                                             const atri_target *target);
 
 /* The values that one loop nest computes, or a single value that is no loop. */
 typedef struct atri_fusion_group {

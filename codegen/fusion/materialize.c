@@ -9,8 +9,11 @@
 #include "ir/walk.h"
 #include "support/integer.h"
 
+#include <math.h>
+
 enum {
-    REPEATED_WEIGHT = 32, /* instructions that cost about what a trip to memory and back does */
+    REPEATED_WEIGHT = 32, /* instructions that cost about what a trip to the last cache and back does */
+    FAR_WEIGHT = 96,      /* and a trip to memory, for a tensor that outgrows that cache */
     REPEATED_READS = 2,
     MANY_PASSES = 3,
     LARGE = 1 << 15,     /* elements, beside which one more step costs nothing */
@@ -20,15 +23,16 @@ enum {
 typedef struct info {
     struct info *head;
     bool stored, fork;
-    bool reused;     /* a loop would compute each of its elements many times */
     bool is_table;   /* a gather reads from it */
     bool is_rim;     /* it is a small part of a concatenation, whose loop may compute it in vain for all the rest */
     bool feeds_rows; /* a row reduction reads it, so its other users can share that step and find it in cache */
     bool updated;    /* some op writes over it, if it can */
     int users;
-    int passes;    /* about how many loops would read it; see passes_of */
-    double sliced; /* how many times over its slices read it */
-    bool computes; /* it costs more than a load */
+    int passes;        /* about how many loops would read it; see passes_of */
+    double sliced;     /* how many times over its slices read it */
+    double repeats;    /* how many more times a loop would compute each of its elements; see repeats_of */
+    bool computes;     /* it costs more than a load */
+    bool moves_dearly; /* it moves data, at a cost that its weight may not show */
     /* Of a head, with the heads below it that are not stored: */
     int weight, read_count;
     atr_value node, reads[REPEATED_READS + 1];
@@ -36,6 +40,7 @@ typedef struct info {
 
 typedef struct finder {
     atri_arena *arena;
+    const atri_target *target;
     atri_map infos, edges;
     atri_stored_values values;
 } finder;
@@ -66,10 +71,6 @@ static int own_weight(atr_value node) {
 
 /* Would a loop compute each element of the operand many times? What varies only in outer loops is hoisted. */
 static bool reuses(atr_value user, atr_value operand) {
-    if (user->op == ATRI_REDUCE_WINDOW) {
-        for (int i = 0; i < user->attrs->window.count; i++)
-            if (user->attrs->window.at[i].size > user->attrs->window.at[i].stride) return operand->shape->elements > 1;
-    }
     if (user->op == ATRI_GATHER)
         return operand == atri_operand(user, 0) && operand->shape->elements < user->shape->elements;
     if (user->op != ATRI_BROADCAST) return false;
@@ -82,6 +83,15 @@ static bool reuses(atr_value user, atr_value operand) {
             return true;
     }
     return false;
+}
+
+/* They are counted only for the large operand of a pool, which may be cheaper to compute twice than to store. */
+static double repeats_of(atr_value user, atr_value operand) {
+    if (user->op != ATRI_REDUCE_WINDOW) return reuses(user, operand) ? INFINITY : 0;
+    double windows = 1; /* in which an element lies, on average */
+    ATRI_EACH (axis, user->attrs->window) windows *= fmax((double)axis->size / (double)axis->stride, 1);
+    if (windows == 1 || operand->shape->elements == 1) return 0;
+    return operand->shape->elements >= LARGE ? windows - 1 : INFINITY;
 }
 
 /* Does the user need this operand in memory? */
@@ -136,7 +146,7 @@ static void find_regions(finder *f, atri_nodes order) {
         self->stored |= !is_fusible(node) || reads_before_update(f, node) || n == order.count - 1;
         if (self->head && !self->fork && self->head->weight > REGION_WEIGHT && node->operands.count)
             self->stored = true;
-        if (self->stored || self->fork || self->reused || self->is_rim || moves(node)) self->head = self;
+        if (self->stored || self->fork || self->repeats > 0 || self->is_rim || moves(node)) self->head = self;
         self->head->weight += own_weight(node);
         for (int i = 0; i < node->operands.count; i++) {
             info *operand = info_of(f, atri_operand(node, i));
@@ -150,7 +160,7 @@ static void find_regions(finder *f, atri_nodes order) {
             if (node->op == ATRI_SLICE)
                 operand->sliced += (double)node->shape->elements / (double)max64(operand->node->shape->elements, 1);
             operand->feeds_rows |= reduces_rows(node) || (node->op == ATRI_CONVERT && self->feeds_rows);
-            operand->reused |= reuses(node, operand->node);
+            operand->repeats = fmax(operand->repeats, repeats_of(node, operand->node));
             operand->is_rim |= node->op == ATRI_CONCATENATE && is_rim_of(operand->node, node);
         }
         for (int i = 0; i < node->operands.count; i++)
@@ -160,7 +170,7 @@ static void find_regions(finder *f, atri_nodes order) {
 
 /* Notes a large tensor that the head's region loads. One more than REPEATED_READS is enough to know. */
 static void add_read(info *head, atr_value node) {
-    if (4 * node->shape->elements < head->node->shape->elements || node->shape->elements == 1) return;
+    if (4 * node->shape->elements <= head->node->shape->elements || node->shape->elements == 1) return;
     for (int i = 0; i < head->read_count; i++)
         if (head->reads[i] == node) return;
     if (head->read_count <= REPEATED_READS) head->reads[head->read_count++] = node;
@@ -215,24 +225,35 @@ static bool is_wasted(const info *self) {
     return (crosses && self->passes >= MANY_PASSES) || (self->is_rim && self->weight > REPEATED_WEIGHT / 2);
 }
 
+static bool is_dear_fork(const finder *f, const info *self) {
+    bool is_far = self->node->shape->bytes > ATRI_LAST_CACHE_IN_L2S * f->target->l2_bytes;
+    int cheap = self->feeds_rows ? REPEATED_WEIGHT / 2 : is_far ? FAR_WEIGHT : REPEATED_WEIGHT;
+    bool is_stencil = self->computes && self->weight * self->sliced > 2 * REPEATED_WEIGHT;
+    return self->fork && (self->weight > cheap || self->read_count > REPEATED_READS || is_stencil);
+}
+
+static bool is_dear_to_repeat(const info *self) {
+    if (!self->computes || self->repeats == 0) return false;
+    return self->moves_dearly || self->read_count > 1 || self->weight * self->repeats > REPEATED_WEIGHT;
+}
+
 /* From the operands up. */
 static void weigh_heads(finder *f, atri_nodes order) {
     ATRI_EACH (node, order) {
         info *self = info_of(f, *node), *head = self->head;
         self->computes = atri_class_of(*node) == ATRI_ELEMENTWISE || is_dear_move(*node);
+        self->moves_dearly = is_dear_move(*node) || (*node)->op == ATRI_TRANSPOSE || (*node)->op == ATRI_GATHER;
         ATRI_EACH (each, (*node)->operands) {
             const info *operand = info_of(f, *each);
             self->computes |= !operand->stored && operand->computes && (*each)->shape->elements > 1;
+            self->moves_dearly |= !operand->stored && operand->moves_dearly;
             if (operand->stored) add_read(head, *each);
             if (operand->stored || operand->head == head || !first_time(f, head, operand, false)) continue;
             head->weight += operand->weight;
             for (int i = 0; i < operand->read_count; i++) add_read(head, operand->reads[i]);
         }
         if (self != head || self->stored) continue;
-        int cheap = self->feeds_rows ? REPEATED_WEIGHT / 2 : REPEATED_WEIGHT;
-        bool dear = self->weight > cheap || self->read_count > REPEATED_READS;
-        dear |= self->computes && self->weight * self->sliced > 2 * REPEATED_WEIGHT; /* as under a stencil */
-        if ((self->fork && dear) || (self->reused && self->computes) || is_wasted(self) || self->weight > REGION_WEIGHT)
+        if (is_dear_fork(f, self) || is_dear_to_repeat(self) || is_wasted(self) || self->weight > REGION_WEIGHT)
             store(f, self);
     }
 }
@@ -301,8 +322,9 @@ static void wait_for_readers(finder *f, atri_stored_value *update, atr_value upd
     }
 }
 
-atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_function *function) {
-    finder f = {.arena = arena};
+atri_stored_values atri_choose_stored_values(atri_arena *arena, const atri_function *function,
+                                             const atri_target *target) {
+    finder f = {.arena = arena, .target = target};
     atri_nodes order = atri_postorder(arena, (atr_values){1, &function->root});
     info *infos = ATRI_NEW(arena, info, order.count);
     for (int i = 0; i < order.count; i++) {

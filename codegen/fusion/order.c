@@ -25,8 +25,11 @@ typedef struct orderer {
     value_list followers;
 } orderer;
 
+static bool is_pool(const atri_stored_value *value) { return value->node->op == ATRI_REDUCE_WINDOW; }
+
 /* The tensor that a value's loop runs over. */
 static const atri_shape *space_of(const atri_stored_value *value) {
+    if (is_pool(value)) return atri_leaf_shape(value->node->shape, 0);
     return value->node->op == ATRI_REDUCE ? atri_operand(value->node, 0)->shape : value->node->shape;
 }
 
@@ -62,9 +65,22 @@ static bool reads(const atri_stored_value *user, const atri_stored_value *value)
     return false;
 }
 
+/* Do two pools take the same loops over one tensor, as do a max pool and the search for its winners? */
+static bool pools_alike(const atri_stored_value *first, const atri_stored_value *second) {
+    if (!is_pool(first) || !is_pool(second) || reads(second, first)) return false;
+    if (!atri_dims_equal(&space_of(first)->dims, &space_of(second)->dims)) return false;
+    const atri_window *ours = &first->node->attrs->window, *theirs = &second->node->attrs->window;
+    for (int i = 0; i < ours->count; i++)
+        if (ours->at[i].size != theirs->at[i].size) return false;
+    ATRI_EACH (input, second->inputs)
+        if (is_large_for(input->value, second) && reads(first, input->value)) return true;
+    return false;
+}
+
 /* May the value join the group, and does that save a pass over memory or a kernel? */
 static bool fits(const atri_fusion_group *group, const atri_stored_value *value) {
     if (group->members.count >= GROUP_MEMBERS || group->weight + value->weight > GROUP_WEIGHT) return false;
+    if (group->members.count == 1 && pools_alike(group->members.at[0], value)) return true;
     if (!group->members.count || !can_share(value) || reduces_in_order(value)) return false;
     bool gains = space_of(value)->elements <= SMALL_ELEMENTS;
     ATRI_EACH (each, group->members) {
@@ -133,7 +149,7 @@ static void append(orderer *o, atri_stored_value *value, bool merge) {
     ATRI_EACH (input, value->inputs) {
         if (!value->is_loop || !is_large_for(input->value, value) || input->value->users.count > LOOKAHEAD) continue;
         ATRI_EACH (sibling, input->value->users)
-            if (is_reduce(*sibling)) offer(o, *sibling);
+            if (is_reduce(*sibling) || pools_alike(value, *sibling)) offer(o, *sibling);
     }
 }
 

@@ -16,7 +16,8 @@
  * A long float sum is compensated. Every few terms it is flushed into a total, and starts again from the rounding error
  * that this made.
  *
- * Each stretch of the lanes' loop that needs no masks gets a copy of the body, without what its guards rule out.
+ * Each stretch of the lanes' loop that needs no masks gets a copy of the body, without what its guards rule out. So
+ * does the *interior* of the outer loops, where a pool or its gradient meets no padding.
  */
 #include "codegen/long_sums.h"
 #include "codegen/loops/access.h"
@@ -184,33 +185,36 @@ static void innermost(writer *w) {
 static void emit_copies(writer *w, bool is_inside) {
     w->is_inside = is_inside;
     atri_reg *outer = w->values;
+    uint32_t known = w->copies > 1 ? loops_before(w->first_unrolled) : 0;
     w->copy_values = ATRI_NEW(w->e->arena, atri_reg *, w->copies);
     for (int64_t copy = 0; copy < w->copies; copy++) {
         move_to_copy(w, copy);
         w->values = w->copy_values[copy] = atri_copy_values(w, outer);
-        atri_compute_terms(w, w->uniform, loops_before(w->first_unrolled), false);
+        atri_compute_terms(w, w->uniform, known, false);
     }
     for_lanes(w, innermost);
     w->values = outer;
 }
 
-/* A window that meets no padding has code of its own. */
-static void emit_unrolled(writer *w) {
+static void emit_interior_and_border(writer *w) {
     move_to_copy(w, 0);
-    atri_reg is_inside = atri_window_is_inside(w);
+    atri_reg is_inside = atri_is_in_interior(w);
     ATRI_IF (w->e, is_inside) emit_copies(w, true);
     ATRI_IF (w->e, atri_not(w->e, is_inside)) emit_copies(w, false);
 }
 
 static void emit_loop(writer *w, int loop) {
     if (loop == w->first_unrolled && w->copies > 1) {
-        emit_unrolled(w);
+        emit_interior_and_border(w);
         return;
     }
     if (loop == w->first_reduced) for_sums(w, atri_start_sums);
     if (loop == w->first_reduced && w->unflushed.slot) atri_set(w->e, w->unflushed, atri_index(w->e, 0));
     if (loop == w->last) {
-        for_lanes(w, innermost);
+        if (!w->rows && !w->nest->transposing && !w->nest->coalesced && atri_has_interior(w))
+            emit_interior_and_border(w);
+        else
+            for_lanes(w, innermost);
         if (!w->nest->loops[loop].reduced) flush_if_due(w);
     } else {
         /* The iterations that are taken at once, with their terms, or 0. */

@@ -2,6 +2,7 @@
 #include "codegen/loops/access.h"
 #include "codegen/loops/writer.h"
 #include "codegen/math/elementwise.h"
+#include "support/integer.h"
 
 atri_reg atri_term_base(writer *w, const atri_affine *index) {
     atri_reg base = atri_index(w->e, 0), dynamic = w->values[index->dynamic];
@@ -27,18 +28,32 @@ static atri_reg index_value(writer *w, const atri_affine *index, atr_type type) 
     return is_ragged(w, index) ? atri_add(e, value, atri_cast(e, w->values[index->dynamic], ATR_S64, type)) : value;
 }
 
-static bool guards_window(const writer *w, const atri_term *term) {
+/* Do the lanes share the guard, and does it fail only along a border? */
+static bool guards_border(const writer *w, const atri_term *term) {
+    if (term->index.at[w->last] || !atri_is_narrow_guard(w->nest, term)) return false;
     bool moves_with_taps = false;
     for (int i = 0; i < w->last; i++) moves_with_taps |= w->nest->loops[i].reduced && term->index.at[i];
-    return moves_with_taps && !term->index.at[w->last] && atri_is_narrow_guard(w->nest, term);
+    if (w->copies > 1) return moves_with_taps;
+    int64_t low, high;
+    atri_affine_range(&term->index, w->nest->loops, 0, &low, &high);
+    return 4 * (min64(high + 1, (int64_t)term->bits) - max64(low, 0)) >= 3 * (high + 1 - low);
 }
 
-atri_reg atri_window_is_inside(writer *w) {
+bool atri_has_interior(const writer *w) {
+    enum { FEWEST_GUARDS = 3, LARGE = 1 << 15 };
+    double elements = 1;
+    int guards = 0;
+    for (int i = 0; i <= w->last; i++) elements *= (double)w->nest->loops[i].extent;
+    for (int i = 0; i < w->nest->term_count; i++) guards += guards_border(w, &w->nest->terms[i]);
+    return guards >= FEWEST_GUARDS && elements >= LARGE;
+}
+
+atri_reg atri_is_in_interior(writer *w) {
     atri_reg all = atri_bits(w->e, ATR_PRED, 0, 1);
     for (const atri_term *term = w->nest->terms; term < w->nest->terms + w->nest->term_count; term++) {
-        if (!guards_window(w, term)) continue;
+        if (!guards_border(w, term)) continue;
         int64_t ends[2];
-        atri_affine_range(&term->index, w->nest->loops, w->first_reduced, &ends[0], &ends[1]);
+        atri_affine_range(&term->index, w->nest->loops, w->first_unrolled, &ends[0], &ends[1]);
         for (int i = 0; i < 2; i++) {
             atri_reg end = atri_plus(w->e, atri_term_base(w, &term->index), ends[i] - term->index.constant);
             all = atri_and(w->e, all, atri_within(w->e, end, (int64_t)term->bits));
@@ -48,7 +63,7 @@ atri_reg atri_window_is_inside(writer *w) {
 }
 
 static atri_reg within(writer *w, const atri_term *term) {
-    if (w->is_inside && guards_window(w, term)) return atri_bits(w->e, ATR_PRED, 0, 1);
+    if (w->is_inside && guards_border(w, term)) return atri_bits(w->e, ATR_PRED, 0, 1);
     int known = w->stretch < 0 ? -1 : atri_guard_in_stretch(w->nest, term, w->stretch);
     if (known >= 0) return atri_bits(w->e, ATR_PRED, 0, (uint64_t)known);
     atri_reg index = index_value(w, &term->index, atri_is_narrow_guard(w->nest, term) ? ATR_S32 : ATR_S64);

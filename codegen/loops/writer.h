@@ -21,7 +21,7 @@ typedef struct writer {
     int first_unrolled;   /* of the loops of those taps, or of interleaved rows; or else the last */
     int64_t copies;       /* of the body, one for each iteration of those loops */
     atri_reg **copy_values;
-    bool is_inside;  /* all taps pass the guards of their window, at this point in the code */
+    bool is_inside;  /* in the interior, at this point in the code */
     int64_t stretch; /* where one begins, while its copy of the body is emitted; else -1 */
     atri_reg *values;
     atri_ptr *buffers, *tiles;
@@ -45,8 +45,10 @@ atri_reg atri_term_base(writer *w, const atri_affine *index);
 atri_ptr atri_term_address(writer *w, const atri_term *term);
 /* `guard`, which may be NULL, in the real lanes alone. */
 atri_reg atri_real_lanes(writer *w, atri_reg guard);
-/* At an unrolled window's first tap: do all of its taps pass those guards that the lanes share? */
-atri_reg atri_window_is_inside(writer *w);
+/* Has a nest without copies so many guards along a border that the rest, its *interior*, is worth code of its own? */
+bool atri_has_interior(const writer *w);
+/* Do those guards all hold? An unrolled window asks at its first tap, for all of its taps. */
+atri_reg atri_is_in_interior(writer *w);
 /* A copy of all terms' values, for another copy of the body. */
 atri_reg *atri_copy_values(const writer *w, const atri_reg *values);
 /* Computes the terms that the loops in `known` allow, but for those that the loops in `before` already did. */

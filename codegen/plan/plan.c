@@ -314,7 +314,7 @@ static bool does_work(const atri_stored_value *value) {
 }
 
 static void plan_function(atri_planner *p, const atri_function *function, frame f) {
-    atri_stored_values values = atri_choose_stored_values(p->arena, function);
+    atri_stored_values values = atri_choose_stored_values(p->arena, function, p->target);
     bind_parameters(p, &f, function);
     ATRI_EACH (value, values.list)
         if ((*value)->node->op != ATRI_PARAMETER)
