@@ -175,6 +175,15 @@ static const layer narrow_groups[] = {
     {3, {17, 15}, 36, 96, {3, 3}, {SAME, .groups = 12}, .taps_last = true},
 };
 
+/* Only a whole register tile prefetches, so one that is taller than the image would leave the filter in memory. */
+START_TEST(winograd_fits_its_register_tile_to_a_small_image) {
+    atr_graph *graph = layer_graph((layer){1 + _i, {7, 7}, 512, 512, {3, 3}, {SAME}}, FORWARD);
+    const char *schedule = print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "znver4", .strategy = "winograd"));
+    ck_assert(!strstr(schedule, "registers hold 12 rows"));
+    ASSERT_CONTAINS(schedule, "registers hold");
+}
+END_TEST
+
 START_TEST(winograd_transforms_narrow_groups_side_by_side) {
     ASSERT_CONTAINS(print(layer_graph(narrow_groups[_i], ALL_PASSES), ATR_SCHEDULE,
                           ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "winograd")),
@@ -369,6 +378,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, winograd_transposes_channels_first_images_itself, 0, 2 * ATRI_LENGTH(planar));
     tcase_add_loop_test(tests, a_lone_channels_first_layer_needs_no_transposing_kernel, 0, 3);
     tcase_add_loop_test(tests, winograd_transposes_a_large_filter_itself, 0, ATRI_LENGTH(few_tiles));
+    tcase_add_loop_test(tests, winograd_fits_its_register_tile_to_a_small_image, 0, 2);
     tcase_add_loop_test(tests, winograd_transforms_narrow_groups_side_by_side, 0, ATRI_LENGTH(narrow_groups));
     tcase_add_test(tests, planes_spreads_rows_that_would_share_a_set);
     tcase_add_loop_test(tests, a_layer_gets_the_strategy_that_suits_it, 0, ATRI_LENGTH(choices));

@@ -91,6 +91,15 @@ void atri_enqueue(atri_emitter *e, atri_queue *q, atri_ptr start, atri_region re
                        wanted ? atri_cast(e, atri_not(e, wanted), ATR_PRED, ATR_S64) : atri_index(e, 0), 1);
 }
 
+void atri_drain_queue(atri_emitter *e, const atri_queue *q) {
+    for (int i = 0; i < q->count; i++) {
+        ATRI_FOR (e, slot, atri_get(e, q->streams[i].slot), q->ends[i], 1) {
+            atri_burst burst = burst_of(e, &q->streams[i], slot);
+            atri_fetch_burst(e, &burst, 1, 1);
+        }
+    }
+}
+
 void atri_advance_queue(atri_emitter *e, const atri_queue *q) {
     atri_label done = atri_new_label(e);
     for (int i = 0; i < q->count; i++) {

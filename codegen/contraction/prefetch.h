@@ -54,5 +54,7 @@ void atri_enqueue_share(atri_emitter *e, atri_queue *queue, atri_ptr start, atri
 /* Adds the whole region, if `wanted` is true or NULL. */
 void atri_enqueue(atri_emitter *e, atri_queue *queue, atri_ptr start, atri_region region, atri_reg wanted);
 void atri_advance_queue(atri_emitter *e, const atri_queue *queue);
+/* Fetches all that is left, at once. That stalls, but less than the loads would. */
+void atri_drain_queue(atri_emitter *e, const atri_queue *queue);
 
 #endif

@@ -56,6 +56,7 @@ static void multiply_in_vectors(atri_emitter *e, const void *context) {
         atri_product p = product_of(e, all, point);
         atri_enqueue_for_point(&w, &all->b, point, &p, false);
         atri_emit_product(e, &p);
+        atri_drain_queue(e, &p.queue); /* a short block has too few slots */
     }
 }
 

@@ -82,10 +82,16 @@ static void try_sharing(search *q, schedule s) {
     if (size && size * atri_type_bytes(s.c.sum_type) <= MOST_L2S * q->p->target->l2_bytes) try_tiles(q, s);
 }
 
+/* For y, the rows are tiles. Many are cut into blocks to suit the register tile, and a few must suit it as they are. */
+static atri_tile_shape choose_register_tile(const atri_problem *p, const schedule *s) {
+    enum { TALLEST = 12 };
+    if (s->c.for_filter) return atri_choose_tile(p, s->block_in, s->block_out, ATRI_TRANSPOSED_TILE_ROWS);
+    return atri_choose_tile(p, s->tiles < 2 * TALLEST ? s->tiles : round_up(s->tiles, TALLEST), s->block_out, TALLEST);
+}
+
 static void try_block(search *q, schedule s) {
     const atri_contraction *c = &s.c;
-    s.tile = atri_choose_tile(q->p, c->for_filter ? s.block_in : round_up(s.tiles, 12), s.block_out,
-                              c->for_filter ? ATRI_TRANSPOSED_TILE_ROWS : 12);
+    s.tile = choose_register_tile(q->p, &s);
     if (s.uses_amx) s.tile = (atri_tile_shape){8, ATRI_AMX_BLOCK / c->lanes, c->lanes, c->sum_type};
     /* A product has one shorter tile on each side, so only the last block may end in one. */
     if (c->out % s.block_out && s.block_out % atri_tile_width(s.tile))

@@ -64,8 +64,8 @@ static void enqueue_runs(const writer *w, const block *b, bool of_x, atri_reg po
 
 /* ---- The filter ---- */
 
-/* Where a task transforms a large filter itself, the products prefetch the taps of its next block. Those are `count`
- * regions, and each is shared out among so many points. */
+/* Where a task transforms a large filter itself, the products prefetch the taps of its next block, or for w those that
+ * it will write. They are `count` regions, and each is shared out among so many points. */
 typedef struct filter_share {
     int64_t count, stride, points;
     atri_region region;
@@ -75,7 +75,8 @@ static filter_share share_of_filter(const writer *w) {
     const schedule *s = w->s;
     const atri_contraction *c = &s->c;
     bool is_large = atri_filter_size(c) * atri_type_bytes(c->given_type) > w->e->target->l2_bytes / 2;
-    if (c->for_filter || s->shares_filter || s->task_slabs || c->groups > 1 || !is_large) return (filter_share){0};
+    bool is_apart = c->for_filter ? atri_winograd_guards_later(s) : s->shares_filter;
+    if (is_apart || s->task_slabs || c->groups > 1 || !is_large) return (filter_share){0};
     atri_filter_layout at = atri_filter_layout_of(c);
     int64_t tap = max64(at.tap, -at.tap), count = tap == 1 ? 1 : atri_taps(c);
     atri_region region = at.in < at.out ? (atri_region){s->block_out, s->block_in * at.in, at.out}
@@ -83,11 +84,13 @@ static filter_share share_of_filter(const writer *w) {
     return (filter_share){count, tap, max64(w->at.points / count, 1), region};
 }
 
-/* After a block's last in features come the next block's first, which may be the next task's. */
+/* For y, after a block's last in features come the next block's first, which may be the next task's. */
 static atri_ptr next_filter(const writer *w, const block *b, atri_reg is_last) {
     atri_emitter *e = w->e;
     const schedule *s = w->s;
     atri_filter_layout at = atri_filter_layout_of(&s->c);
+    if (s->c.for_filter)
+        return atri_at(e, atri_at(e, atri_buffer(e, result_buffer(s), s->c.sum_type), b->in, at.in), b->out, at.out);
     atri_reg zero = atri_index(e, 0), in = atri_select(e, is_last, zero, atri_plus(e, b->in, s->block_in));
     atri_reg out = atri_select(e, is_last, atri_plus(e, b->out, s->block_out), b->out);
     out = atri_select(e, atri_within(e, out, s->c.out), out, zero);
@@ -143,11 +146,11 @@ void atri_enqueue_for_point(const writer *w, const block *b, atri_reg point, atr
     int64_t lines = is_far * atri_region_lines(filter, p->c.type) +
                     x_is_far * atri_region_lines(region_of(w, true), p->c.type) +
                     y_is_far * atri_region_lines(region_of(w, false), p->c.type) +
-                    (taps.count ? ceil_div(atri_region_lines(taps.region, s->c.given_type), taps.points) : 0);
+                    (taps.count ? ceil_div(atri_region_lines(taps.region, b->ahead.filter.type), taps.points) : 0);
     for (int of_x = 0; of_x < 2; of_x++)
         lines += ceil_div(atri_region_lines(runs_of(w, of_x), b->ahead.runs[of_x].type), shares_of_runs(w));
     if (!lines) return;
-    int64_t tiles = max64((for_filter ? s->block_in : s->block_tiles) / s->tile.rows, 1) *
+    int64_t tiles = max64((for_filter ? s->block_in : min64(s->block_tiles, s->tiles)) / s->tile.rows, 1) *
                     ceil_div(s->block_out, atri_tile_width(s->tile));
     atri_pace_prefetches(p, tiles, for_filter ? s->block_tiles : s->block_in, lines);
     if (on_amx) p->queue.burst = ceil_div(lines, atri_amx_product_steps(atri_winograd_sizes(s, s->block_tiles)));
