@@ -39,14 +39,23 @@ static int64_t sums_size(const schedule *s) {
     return atri_direct_streams(s) * s->task_pixels * s->block_panels * atri_tile_width(s->tile);
 }
 
+/* The share of the taps that the tiles of one row take between them. */
+static double share_of_row(const schedule *s) {
+    const atri_contraction *c = &s->c;
+    double share = 1;
+    for (int i = 0; i < c->rank - 1; i++) {
+        int64_t row = atri_phase_outputs(&c->axes[c->rank - 1]);
+        double straddling = (double)(s->tile.rows - gcd64(row, s->tile.rows)) / (double)row;
+        share *= atri_unpadded_share(&c->axes[i], i == c->rank - 2 ? straddling : 0);
+    }
+    return share;
+}
+
 double atri_direct_taps_taken(const schedule *s) {
     const atri_contraction *c = &s->c;
-    double taps = (double)atri_taps(c) * atri_density(c);
+    double taps = (double)atri_taps(c) * atri_density(c) * share_of_row(s);
     if (!c->rank) return taps;
     const atri_axis *last = &c->axes[c->rank - 1];
-    int64_t row = atri_phase_outputs(last);
-    double straddling = (double)(s->tile.rows - gcd64(row, s->tile.rows)) / (double)row;
-    for (int i = 0; i < c->rank - 1; i++) taps *= atri_unpadded_share(&c->axes[i], i == c->rank - 2 ? straddling : 0);
     return taps * atri_unpadded_share(last, (double)((s->tile.rows - 1) * atri_period(last)));
 }
 
@@ -66,18 +75,29 @@ static double filter_cycles(const atri_problem *p, const schedule *s, double fil
     double size = (double)atr_type_size(s->c.sum_type), passes = (double)atri_direct_pixel_tasks(s);
     if (p->fixed_filter && filter * size < (double)p->target->l2_bytes / 2) passes = fmin(passes, 2);
     double fetching = atri_traffic(p, filter * passes, s->c.sum_type);
-    if (atri_direct_streams(s)) return atri_wait_for_filter(p, fetching, arithmetic);
-    double panel = filter / (double)(s->c.groups * atri_direct_panels(s)) * size,
+    double panel = (double)(atri_taps(&s->c) * s->block_in * atri_tile_width(s->tile)) * size * share_of_row(s),
            tiles = (double)ceil_div(atri_phase_pixels(&s->c), s->tile.rows);
-    double again =
-        atri_traffic(p, filter * (tiles - passes), s->c.sum_type) * atri_share_evicted(panel, p->target->l2_bytes);
-    return fetching * (p->fixed_filter ? rate->cold_filter : rate->refetch) + fmax(again, 0) * rate->refetch;
+    double evicted = atri_share_evicted((1 + atri_direct_streams(s)) * panel, p->target->l2_bytes);
+    double again = atri_traffic(p, filter * fmax(tiles - passes, 0), s->c.sum_type) * evicted * rate->refetch;
+    if (atri_direct_streams(s)) return again + atri_wait_for_filter(p, fetching, arithmetic);
+    return again + fetching * (p->fixed_filter ? rate->cold_filter : rate->refetch);
 }
 
-/* Groups take turns at a tile's pixels, in hops that the hardware does not prefetch. That shows once x outgrows L2. */
-static bool hops(const atri_problem *p, const atri_contraction *c) {
-    return c->groups > 1 && atri_x_elements(c) * (double)atri_type_bytes(c->sum_type) > 2 * (double)p->target->l2_bytes;
+static bool outgrows_l2(const atri_problem *p, const atri_contraction *c) {
+    return atri_x_elements(c) * (double)atri_type_bytes(c->sum_type) > 2 * (double)p->target->l2_bytes;
 }
+
+/* Under a streamed filter, a tile reads only a run of each pixel for each tap, which the hardware does not prefetch. */
+static double cycles_of_short_runs(const atri_problem *p, const schedule *s) {
+    if (!atri_direct_streams(s) || !outgrows_l2(p, &s->c)) return 0;
+    double runs = (double)(atri_pixels(&s->c) * s->c.groups * atri_direct_group_blocks(s)) * atri_direct_taps_taken(s) *
+                  (double)s->c.in / (double)s->block_in;
+    double wasted = p->target->rates->short_hop - (double)(s->block_in * atri_type_bytes(s->c.sum_type));
+    return atri_traffic(p, runs * fmax(wasted, 0), ATR_U8) * p->target->rates->refetch;
+}
+
+/* Groups likewise take turns at a tile's pixels, in short hops. */
+static bool hops(const atri_problem *p, const atri_contraction *c) { return c->groups > 1 && outgrows_l2(p, c); }
 
 /* A group that is narrower than a line would prefetch its neighbours' lines again, and a wide one is a stream. */
 static bool can_prefetch_groups(const atri_contraction *c) {
@@ -116,7 +136,7 @@ static double cycles_of(const atri_problem *p, const void *data) {
     double fetched = (tables - 1) * atri_x_elements(c) / (double)c->groups; /* again, for each filling of the tables */
     double arithmetic = tiles * ((double)c->groups * tile + ins * tables * table);
     double cycles = atri_with_traffic(p, arithmetic) + atri_traffic(p, fetched * rate->refetch, c->sum_type) +
-                    hopping_cycles(p, s) + filter_cycles(p, s, filter, arithmetic);
+                    hopping_cycles(p, s) + cycles_of_short_runs(p, s) + filter_cycles(p, s, filter, arithmetic);
     return atri_in_tasks(p, cycles * rate->direct, (double)tasks(s)) +
            (p->fixed_filter ? 0 : atri_traffic(p, 2 * filter, c->sum_type)) +
            (writes_ranges(s) ? 0 : atri_cost_of_unfused_epilogue(p, atri_y_elements(&p->c)));
@@ -163,14 +183,18 @@ static double try_tasks(const atri_problem *p, schedule s, double handicap, sche
     return least;
 }
 
-/* The largest block of `in` that is worth streaming, or all of it if none is. */
+static bool has_short_sums(const schedule *s, int64_t block_in) {
+    return atri_taps(&s->c) * block_in <= ATRI_LONGEST_SUM_FOR_Y && s->c.in / block_in <= ATRI_LONGEST_BLOCK_SUM;
+}
+
+/* The block of `in` that suits L2 when it is streamed, or all of it if that is not worth while. */
 static int64_t streamed_features(const atri_problem *p, const schedule *s) {
     enum { FEWEST = 8 };
     int64_t taps = atri_taps(&s->c), bytes = taps * s->tile.vectors * p->target->vector_bytes, size = s->c.in;
     if (atri_direct_phases(&s->c) > 1 || (!p->fixed_filter && size * bytes < p->target->l2_bytes / 2)) return size;
     while (size % (2 * FEWEST) == 0 && (size == s->c.in || size * bytes > p->target->l2_bytes / STREAMED_SHARE))
         size /= 2;
-    return taps * size <= ATRI_LONGEST_SUM_FOR_Y && s->c.in / size <= ATRI_LONGEST_BLOCK_SUM ? size : s->c.in;
+    return has_short_sums(s, size) ? size : s->c.in;
 }
 
 static double plan(const atri_problem *p, void *result) {
@@ -198,7 +222,10 @@ static double plan(const atri_problem *p, void *result) {
         least = try_tasks(p, s, handicap, best, least);
         s.block_in = streamed_features(p, &s);
         s.prefetches_x = false;
-        if (atri_direct_streams(&s)) least = try_tasks(p, s, handicap, best, least);
+        for (; atri_direct_streams(&s) && has_short_sums(&s, s.block_in); s.block_in *= 2) {
+            least = try_tasks(p, s, handicap, best, least);
+            if (!outgrows_l2(p, &s.c)) break;
+        }
     }
     double x = (double)s.c.batch * (double)atri_inputs(&s.c) * (double)s.c.pixel;
     bool copies =
