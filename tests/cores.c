@@ -95,6 +95,7 @@ static const struct {
     {"direct", {1, {9, 9}, 520, 70, {3, 3}, {SAME}}}, /* a sum in parts */
     {"im2col", {2, {15, 14}, 70, 90, {3, 3}, {SAME}}},
     {"im2col", {1, {30, 30}, 200, 96, {1, 2}, {.groups = 2}, ATR_F64}},
+    {"im2col", {2, {17, 15}, 150, 140, {3, 3}, {SAME, .dilations = {12, 9}}}}, /* cropped */
     {"sliding", {1, {14, 14}, 650, 650, {5, 5}, {SAME, .groups = 650}}},
     {"sliding", {2, {60, 62}, 3, 40, {7, 7}, {SAME, .strides = {2, 2}}}},
     {"sliding", {1, {12, 20, 24}, 2, 32, {3, 3, 3}, {SAME}}},

@@ -203,6 +203,41 @@ START_TEST(planes_spreads_rows_that_would_share_a_set) {
 }
 END_TEST
 
+static const layer mostly_padded[] = {
+    {2, {17, 15}, 70, 90, {3, 3}, {SAME, .dilations = {12, 9}}},
+    {3,
+     {19, 20},
+     130,
+     64,
+     {3, 2},
+     {PADDED, .low = {14, 17}, .high = {11, -2}, .strides = {2, 3}, .dilations = {12, 15}}},
+    {1,
+     {40, 9},
+     2 * 96,
+     2 * 80,
+     {2, 3},
+     {PADDED, .low = {0, 30}, .high = {40, 9}, .dilations = {39, 20}, .groups = 2},
+     ATR_BF16}, /* some taps have one row, and some none */
+    {1, {7, 8, 9}, 64, 72, {3, 3, 3}, {SAME, .dilations = {5, 6, 7}}, ATR_F64},
+};
+
+START_TEST(im2col_crops_a_filter_gradient_to_each_taps_pixels) {
+    atr_graph *graph = layer_graph(mostly_padded[_i], FILTER_GRADIENT);
+    const atr_options *options = ATR_OPTIONS(.strategy = "im2col");
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "im2col")), "cropped");
+    assert_matches_evaluator("cropped", graph, compile(graph, options));
+    assert_matches_evaluator("wide", graph, compile_wide(graph, options));
+    assert_matches_evaluator("cramped", graph, compile_cramped(graph, options));
+}
+END_TEST
+
+START_TEST(direct_reads_long_runs_of_a_large_image) {
+    layer l = {1, {65, 65}, 1024, 256, {3, 3}, {SAME, .dilations = {36, 36}}};
+    const char *schedule = print(layer_graph(l, FORWARD), ATR_SCHEDULE, ATR_OPTIONS(.cpu = "znver4"));
+    ASSERT_CONTAINS(schedule, "columns and 128 in");
+}
+END_TEST
+
 /* Large enough to be cut into tasks, and each the kind of layer that its strategy is for. */
 static const struct {
     const char *strategy;
@@ -214,6 +249,7 @@ static const struct {
     {"direct", INPUT_GRADIENT, {4, {28, 28}, 64, 64, {2, 2}, {.strides = {3, 3}}}},
     {"direct", FORWARD, {1, {33, 33}, 64, 64, {3, 3}, {SAME, .dilations = {18, 18}}}}, /* most taps meet padding */
     {"im2col", FILTER_GRADIENT, {4, {28, 28}, 64, 64, {2, 2}, {.strides = {3, 3}}}},
+    {"im2col", FILTER_GRADIENT, {1, {28, 28}, 128, 128, {3, 3}, {SAME, .dilations = {24, 24}}}},
     {"sliding", ALL_PASSES, {4, {28, 28}, 64, 64, {3, 3}, {SAME, .groups = 64}}},
     {"planes", ALL_PASSES, {1, {128, 128}, 1, 1, {7, 7}, {SAME}}},
     {"planes", ALL_PASSES, {4, {28, 28}, 64, 64, {3, 3}, {SAME, .groups = 64, .channels_first = true}}},
@@ -379,6 +415,8 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_lone_channels_first_layer_needs_no_transposing_kernel, 0, 3);
     tcase_add_loop_test(tests, winograd_transposes_a_large_filter_itself, 0, ATRI_LENGTH(few_tiles));
     tcase_add_loop_test(tests, winograd_fits_its_register_tile_to_a_small_image, 0, 2);
+    tcase_add_loop_test(tests, im2col_crops_a_filter_gradient_to_each_taps_pixels, 0, ATRI_LENGTH(mostly_padded));
+    tcase_add_test(tests, direct_reads_long_runs_of_a_large_image);
     tcase_add_loop_test(tests, winograd_transforms_narrow_groups_side_by_side, 0, ATRI_LENGTH(narrow_groups));
     tcase_add_test(tests, planes_spreads_rows_that_would_share_a_set);
     tcase_add_loop_test(tests, a_layer_gets_the_strategy_that_suits_it, 0, ATRI_LENGTH(choices));
