@@ -92,7 +92,8 @@ static const struct {
     {"matmul", {4, {19, 21}, 77, 139, {1, 1}, .type = ATR_BF16}},
     {"matmul", {3, {14, 14}, 96, 200, {1, 1}, {.channels_first = true}}},
     {"direct", {2, {14, 13}, 96, 170, {3, 3}, {SAME, .strides = {2, 2}}}},
-    {"direct", {1, {9, 9}, 520, 70, {3, 3}, {SAME}}}, /* a sum in parts */
+    {"direct", {1, {9, 9}, 520, 70, {3, 3}, {SAME}}},   /* a sum in parts */
+    {"direct", {16, {4, 4}, 128, 200, {3, 3}, {SAME}}}, /* tiles along the batch */
     {"im2col", {2, {15, 14}, 70, 90, {3, 3}, {SAME}}},
     {"im2col", {1, {30, 30}, 200, 96, {1, 2}, {.groups = 2}, ATR_F64}},
     {"im2col", {2, {17, 15}, 150, 140, {3, 3}, {SAME, .dilations = {12, 9}}}}, /* cropped */

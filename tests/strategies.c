@@ -231,6 +231,22 @@ START_TEST(im2col_crops_a_filter_gradient_to_each_taps_pixels) {
 }
 END_TEST
 
+static const layer small_maps[] = {
+    {13, {4, 3}, 70, 67, {3, 3}, {SAME}},
+    {12, {5, 5}, 64, 80, {3, 4}, {SAME, .strides = {2, 2}}, ATR_BF16},
+    {5, {9, 10}, 2 * 65, 2 * 48, {3, 3}, {SAME, .dilations = {7, 8}, .groups = 2}},
+    {7, {2, 3, 3}, 300, 40, {3, 3, 3}, {SAME}, ATR_F64},
+};
+
+START_TEST(direct_takes_one_place_from_several_images) {
+    const atr_options *options = ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "direct");
+    for (int pass = FORWARD; pass <= INPUT_GRADIENT; pass *= 2)
+        ASSERT_CONTAINS(print(layer_graph(small_maps[_i], pass), ATR_SCHEDULE, options), " images by ");
+    check_strategies(&small_maps[_i], compile);
+    check_strategies(&small_maps[_i], compile_cramped);
+}
+END_TEST
+
 START_TEST(direct_reads_long_runs_of_a_large_image) {
     layer l = {1, {65, 65}, 1024, 256, {3, 3}, {SAME, .dilations = {36, 36}}};
     const char *schedule = print(layer_graph(l, FORWARD), ATR_SCHEDULE, ATR_OPTIONS(.cpu = "znver4"));
@@ -416,6 +432,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, winograd_transposes_a_large_filter_itself, 0, ATRI_LENGTH(few_tiles));
     tcase_add_loop_test(tests, winograd_fits_its_register_tile_to_a_small_image, 0, 2);
     tcase_add_loop_test(tests, im2col_crops_a_filter_gradient_to_each_taps_pixels, 0, ATRI_LENGTH(mostly_padded));
+    tcase_add_loop_test(tests, direct_takes_one_place_from_several_images, 0, ATRI_LENGTH(small_maps));
     tcase_add_test(tests, direct_reads_long_runs_of_a_large_image);
     tcase_add_loop_test(tests, winograd_transforms_narrow_groups_side_by_side, 0, ATRI_LENGTH(narrow_groups));
     tcase_add_test(tests, planes_spreads_rows_that_would_share_a_set);

@@ -10,6 +10,9 @@
  *                 y[pixels, panel] = sums
  *
  * A tile may cross the ends of rows and images. A pointer into the padding points at zeros.
+ * A tile skips the taps that all of its pixels find in the padding. Where there are many of those, it takes one place
+ * from several images, rather than several places from one.
+ *
  * An lhs dilation of d splits the outputs into d phases, by their index modulo d. All pixels of a phase use the same
  * taps, so the holes between inputs are never multiplied.
  *
@@ -39,12 +42,15 @@ static int64_t sums_size(const schedule *s) {
     return atri_direct_streams(s) * s->task_pixels * s->block_panels * atri_tile_width(s->tile);
 }
 
+/* How many of a tile's pixels lie at one place. */
+static int64_t tile_images(const schedule *s) { return s->by_images ? s->c.batch : 1; }
+
 /* The share of the taps that the tiles of one row take between them. */
 static double share_of_row(const schedule *s) {
     const atri_contraction *c = &s->c;
     double share = 1;
     for (int i = 0; i < c->rank - 1; i++) {
-        int64_t row = atri_phase_outputs(&c->axes[c->rank - 1]);
+        int64_t row = atri_phase_outputs(&c->axes[c->rank - 1]) * tile_images(s);
         double straddling = (double)(s->tile.rows - gcd64(row, s->tile.rows)) / (double)row;
         share *= atri_unpadded_share(&c->axes[i], i == c->rank - 2 ? straddling : 0);
     }
@@ -56,7 +62,8 @@ double atri_direct_taps_taken(const schedule *s) {
     double taps = (double)atri_taps(c) * atri_density(c) * share_of_row(s);
     if (!c->rank) return taps;
     const atri_axis *last = &c->axes[c->rank - 1];
-    return taps * atri_unpadded_share(last, (double)((s->tile.rows - 1) * atri_period(last)));
+    double others = (double)(s->tile.rows - gcd64(tile_images(s), s->tile.rows)) / (double)tile_images(s);
+    return taps * atri_unpadded_share(last, others * (double)atri_period(last));
 }
 
 int64_t atri_direct_blocks_at_once(const schedule *s, const atri_target *target) {
@@ -66,7 +73,7 @@ int64_t atri_direct_blocks_at_once(const schedule *s, const atri_target *target)
 }
 
 static bool writes_ranges(const schedule *s) {
-    return atri_direct_column_tasks(s) == 1 && atri_direct_phases(&s->c) == 1;
+    return atri_direct_column_tasks(s) == 1 && atri_direct_phases(&s->c) == 1 && !s->by_images;
 }
 
 /* The cost of fetching the filter, beyond its first trip in a roofline, given the cycles of arithmetic. */
@@ -197,24 +204,20 @@ static int64_t streamed_features(const atri_problem *p, const schedule *s) {
     return has_short_sums(s, size) ? size : s->c.in;
 }
 
-static double plan(const atri_problem *p, void *result) {
-    schedule *best = result;
-    if (p->c.for_filter) return INFINITY;
-    if (p->is_plain && !p->c.rank && p->c.groups == 1 && !takes_bf16x2(p, &p->c)) return INFINITY; /* matmul's */
-    schedule s = {.c = p->c};
-    if (atri_wants_merged_taps(&s.c)) atri_merge_taps(&s.c, NULL);
-    s.operand_type = takes_bf16x2(p, &s.c) ? ATRI_BF16X2 : s.c.sum_type;
-    if (takes_bf16x2(p, &s.c)) {
-        s.c.in /= 2;
-        s.c.pixel /= 2;
-    }
-    s.prefetches_groups = atri_taps(&s.c) > 1 && hops(p, &s.c) && can_prefetch_groups(&s.c);
-    s.tile = atri_choose_tile(p, atri_phase_pixels(&s.c), s.c.out, ATRI_DIRECT_PIXELS);
-    /* On a small image, it matters how tiles fall on its rows. */
-    atri_tile_shapes tiles = atri_tiles_to_try(p, s.tile, atri_phase_pixels(&s.c), s.c.out, false);
-    double least = INFINITY;
+/* Would one line from each of so many images leave the filter no room in their set? */
+static bool crowds_l1(const atri_problem *p, const atri_contraction *c, int64_t images) {
+    return images >= atri_lines_in_l1(p->target, atri_inputs(c) * c->pixel * atri_type_bytes(c->sum_type));
+}
+
+/* On a small image, it matters how tiles fall on its rows, or on the batch. */
+static double try_tiles(const atri_problem *p, schedule s, schedule *best, double least) {
+    int64_t pixels = atri_phase_pixels(&s.c);
+    int64_t row = s.by_images ? s.c.batch : s.c.rank > 1 ? s.c.axes[s.c.rank - 1].outputs : 1;
+    atri_tile_shapes tiles =
+        atri_tiles_to_try(p, atri_choose_tile(p, pixels, s.c.out, ATRI_DIRECT_PIXELS), pixels, s.c.out, false);
     ATRI_EACH (tile, tiles) {
-        if (tile > tiles.at && !(s.c.rank > 1 && s.c.axes[s.c.rank - 1].outputs % tile->rows == 0)) continue;
+        if (tile > tiles.at && (row == 1 || row % tile->rows)) continue;
+        if (s.by_images && crowds_l1(p, &s.c, min64(tile->rows, s.c.batch))) continue;
         double handicap = tile == tiles.at ? 1 : p->target->rates->other_tile;
         s.tile = *tile;
         s.block_in = s.c.in;
@@ -227,6 +230,24 @@ static double plan(const atri_problem *p, void *result) {
             if (!outgrows_l2(p, &s.c)) break;
         }
     }
+    return least;
+}
+
+static double plan(const atri_problem *p, void *result) {
+    schedule *best = result;
+    if (p->c.for_filter) return INFINITY;
+    if (p->is_plain && !p->c.rank && p->c.groups == 1 && !takes_bf16x2(p, &p->c)) return INFINITY; /* matmul's */
+    schedule s = {.c = p->c};
+    if (atri_wants_merged_taps(&s.c)) atri_merge_taps(&s.c, NULL);
+    s.operand_type = takes_bf16x2(p, &s.c) ? ATRI_BF16X2 : s.c.sum_type;
+    if (takes_bf16x2(p, &s.c)) {
+        s.c.in /= 2;
+        s.c.pixel /= 2;
+    }
+    s.prefetches_groups = atri_taps(&s.c) > 1 && hops(p, &s.c) && can_prefetch_groups(&s.c);
+    double least = try_tiles(p, s, best, INFINITY);
+    s.by_images = s.c.batch > 1 && atri_taps(&s.c) > 1 && atri_direct_is_padded(&s.c);
+    if (s.by_images) least = try_tiles(p, s, best, least);
     double x = (double)s.c.batch * (double)atri_inputs(&s.c) * (double)s.c.pixel;
     bool copies =
         (s.c.given_type != s.c.sum_type && s.operand_type != ATRI_BF16X2) || atri_inputs(&s.c) != atri_inputs(&p->c);
@@ -264,10 +285,10 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
         kernel->partition =
             atri_even_partition(arena, tasks(s), s->task_pixels * columns, atri_phase_pixels(c) * columns);
     kernel->why = atri_format(arena,
-                              "tiles of %d pixels by %d vectors; %" PRId64 " phases; a task has %" PRId64
+                              "tiles of %d %s by %d vectors; %" PRId64 " phases; a task has %" PRId64
                               " pixels, in blocks of %" PRId64 " columns and %" PRId64 " in%s",
-                              s->tile.rows, s->tile.vectors, atri_direct_phases(c), s->task_pixels,
-                              s->block_panels * atri_tile_width(s->tile), s->block_in,
+                              s->tile.rows, s->by_images ? "images" : "pixels", s->tile.vectors, atri_direct_phases(c),
+                              s->task_pixels, s->block_panels * atri_tile_width(s->tile), s->block_in,
                               s->prefetches_groups ? "; each group prefetches" : "");
 }
 

@@ -12,6 +12,7 @@ typedef struct atri_direct_schedule {
     atri_tile_shape tile;
     int64_t operand_type; /* the sum's; or ATRI_BF16X2, and then c.in and c.pixel count those */
     int64_t task_pixels;
+    int64_t by_images;                 /* pixels are numbered with the image fastest, and not slowest */
     int64_t prefetches_x;              /* as one stream, under a single tap */
     int64_t prefetches_groups;         /* each tap of each group, in its turn */
     int64_t block_panels, task_blocks; /* a block is some panels of one group */
@@ -20,6 +21,12 @@ typedef struct atri_direct_schedule {
 
 static inline int64_t atri_axis_phases(const atri_axis *axis) { return min64(atri_period(axis), axis->outputs); }
 static inline int64_t atri_phase_outputs(const atri_axis *axis) { return ceil_div(axis->outputs, atri_period(axis)); }
+
+static inline bool atri_direct_is_padded(const atri_contraction *c) {
+    for (int i = 0; i < c->rank; i++)
+        if (atri_is_padded(&c->axes[i]) || c->axes[i].lhs_dilation > 1) return true;
+    return false;
+}
 
 static inline int64_t atri_direct_phases(const atri_contraction *c) {
     int64_t count = 1;

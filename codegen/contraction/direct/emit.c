@@ -13,12 +13,6 @@ enum {
     ENTRY_BYTES = ENTRY * sizeof(int64_t),
 };
 
-static bool has_padding(const atri_contraction *c) {
-    for (int i = 0; i < c->rank; i++)
-        if (atri_is_padded(&c->axes[i]) || c->axes[i].lhs_dilation > 1) return true;
-    return false;
-}
-
 /* Room for a pixel of any type, with so many features in each group. */
 static int64_t pixel_bytes(const schedule *s, int64_t features) {
     return round_up(s->c.groups * features * (int64_t)sizeof(double), ATRI_LINE_BYTES);
@@ -29,11 +23,12 @@ static int64_t pixel_bytes(const schedule *s, int64_t features) {
 static int64_t zeros_offset(const schedule *s) { return (atri_taps(&s->c) + 1) * ENTRY_BYTES; }
 
 static int64_t spare_offset(const schedule *s) {
-    return zeros_offset(s) + (has_padding(&s->c) ? pixel_bytes(s, s->c.in) : 0);
+    return zeros_offset(s) + (atri_direct_is_padded(&s->c) ? pixel_bytes(s, s->c.in) : 0);
 }
 
 int64_t atri_direct_sums_offset(const schedule *s) {
-    return spare_offset(s) + (atri_direct_phases(&s->c) > 1 || has_padding(&s->c) ? pixel_bytes(s, s->c.out) : 0);
+    return spare_offset(s) +
+           (atri_direct_phases(&s->c) > 1 || atri_direct_is_padded(&s->c) ? pixel_bytes(s, s->c.out) : 0);
 }
 
 typedef struct writer {
@@ -56,7 +51,7 @@ static void list_taps(writer *w, int axis, atri_reg offsets, atri_reg real, atri
     const atri_contraction *c = &w->s->c;
     if (axis == c->rank) {
         atri_ptr entry = atri_at(e, w->table, atri_get(e, w->entries), ENTRY), from = atri_at(e, w->x, offsets, 1);
-        if (has_padding(c)) from = atri_choose(e, real, from, atri_scratch(e, zeros_offset(w->s), w->x.type));
+        if (atri_direct_is_padded(c)) from = atri_choose(e, real, from, atri_scratch(e, zeros_offset(w->s), w->x.type));
         atri_store(e, entry, from.address);
         atri_store(e, atri_offset(e, entry, TILE_PIXELS), atri_times(e, tap, c->in * atri_tile_width(w->s->tile)));
         atri_set(e, w->entries, atri_plus(e, atri_get(e, w->entries), 1));
@@ -84,6 +79,13 @@ static void list_taps(writer *w, int axis, atri_reg offsets, atri_reg real, atri
     }
 }
 
+/* Like atri_take_digit, in each lane. */
+static atri_reg take_digits(atri_emitter *e, atri_reg *numbers, atr_type type, int64_t base) {
+    atri_reg radix = atri_like_bits(*numbers, (uint64_t)base), before = *numbers;
+    *numbers = atri_binary(e, ATRI_OVER_UNSIGNED, before, radix);
+    return atri_cast(e, atri_sub(e, before, atri_mul(e, *numbers, radix)), type, ATR_S64);
+}
+
 /* Finds the coordinates of a tile's pixels: returns their images, and stores the rest in w->places. In a last, partial
  * tile, the spare pixels repeat the last real one. */
 static atri_reg locate_pixels(writer *w, atri_reg first) {
@@ -92,14 +94,10 @@ static atri_reg locate_pixels(writer *w, atri_reg first) {
     atr_type type = atri_phase_pixels(c) < INT32_MAX - TILE_PIXELS ? ATR_S32 : ATR_S64;
     atri_reg row = atri_add(e, atri_cast(e, first, ATR_S64, type), atri_ramp(e, type, TILE_PIXELS, 1));
     row = atri_lesser(e, row, atri_like_bits(row, (uint64_t)atri_phase_pixels(c) - 1));
-    for (int i = c->rank - 1; i >= 0; i--) {
-        atri_reg radix = atri_like_bits(row, (uint64_t)atri_phase_outputs(&c->axes[i]));
-        atri_reg rest = atri_binary(e, ATRI_OVER_UNSIGNED, row, radix);
-        w->places[i] =
-            atri_cast(e, atri_sub(e, row, atri_mul(e, rest, radix)), type == ATR_S32 ? ATR_U32 : type, ATR_S64);
-        row = rest;
-    }
-    return atri_cast(e, row, type == ATR_S32 ? ATR_U32 : type, ATR_S64);
+    atr_type bits = type == ATR_S32 ? ATR_U32 : type;
+    atri_reg images = w->s->by_images ? take_digits(e, &row, bits, c->batch) : NULL;
+    for (int i = c->rank - 1; i >= 0; i--) w->places[i] = take_digits(e, &row, bits, atri_phase_outputs(&c->axes[i]));
+    return images ? images : atri_cast(e, row, bits, ATR_S64);
 }
 
 static void fill_table(writer *w, atri_reg images, atri_reg phase) {
@@ -125,6 +123,9 @@ static void load_pointers(writer *w, atri_ptr entry, atr_type type, atri_reg col
         rows[r] = atri_at(w->e, atri_load_pointer(w->e, atri_offset(w->e, entry, r), type), column, 1);
 }
 
+/* How far along its row an image's next tile lies, in pixels. */
+static int64_t tile_step(const schedule *s) { return s->by_images ? ceil_div(s->tile.rows, s->c.batch) : s->tile.rows; }
+
 /* The elements of x from one of a tile's pixels to the next. */
 static int64_t pixel_step(const schedule *s) {
     const atri_axis *a = &s->c.axes[max64(s->c.rank - 1, 0)];
@@ -135,7 +136,7 @@ static int64_t pixel_step(const schedule *s) {
 static void prefetch_group(writer *w, const atri_ptr *rows) {
     for (int r = 0; r < w->s->tile.rows; r++)
         for (int64_t k = 0; k < w->s->c.in; k += ATRI_LINE_BYTES / atri_type_bytes(w->x.type))
-            atri_prefetch_to_l2(w->e, atri_offset(w->e, rows[r], w->s->tile.rows * pixel_step(w->s) + k));
+            atri_prefetch_to_l2(w->e, atri_offset(w->e, rows[r], tile_step(w->s) * pixel_step(w->s) + k));
 }
 
 static void multiply(writer *w, atri_tile *tile, atri_reg group, atri_ptr panel, atri_reg first_entry,
@@ -196,7 +197,7 @@ static void finish_tile(writer *w, const atri_tile *tile, atri_reg group, atri_r
     load_pointers(w, w->outputs, w->y.type,
                   atri_step_by(e, atri_times(e, group, s->c.out), panel, atri_tile_width(s->tile)), rows);
     atri_tile_finish(e, tile, rows);
-    int64_t next = s->tile.rows * s->c.groups * s->c.out * (s->c.rank ? atri_period(&s->c.axes[s->c.rank - 1]) : 1);
+    int64_t next = tile_step(s) * s->c.groups * s->c.out * (s->c.rank ? atri_period(&s->c.axes[s->c.rank - 1]) : 1);
     atri_tile_prefetch(e, tile, rows, next);
 }
 
@@ -281,7 +282,7 @@ void atri_emit_direct(atri_emitter *e, const void *data) {
                 atri_scratch(e, 0, ATR_S64),
                 atri_scratch(e, ENTRY_BYTES, ATR_S64),
                 atri_variable(e, atri_index(e, 0))};
-    if (has_padding(c)) atri_clear(e, atri_scratch(e, zeros_offset(s), c->sum_type), c->groups * c->in);
+    if (atri_direct_is_padded(c)) atri_clear(e, atri_scratch(e, zeros_offset(s), c->sum_type), c->groups * c->in);
     bool by_columns = atri_direct_shares_columns(s);
     atri_reg outer = e->task;
     atri_reg inner = atri_take_digit(e, &outer, by_columns ? atri_direct_pixel_tasks(s) : atri_direct_column_tasks(s));

@@ -54,6 +54,11 @@ static double cycles_of(const atri_problem *p, const void *data) {
     double pixels = (double)blocks(s) * fill * (double)atri_pixels(c);
     double share = s->crops ? unpadded_share(c) : 1;
     if (s->crops) packing += rate->crop_axis * c->rank;
+    if (!c->for_filter) { /* each chunk reads all of the block, which may not stay in L2 */
+        double block = (double)(patch * out);
+        product += atri_traffic(p, block, c->sum_type) * rate->refetch *
+                   atri_share_evicted(block * (double)element_bytes(s), p->target->l2_bytes);
+    }
     double cycles = atri_with_traffic(p, share * pixels * (product / (double)s->chunk + packing)) * rate->im2col;
     double filter = (double)atri_taps(c) * (double)c->in * (double)(c->groups * c->out),
            ranges = (double)atri_im2col_parts(s);
