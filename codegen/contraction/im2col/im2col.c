@@ -65,8 +65,10 @@ static double cycles_of(const atri_problem *p, const void *data) {
     double copies = c->for_filter ? (ranges > 1 ? rate->part * ranges : rate->lone_part) : 2 + ranges * rate->refetch;
     if (!c->for_filter)
         cycles += atri_cost_of_unfused_epilogue(p, atri_y_elements(c)) + atri_with_traffic(p, 0) * rate->unprefetched;
-    return atri_in_tasks(p, cycles, ceil(share * (double)blocks(s) * ranges)) +
-           atri_traffic(p, copies * filter, c->sum_type);
+    /* Cropped tasks differ in length, so on average a core waits for half of a whole one. */
+    double tasks = ceil(share * (double)blocks(s) * ranges);
+    if (s->crops) cycles *= 1 + 0.5 / tasks;
+    return atri_in_tasks(p, cycles, tasks) + atri_traffic(p, copies * filter, c->sum_type);
 }
 
 /* Tries each number of ranges to cut the pixels into. */

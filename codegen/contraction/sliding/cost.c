@@ -78,7 +78,10 @@ double atri_sliding_row_cycles(const atri_problem *p, const schedule *s) {
     if (runs * code > MOST_CODE) return INFINITY;
     double trips =
         (double)ceil_div(atri_sliding_entries(s), s->together) * atri_density(&s->c) * (double)a->lhs_dilation;
-    for (int i = 0; i < s->c.rank; i++) trips *= atri_unpadded_share(&s->c.axes[i], 0);
+    for (int i = 0; i < s->c.rank - 1; i++) trips *= atri_unpadded_share(&s->c.axes[i], 0);
+    /* Along the row, a trip skips the products that meet the padding, but still goes through its taps. */
+    double share = s->c.rank ? atri_unpadded_share(&s->c.axes[s->c.rank - 1], 0) : 1;
+    trip = share * trip + (1 - share) * (rate->loop + rate->skipped_tap * (double)a->taps);
     double sums = p->c.for_filter ? 0 : (double)(s->width * atri_sliding_span(p, s));
     double ends = sums * (s->mode == ATRI_LANES_IN ? rate->lane_sum : rate->accumulate) + rate->tile;
     double count = (double)a->outputs / (double)s->width +
