@@ -82,7 +82,8 @@ static double filter_cycles(const atri_problem *p, const schedule *s, double fil
     double size = (double)atr_type_size(s->c.sum_type), passes = (double)atri_direct_pixel_tasks(s);
     if (p->fixed_filter && filter * size < (double)p->target->l2_bytes / 2) passes = fmin(passes, 2);
     double fetching = atri_traffic(p, filter * passes, s->c.sum_type);
-    double panel = (double)(atri_taps(&s->c) * s->block_in * atri_tile_width(s->tile)) * size * share_of_row(s),
+    double used = atri_direct_phases(&s->c) == 1 ? share_of_row(s) : 1; /* a tile takes all of its phases in turn */
+    double panel = (double)(atri_taps(&s->c) * s->block_in * atri_tile_width(s->tile)) * size * used,
            tiles = (double)ceil_div(atri_phase_pixels(&s->c), s->tile.rows);
     double evicted = atri_share_evicted((1 + atri_direct_streams(s)) * panel, p->target->l2_bytes);
     double again = atri_traffic(p, filter * fmax(tiles - passes, 0), s->c.sum_type) * evicted * rate->refetch;
