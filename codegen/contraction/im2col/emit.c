@@ -186,9 +186,9 @@ static atri_region runs_of(const atri_emitter *e, const schedule *s, bool of_x) 
     return (atri_region){rows, run, stride, ceil_div(s->chunk, rows) * (of_x ? s->block_taps : 1)};
 }
 
-static atri_ptr list_runs(atri_emitter *e, const schedule *s, const block *b, bool of_x, atri_reg first) {
+static atri_ptr list_runs(atri_emitter *e, const schedule *s, const block *b, bool of_x, atri_reg first, int64_t rows) {
     atri_ptr list = atri_scratch(e, list_offset(s, of_x), ATR_S64);
-    int64_t rows = runs_of(e, s, of_x).rows, taps = of_x ? s->block_taps : 1;
+    int64_t taps = of_x ? s->block_taps : 1;
     ATRI_IF (e, atri_compare(e, first, ATR_LT, b->all_pixels)) {
         ATRI_RANGE (e, i, ceil_div(s->chunk, rows)) {
             pixel p = pixel_at(e, s, b, atri_step_by(e, first, i, rows));
@@ -206,8 +206,8 @@ static void prefetch_next(atri_emitter *e, const schedule *s, const block *b, at
     atri_pace_prefetches(p, tiles, s->chunk,
                          atri_region_lines(y, s->c.given_type) + (x.rows ? atri_region_lines(x, s->c.given_type) : 0));
     atri_reg next = atri_add(e, b->first_pixel, b->pixels), wanted = atri_compare(e, next, ATR_LT, b->all_pixels);
-    if (x.rows) atri_enqueue(e, &p->queue, list_runs(e, s, b, true, next), x, wanted);
-    atri_enqueue(e, &p->queue, y.copies ? list_runs(e, s, b, false, next) : y_at(e, s, b, next), y, wanted);
+    if (x.rows) atri_enqueue(e, &p->queue, list_runs(e, s, b, true, next, x.rows), x, wanted);
+    atri_enqueue(e, &p->queue, y.copies ? list_runs(e, s, b, false, next, y.rows) : y_at(e, s, b, next), y, wanted);
 }
 
 /* ---- Products ---- */
