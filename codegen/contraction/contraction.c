@@ -64,6 +64,12 @@ double atri_unpadded_share(const atri_axis *a, double overhang) {
     return fmax(taken, 1) / (double)all;
 }
 
+double atri_unpadded_products(const atri_contraction *c) {
+    double share = 1;
+    for (int i = 0; i < c->rank; i++) share *= atri_unpadded_share(&c->axes[i], 0);
+    return share;
+}
+
 double atri_flops(const atri_contraction *c) {
     double products = (double)atri_pixels(c) * (double)atri_taps(c) * atri_density(c);
     return 2 * products * (double)c->groups * (double)c->in * (double)c->out;

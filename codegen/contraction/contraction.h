@@ -49,6 +49,8 @@ double atri_density(const atri_contraction *c);
 bool atri_is_padded(const atri_axis *axis);
 /* About what share of an axis' products meet no padding, where each tap also takes `overhang` outputs that do. */
 double atri_unpadded_share(const atri_axis *axis, double overhang);
+/* Likewise of all products, without overhang. */
+double atri_unpadded_products(const atri_contraction *c);
 double atri_flops(const atri_contraction *c);
 /* Elements from one input, or output, to the next on each axis. Entry `rank` is the batch's. */
 atr_dims atri_x_strides(const atri_contraction *c);

@@ -6,15 +6,13 @@ typedef atri_im2col_schedule schedule;
 
 /* ---- Scratch holds the patches, the panels of y, the addresses to prefetch, and zeros for the padding. ---- */
 
-static int64_t element_bytes(const schedule *s) { return atri_type_bytes(s->c.sum_type); }
-
 static int64_t patch_row(const schedule *s) {
     return atri_padded_row(s->block_taps * s->block_in + s->c.lanes - 1, s->c.sum_type);
 }
-static int64_t panels_offset(const schedule *s) { return s->chunk * patch_row(s) * element_bytes(s); }
+static int64_t panels_offset(const schedule *s) { return s->chunk * patch_row(s) * atri_im2col_element_bytes(s); }
 
 static int64_t list_offset(const schedule *s, bool of_x) {
-    int64_t panels = s->packs_y * s->chunk * s->block_out * element_bytes(s);
+    int64_t panels = s->packs_y * s->chunk * s->block_out * atri_im2col_element_bytes(s);
     return panels_offset(s) + round_up(panels, ATRI_LINE_BYTES) + of_x * s->chunk * (int64_t)sizeof(int64_t);
 }
 
@@ -23,7 +21,7 @@ static int64_t zeros_offset(const schedule *s) {
 }
 
 int64_t atri_im2col_scratch_bytes(const schedule *s) {
-    return zeros_offset(s) + (s->block_in + s->c.lanes) * element_bytes(s);
+    return zeros_offset(s) + (s->block_in + s->c.lanes) * atri_im2col_element_bytes(s);
 }
 
 /* ---- Pixels ---- */
@@ -66,10 +64,13 @@ static pixel pixel_at(atri_emitter *e, const schedule *s, const block *b, atri_r
     int64_t step = 1;
     for (int i = s->c.rank - 1; i >= 0; step *= s->c.axes[i--].outputs) {
         const atri_axis *a = &s->c.axes[i];
-        atri_reg output = s->crops
-                              ? atri_add(e, b->firsts[i], atri_binary(e, ATRI_MODULO_UNSIGNED, p.image, b->sizes[i]))
-                              : atri_take_digit(e, &p.image, a->outputs);
-        if (s->crops) p.image = atri_binary(e, ATRI_OVER_UNSIGNED, p.image, b->sizes[i]);
+        atri_reg output;
+        if (s->crops) {
+            output = atri_add(e, b->firsts[i], atri_binary(e, ATRI_MODULO_UNSIGNED, p.image, b->sizes[i]));
+            p.image = atri_binary(e, ATRI_OVER_UNSIGNED, p.image, b->sizes[i]);
+        } else {
+            output = atri_take_digit(e, &p.image, a->outputs);
+        }
         p.corner[i] = atri_plus(e, atri_times(e, output, a->stride), -a->low);
         p.in_y = atri_step_by(e, p.in_y, output, step);
     }
@@ -164,24 +165,14 @@ static void pack_y(atri_emitter *e, const schedule *s, const block *b, const atr
 
 /* ---- Prefetching the next chunk, for w ---- */
 
-/* Overlapping windows would fetch each line many times, which only a wide block has the arithmetic to hide. */
-static bool prefetches_x(const schedule *s, const atri_target *target) {
-    const atri_contraction *c = &s->c;
-    int64_t size = atri_type_bytes(c->given_type), windows = s->block_taps;
-    for (int i = 0; i < c->rank; i++) windows = ceil_div(windows, c->axes[i].stride);
-    int64_t run = min64(s->block_in, c->pixel * c->axes[c->rank - 1].stride);
-    return atri_x_elements(c) * (double)size > (double)target->l2_bytes && run * size >= ATRI_LINE_BYTES &&
-           windows * c->lanes <= s->block_out;
-}
-
 /* A listed address stands for a few pixels, as many as are worth a slot of the queue. */
-static atri_region runs_of(const atri_emitter *e, const schedule *s, bool of_x) {
+static atri_region runs_of(const schedule *s, bool of_x) {
     enum { SLOT_BYTES = 4 * ATRI_LINE_BYTES };
     const atri_contraction *c = &s->c;
     int64_t run = of_x ? s->block_in : min64(s->block_out, c->out), size = atri_type_bytes(c->given_type);
     int64_t stride = of_x ? c->pixel * c->axes[c->rank - 1].stride : c->groups * c->out;
     if (!of_x && !s->crops) return (atri_region){s->chunk, run, stride};
-    if (of_x && !prefetches_x(s, e->target)) return (atri_region){0};
+    if (of_x && !s->prefetches_x) return (atri_region){0};
     int64_t rows = ceil_div(SLOT_BYTES, run * size);
     return (atri_region){rows, run, stride, ceil_div(s->chunk, rows) * (of_x ? s->block_taps : 1)};
 }
@@ -201,7 +192,7 @@ static atri_ptr list_runs(atri_emitter *e, const schedule *s, const block *b, bo
 }
 
 static void prefetch_next(atri_emitter *e, const schedule *s, const block *b, atri_product *p) {
-    atri_region x = runs_of(e, s, true), y = runs_of(e, s, false);
+    atri_region x = runs_of(s, true), y = runs_of(s, false);
     int64_t tiles = ceil_div(s->block_taps * s->block_in, s->tile.rows) * ceil_div(y.columns, atri_tile_width(s->tile));
     atri_pace_prefetches(p, tiles, s->chunk,
                          atri_region_lines(y, s->c.given_type) + (x.rows ? atri_region_lines(x, s->c.given_type) : 0));

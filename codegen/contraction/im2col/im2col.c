@@ -21,17 +21,8 @@ typedef atri_im2col_schedule schedule;
 
 enum { LONGEST_PATCH = 1 << 14 };
 
-static int64_t element_bytes(const schedule *s) { return atri_type_bytes(s->c.sum_type); }
-
 static int64_t blocks(const schedule *s) {
     return s->c.groups * (atri_taps(&s->c) / s->block_taps) * atri_im2col_in_blocks(s) * atri_im2col_out_blocks(s);
-}
-
-/* The share of the products that meet no padding. */
-static double unpadded_share(const atri_contraction *c) {
-    double share = 1;
-    for (int i = 0; i < c->rank; i++) share *= atri_unpadded_share(&c->axes[i], 0);
-    return share;
 }
 
 static double cycles_of(const atri_problem *p, const void *data) {
@@ -52,12 +43,12 @@ static double cycles_of(const atri_problem *p, const void *data) {
     double fill = (double)c->in / (double)(atri_im2col_in_blocks(s) * s->block_in) * (double)c->out /
                   (double)(atri_im2col_out_blocks(s) * out);
     double pixels = (double)blocks(s) * fill * (double)atri_pixels(c);
-    double share = s->crops ? unpadded_share(c) : 1;
+    double share = s->crops ? atri_unpadded_products(c) : 1;
     if (s->crops) packing += rate->crop_axis * c->rank;
     if (!c->for_filter) { /* each chunk reads all of the block, which may not stay in L2 */
         double block = (double)(patch * out);
         product += atri_traffic(p, block, c->sum_type) * rate->refetch *
-                   atri_share_evicted(block * (double)element_bytes(s), p->target->l2_bytes);
+                   atri_share_evicted(block * (double)atri_im2col_element_bytes(s), p->target->l2_bytes);
     }
     double cycles = atri_with_traffic(p, share * pixels * (product / (double)s->chunk + packing)) * rate->im2col;
     double filter = (double)atri_taps(c) * (double)c->in * (double)(c->groups * c->out),
@@ -92,13 +83,23 @@ static bool must_pack_y(const schedule *s, int64_t rows) {
     };
     const atri_contraction *c = &s->c;
     return s->crops || c->given_type != c->sum_type || c->out % c->lanes || rows > MOST_READS * (int64_t)s->tile.rows ||
-           c->groups > 1 || c->out * element_bytes(s) % ALIASING_PITCH == 0;
+           c->groups > 1 || c->out * atri_im2col_element_bytes(s) % ALIASING_PITCH == 0;
+}
+
+/* Overlapping windows would fetch each line many times, which only a wide block has the arithmetic to hide. */
+static bool should_prefetch_x(const schedule *s, const atri_target *target) {
+    const atri_contraction *c = &s->c;
+    int64_t size = atri_type_bytes(c->given_type), windows = s->block_taps;
+    for (int i = 0; i < c->rank; i++) windows = ceil_div(windows, c->axes[i].stride);
+    int64_t run = min64(s->block_in, c->pixel * c->axes[c->rank - 1].stride);
+    return atri_x_elements(c) * (double)size > (double)target->l2_bytes && run * size >= ATRI_LINE_BYTES &&
+           windows * c->lanes <= s->block_out;
 }
 
 /* For w: given the rows of a block of the filter, tries its widths, each with a chunk that fits the caches. */
 static void try_blocks(const atri_problem *p, schedule s, schedule *best, double *least) {
     const atri_contraction *c = &s.c;
-    int64_t rows = s.block_taps * s.block_in, room = p->target->l2_bytes / element_bytes(&s);
+    int64_t rows = s.block_taps * s.block_in, room = p->target->l2_bytes / atri_im2col_element_bytes(&s);
     s.tile = atri_choose_tile(p, rows, c->out, ATRI_TRANSPOSED_TILE_ROWS);
     ATRI_ASSERT(s.tile.rows > 0 && atri_tile_width(s.tile) > 0);
     if (s.block_in < c->in) s.block_in = min64(round_up(s.block_in, s.tile.rows), c->in);
@@ -107,11 +108,13 @@ static void try_blocks(const atri_problem *p, schedule s, schedule *best, double
         s.block_out = ceil_div(panels, cuts) * width;
         if (rows * s.block_out > room / 3 && (s.block_out > width || rows > 64)) continue;
         s.packs_y = must_pack_y(&s, rows);
+        s.prefetches_x = should_prefetch_x(&s, p->target);
         /* A tile has a cache line of x for each pixel, which must stay in L1 while its panel of y passes through. */
-        int64_t pixel_bytes = ATRI_LINE_BYTES + max64(width * element_bytes(&s), 96);
+        int64_t pixel_bytes = ATRI_LINE_BYTES + max64(width * atri_im2col_element_bytes(&s), 96);
         s.chunk = clamp64(room / 2 / (rows + s.block_out), 32, p->target->l1_bytes / 2 / pixel_bytes);
         if (!s.packs_y)
-            s.chunk = clamp64(p->target->l1_bytes * 3 / 4 / element_bytes(&s) / (rows + s.block_out), 48, s.chunk);
+            s.chunk = clamp64(p->target->l1_bytes * 3 / 4 / atri_im2col_element_bytes(&s) / (rows + s.block_out), 48,
+                              s.chunk);
         try_parts(p, s, best, least);
     }
 }
@@ -140,13 +143,13 @@ static double plan(const atri_problem *p, void *result) {
     double least = INFINITY, x = atri_x_elements(c);
     if (c->for_filter) {
         try_rows(p, s, best, &least);
-        s.crops = unpadded_share(c) < 1;
+        s.crops = atri_unpadded_products(c) < 1;
         if (s.crops) try_rows(p, s, best, &least);
     } else if (taps * c->in <= LONGEST_PATCH) {
         s = (schedule){s.c, atri_choose_tile(p, atri_pixels(c), c->out, ATRI_MAX_TILE_ROWS), .block_taps = taps,
                        .block_in = c->in};
         int64_t width = atri_tile_width(s.tile), panels = ceil_div(c->out, width);
-        int64_t fitting = max64(p->target->l2_bytes / 2 / element_bytes(&s) / (taps * c->in * width), 1);
+        int64_t fitting = max64(p->target->l2_bytes / 2 / atri_im2col_element_bytes(&s) / (taps * c->in * width), 1);
         s.block_out = balanced(panels, fitting, 1) * width;
         s.chunk = 2 * (int64_t)s.tile.rows;
         try_parts(p, s, best, &least);
@@ -159,9 +162,10 @@ static bool complete(const atri_problem *p, void *candidate) {
     schedule *s = candidate;
     s->block_in = min64(s->block_in, s->c.in);
     int64_t rows = s->block_taps * s->block_in;
-    if (s->c.for_filter) s->packs_y = must_pack_y(s, rows);
+    s->packs_y = s->c.for_filter && must_pack_y(s, rows);
+    s->prefetches_x = s->c.for_filter && should_prefetch_x(s, p->target);
     return s->block_out == atri_tile_width(s->tile) ||
-           rows * s->block_out * element_bytes(s) <= p->target->l2_bytes / 2;
+           rows * s->block_out * atri_im2col_element_bytes(s) <= p->target->l2_bytes / 2;
 }
 
 /* For w, the ranges of pixels and their chunks make the order of the sum. For y, an op packs the filter's panels. */

@@ -33,9 +33,7 @@ static bool has_room(const atri_problem *p, int64_t bytes) {
 
 /* The products that an element of x takes part in, on average. */
 static double uses_of_x(const atri_contraction *c) {
-    double uses = atri_flops(c) / 2 / atri_x_elements(c);
-    for (int i = 0; i < c->rank; i++) uses *= atri_unpadded_share(&c->axes[i], 0);
-    return uses;
+    return atri_flops(c) / 2 / atri_x_elements(c) * atri_unpadded_products(c);
 }
 
 /* Do a tile's lines outnumber the places that L1 has for them? */

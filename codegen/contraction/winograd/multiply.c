@@ -78,10 +78,11 @@ void atri_winograd_multiply(const writer *w, const block *b, atri_reg accumulate
     }
     /* Inline, LLVM would keep the transforms' constants in registers throughout, and spill the sums. */
     lookahead *ahead = &all.b.ahead;
-    atri_reg *uses[] = {&all.b.tiles,      &all.b.x.address,        &all.b.w.address,
-                        &all.b.y.address,  &all.accumulate,         &all.ins,
-                        &all.outs,         &all.first_point,        &all.end_point,
-                        &all.b.turn,       &ahead->runs[0].address, &ahead->runs[1].address,
-                        &ahead->wanted[0], &ahead->wanted[1],       &ahead->filter.address};
+    atri_reg *uses[] = {&all.b.tiles,        &all.b.x.address,        &all.b.w.address,
+                        &all.b.y.address,    &all.accumulate,         &all.ins,
+                        &all.outs,           &all.first_point,        &all.end_point,
+                        &all.b.turn,         &ahead->runs[0].address, &ahead->runs[1].address,
+                        &ahead->wanted[0],   &ahead->wanted[1],       &ahead->filter.address,
+                        &ahead->wants_filter};
     atri_emit_apart(e, NULL, ATRI_LENGTH(uses), uses, multiply_in_vectors, &all);
 }

@@ -102,7 +102,8 @@ static void enqueue_filter(const writer *w, const block *b, atri_reg point, atri
     filter_share f = share_of_filter(w);
     if (!f.count) return;
     atri_reg share = atri_take_digit(e, &point, f.points);
-    share = atri_select(e, atri_within(e, point, f.count), share, atri_index(e, f.points));
+    atri_reg wanted = atri_and(e, b->ahead.wants_filter, atri_within(e, point, f.count));
+    share = atri_select(e, wanted, share, atri_index(e, f.points));
     atri_enqueue_share(e, queue, atri_at(e, b->ahead.filter, point, f.stride), f.region, share, f.points);
 }
 
@@ -115,9 +116,12 @@ lookahead atri_look_ahead(const writer *w, const block *b, position next) {
     const schedule *s = w->s;
     atri_reg always = atri_bits(e, ATR_PRED, 0, 1);
     atri_reg is_last = atri_compare(e, b->in, ATR_GE, atri_index(e, s->c.in - s->block_in));
-    lookahead ahead = {.wanted = {always, always}, .filter = next_filter(w, b, is_last)};
+    lookahead ahead = {.wanted = {always, always}, .filter = next_filter(w, b, is_last), .wants_filter = always};
     position x = next, y = next;
-    if (!s->c.for_filter) {
+    if (s->c.for_filter) { /* it is written after the task's last tiles */
+        atri_reg end = atri_block_end(e, atri_times(e, b->part, s->task_tiles), s->task_tiles, s->tiles);
+        ahead.wants_filter = atri_compare(e, atri_add(e, b->tile, b->tiles), ATR_GE, end);
+    } else {
         y = (position){b->tile, atri_plus(e, b->in, s->block_in), b->out, w->group};
         x = either(e, is_last, next, y);
         ahead.wanted[0] = is_last;

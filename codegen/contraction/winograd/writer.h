@@ -28,6 +28,7 @@ typedef struct lookahead {
     atri_ptr runs[2]; /* lists of addresses */
     atri_reg wanted[2];
     atri_ptr filter;
+    atri_reg wants_filter;
 } lookahead;
 
 typedef struct block {
