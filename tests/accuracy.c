@@ -134,6 +134,24 @@ START_TEST(a_compensated_sum_keeps_infinities) {
 }
 END_TEST
 
+/* Only a long sum takes its products unrounded, and then not under `exact`. Its terms here cancel in pairs. */
+START_TEST(a_long_sum_adds_its_products_by_fma) {
+    bool is_long = _i % 2, exact = _i / 2;
+    int64_t rows = is_long ? 64 : 8, columns = 19;
+    atr_graph *graph = new_graph();
+    atr_value x = atr_parameter(graph, ATR_F32, ATR_DIMS(rows, columns));
+    atr_return(graph, ATR_VALUES(sum(atr_mul(x, K(0.3)))));
+    const char *code = print(graph, ATR_LLVM, ATR_OPTIONS(.exact = exact, .target = "x86_64", .cpu = "x86-64-v3"));
+    bool fuses = is_long && !exact;
+    ck_assert(!strstr(code, "llvm.fma") != fuses);
+    const atr_program *program = compile(graph, ATR_OPTIONS(.exact = exact));
+    tensors arguments = random_arguments(program, 0);
+    for (int64_t i = 0; i < rows * columns; i++) ((float *)arguments.at[0])[i] = i / columns % 2 ? 0.1F : -0.1F;
+    const float *got = run(program, arguments).at[0];
+    for (int64_t i = 0; i < columns; i++) ck_assert(fabsf(got[i]) <= (fuses ? FLT_EPSILON : 0));
+}
+END_TEST
+
 /* The two values that a column takes turns at, and its variance. The last column's sum overflows. */
 static const float spreads[][3] = {{1, 3, 1},          {1e6F, 1e6F + 1, 0.25F},  {0x1p22F, 0x1p22F + 2, 1},
                                    {3.3F, 3.3F, 0},    {1e20F, 1e20F, 0},        {0x1p-60F, -0x1p-60F, 0x1p-120F},
@@ -240,6 +258,7 @@ static void add(TCase *tests) {
     tcase_add_loop_test(tests, a_sum_is_as_accurate_as_a_pairwise_one, 0, 2 * ATRI_LENGTH(sums));
     tcase_add_test(tests, a_variance_in_one_pass_loses_nothing_to_its_mean);
     tcase_add_loop_test(tests, a_compensated_sum_keeps_infinities, 0, 3);
+    tcase_add_loop_test(tests, a_long_sum_adds_its_products_by_fma, 0, 4);
     tcase_add_loop_test(tests, gradients_inherit_the_highest_precision, 0, 4);
     tcase_add_test(tests, a_dots_gradients_inherit_it);
     tcase_add_test(tests, an_old_callers_padding_is_no_request);

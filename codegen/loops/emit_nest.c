@@ -263,12 +263,12 @@ static void emit_range(writer *w, atri_reg range) {
 /* The store of a sum and its next load take longer than the few vectors of a short row. Long rows hide that, and
  * several of them would crowd L1. But sums that are wider than their terms take too many stores to hide. */
 static int64_t rows_at_once(const writer *w) {
-    enum { LONGEST_ROW = 256, FEWEST_ROWS = 4, MOST_ROW_TERMS = 4 /* which each vector computes anew */ };
+    enum { FEWEST_ROWS = 4, MOST_ROW_TERMS = 4 /* which each vector computes anew */ };
     const atri_nest *nest = w->nest;
     const atri_loop *last = &nest->loops[nest->loop_count - 1];
     bool is_column_reduction = nest->loop_count > 1 && !last->reduced && last[-1].reduced;
     if (is_column_reduction && nest->transposing) return min64(atri_tile_rows(w->nest), ATRI_FLUSH_TERMS);
-    if (!is_column_reduction || (last->extent > LONGEST_ROW && !atri_has_exact_products(nest)) ||
+    if (!is_column_reduction || (last->extent > ATRI_SHORT_ROW && !atri_has_exact_products(nest)) ||
         last[-1].block < FEWEST_ROWS)
         return 0;
     int row_terms = 0;

@@ -80,7 +80,7 @@ static void reduce_column(writer *w, int first) {
     for (int i = 0; i < count; i++) set_sum(w, first + i, false, results[i]);
 }
 
-static void add_exact_product(writer *w, int number) {
+static void add_product(writer *w, int number) {
     const int *factors = w->nest->terms[w->nest->terms[number].operands[0]].operands;
     set_sum(w, number, false,
             atri_fma(w->e, vector_of(w, factors[0]), vector_of(w, factors[1]), get_sum(w, number, false)));
@@ -94,14 +94,15 @@ static void reduce_row(writer *w, int number) {
 }
 
 void atri_write_outputs(writer *w) {
+    bool is_row = w->nest->loops[w->last].reduced;
     EACH_OUTPUT(i, w) {
         const atri_term *term = &w->nest->terms[i];
         if (term->kind == ATRI_TERM_STORE)
             store(w, term, vector_of(w, term->operands[0]));
-        else if (w->nest->loops[w->last].reduced)
+        else if (atri_sums_by_fma(w->nest, term) && (!is_row || w->count == w->nest->lanes))
+            add_product(w, i);
+        else if (is_row)
             reduce_row(w, i);
-        else if (atri_sums_exact_products(w->nest, term))
-            add_exact_product(w, i);
         else if (!term->item)
             reduce_column(w, i);
     }

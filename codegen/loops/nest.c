@@ -97,6 +97,13 @@ bool atri_is_compensated(const atri_nest *nest, const atri_term *term) {
     return chain > ATRI_FLUSH_TERMS + 2 && only_adds(term->body);
 }
 
+bool atri_sums_by_fma(const atri_nest *nest, const atri_term *term) {
+    if (atri_sums_exact_products(nest, term)) return true;
+    if (!term->takes_product || !atri_is_compensated(nest, term)) return false;
+    const atri_term *x = &nest->terms[term->operands[0]];
+    return x->kind == ATRI_TERM_OP && x->op == ATRI_MUL && x->side != ATRI_TILED;
+}
+
 enum { MOST_UNROLLED_TERMS = 700 };
 
 int64_t atri_unrolled_taps(const atri_nest *nest) {

@@ -9,6 +9,7 @@
 #include "support/text.h"
 
 enum { ATRI_MAX_LOOPS = 32, ATRI_MAX_UNROLLED_TAPS = 27, ATRI_MAX_INTERLEAVED = 8, ATRI_NO_TERM = -1 };
+enum { ATRI_SHORT_ROW = 256 }; /* a column reduction takes several rows at once, if they are no longer */
 
 /* constant + the sum of at[i] * loop i's counter + the value of term `dynamic`, an s64. */
 typedef struct atri_affine {
@@ -43,6 +44,7 @@ typedef struct atri_term {
     uint64_t bits; /* for a reduction, its identity, where the body has one */
     int64_t attrs[2];
     int64_t side;
+    int64_t takes_product; /* a reduction's operand is a multiply whose fate is ATRI_IN_FMA */
     const atri_function *body;
     atri_affine index;
 } atri_term;
@@ -116,6 +118,9 @@ bool atri_is_associative(const atri_nest *nest);
 /* Is the term a sum of products of two f32s in f64, as in the moments of a norm? Those products are exact. */
 bool atri_sums_exact_products(const atri_nest *nest, const atri_term *term);
 bool atri_has_exact_products(const atri_nest *nest);
+/* Does the term add each of its products by a multiply-add? A short sum does not, so that equal products cancel to 0.
+ */
+bool atri_sums_by_fma(const atri_nest *nest, const atri_term *term);
 /* Is the term a float sum whose accumulators take so many terms that it is compensated? The nest must be cut. */
 bool atri_is_compensated(const atri_nest *nest, const atri_term *term);
 /* The terms of each result, if a column reduction has few enough to unroll; else 0. Its parts must be settled. */

@@ -76,15 +76,17 @@ static bool needs_wide_tiles(const atri_nest *nest, int64_t lanes, const atri_ta
     return is_narrow || crowds;
 }
 
-/* Where a vector is less than a cache line, a short body takes two, which share a prefetch and a turn of the loop.
- * Under a guard, more of them would need masks. */
+/* A short body takes two vectors, which share a turn of the loop, if they also share a prefetch of one cache line, or
+ * the flushes of a short row's sums. Under a guard, more of them would need masks. */
 static bool takes_two_vectors(atri_nest *nest, int64_t lanes, const atri_target *target) {
     enum { REGISTERS_FOR_A_SUM = 8 }; /* with the vectors that its terms read in every row */
     const atri_loop *last = lane_loop(nest);
     for (const atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++)
         if (term->kind == ATRI_TERM_WITHIN && term->index.at[nest->loop_count - 1]) return false;
-    return target->vector_bytes < ATRI_LINE_BYTES && !last->reduced && last->extent % (2 * lanes) == 0 &&
-           atri_is_associative(nest) && atri_reduction_count(nest) * REGISTERS_FOR_A_SUM <= target->registers;
+    bool sums_short_rows = atri_reduction_count(nest) && last->extent <= ATRI_SHORT_ROW;
+    return (target->vector_bytes < ATRI_LINE_BYTES || sums_short_rows) && !last->reduced &&
+           last->extent % (2 * lanes) == 0 && atri_is_associative(nest) &&
+           atri_reduction_count(nest) * REGISTERS_FOR_A_SUM <= target->registers;
 }
 
 /* More chains are worth idling an eighth of the lanes, and in a large nest the code for a partial vector too. */
@@ -104,7 +106,9 @@ static int choose_lanes(atri_nest *nest, body_cost cost, const atri_target *targ
     if (cost.instructions >= LONG_BODY && cost.instructions < HUGE_BODY && nearly_fills(nest, 2 * lanes)) chains = 2;
     if (chains == 2 && cost.instructions < CROWDED_BODY && nearly_fills(nest, 4 * lanes)) chains = 4;
     if (cost.instructions < LONG_BODY && takes_two_vectors(nest, lanes, target))
-        chains = atri_has_exact_products(nest) && extent % (4 * lanes) == 0 ? 4 : 2; /* for a line of its f32s */
+        chains = atri_has_exact_products(nest) && extent % (4 * lanes) == 0 && target->vector_bytes < ATRI_LINE_BYTES
+                     ? 4
+                     : 2; /* for a line of its f32s */
     lanes = min64(lanes * chains, ATRI_MAX_LANES / 2);
     while (lanes >= 2 * extent) lanes /= 2;
     for (; chains > 1 && splits_stretches(nest, lanes); chains /= 2) lanes /= 2;

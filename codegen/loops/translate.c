@@ -303,6 +303,7 @@ static void add_reduction(translator *t, atr_value node, position *p, term_list 
         term.operands[1] = scalar_value(t, atri_operand(node, count + i));
         term.operands[0] =
             node->op == ATRI_REDUCE ? value_at(t, x, p) : window_element(t, node, x, p, term.operands[1]);
+        term.takes_product = node->op == ATRI_REDUCE && t->fate(x, t->context) == ATRI_IN_FMA;
         term.item = i;
         term.body = node->bodies.at[0];
         atri_op op;
