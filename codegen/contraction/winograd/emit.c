@@ -119,20 +119,32 @@ static atri_grid gather_phases(const writer *w, const block *b, atri_reg tile) {
     return all;
 }
 
+/* The places that a tile of x takes over from the one before. Phases of a stride or a dilation would come between. */
+static int overlap_of(const writer *w, bool has_one_phase) {
+    int last = w->x.rank - 1;
+    if (!last || !has_one_phase || w->axes[last].spacing > 1) return 0;
+    return (int)max64(w->x.matrices[last].columns - atri_winograd_advance(w->s, last, true), 0);
+}
+
 /* A block may have several phases. Each writes whole vectors, and the next overwrites what is past its end. */
 static void transform_x(const writer *w, const block *b) {
     atri_emitter *e = w->e;
     bool gathers = atri_winograd_gathers(w->s);
     int64_t channels = gathers ? b->channels : min64(b->channels, w->s->given.in);
+    atri_transform t = w->x;
+    t.overlap = overlap_of(w, channels == b->channels);
     ATRI_FOR (e, i, atri_index(e, 0), b->tiles, 1) {
-        atri_reg tile = atri_add(e, b->tile, i);
+        atri_reg tile = atri_add(e, b->tile, i), row = tile;
+        t.number = i;
+        t.follows =
+            atri_compare_to(e, atri_lesser(e, i, atri_take_digit(e, &row, w->axes[t.rank - 1].tiles)), ATR_GT, 0);
         atri_move_band(w, b, true, tile);
         ATRI_FOR (e, k, atri_index(e, 0), atri_index(e, b->channels), channels) {
             atri_grid from =
                 gathers ? gather_phases(w, b, tile) : atri_tile_grid(w, b, true, tile, atri_add(e, b->in, k));
             atri_grid to = atri_point_grid(w, atri_at(e, b->x, atri_step_by(e, k, i, w->at.x_row), 1), w->at.x_point);
             if (w->s->shared_x.block) to.ahead = w->at.x_row;
-            atri_emit_transform(e, &w->x, &from, &to, w->s->task_groups * channels);
+            atri_emit_transform(e, &t, &from, &to, w->s->task_groups * channels);
         }
     }
 }

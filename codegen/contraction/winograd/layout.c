@@ -69,7 +69,7 @@ atri_winograd_layout atri_winograd_layout_of(const schedule *s) {
     at.spare = at.zeros + widest * size;
     at.sizes = at.spare + widest * 8;
     at.temporary = at.sizes + widest * size;
-    at.gathered = at.temporary + round_up((s->c.rank > 1) * grid * size, 64);
+    at.gathered = at.temporary + round_up((s->c.rank > 1) * (grid + ATRI_MAX_POINTS * widest) * size, 64);
     at.staged = at.gathered + round_up(atri_winograd_gathers(s) * grid * size, 64);
     int64_t staged = atri_winograd_staged_ins(s) * atri_taps(&s->c) * atri_winograd_staged_row(s);
     at.x_runs = at.staged + round_up(atri_winograd_stages(s) * staged * size, 64);

@@ -33,12 +33,14 @@ double atri_error_growth(const atri_filtering *f);
 double atri_largest_in_row(const atri_matrix *matrix, int row); /* in magnitude */
 
 /* A small grid of runs of channels. With an origin, place i on that axis is origin + i * spacing, and may be outside
- * [0, limit): there a load gives zeros and a store is dropped. Both go to `outside`. */
+ * [0, limit): there a load gives zeros and a store is dropped. Both go to `outside`. All axes have an origin, or none.
+ */
 typedef struct atri_grid {
     atri_ptr base, outside;
     struct {
         int64_t stride, spacing, limit;
         atri_reg origin;
+        atri_reg turn; /* if not NULL, the axis is a ring of `limit` places, which starts at this one */
     } axes[ATRI_MAX_TRANSFORM_RANK];
     int64_t ahead; /* if not 0, each access prefetches this many elements further on */
     bool padded;   /* runs may be read and written to the end of their last vector */
@@ -53,6 +55,10 @@ typedef struct atri_transform {
      * no inverse makes only share number `share` of them. The guard's point goes with the last share. */
     int share_slabs;
     atri_reg share;
+    /* Neighbours on the last axis have `overlap` places in common. If that is not 0, the temporary is a ring on that
+     * axis, and a tile that `follows` the one before finds those places there, transformed on the other axes. */
+    int overlap;
+    atri_reg number, follows; /* the number goes up by one from tile to tile */
 } atri_transform;
 
 /* Copies a tile that `t` could transform. It has no more channels than one vector. */

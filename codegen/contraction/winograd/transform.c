@@ -122,27 +122,50 @@ static void apply(atri_emitter *e, const atri_transform *t, atri_matrix m, const
 /* A grid, with the places on some of its axes fixed. */
 typedef struct cursor {
     const atri_grid *grid;
-    atri_ptr at, magnitudes;
-    atri_reg weight, inside;
-    int share; /* that the first pass writes */
+    atri_ptr magnitudes;
+    atri_reg weight;
+    int share;                      /* that the first pass writes */
+    atri_reg offset;                /* from the grid's base, in bytes; it is negative outside the image */
+    atri_reg line[ATRI_MAX_POINTS]; /* the further offsets of the places that a pass takes at once */
 } cursor;
 
-static cursor move(atri_emitter *e, cursor c, int axis, atri_reg place) {
-    atri_reg origin = c.grid->axes[axis].origin;
-    if (origin) {
-        place = atri_step_by(e, origin, place, c.grid->axes[axis].spacing);
-        atri_reg inside = atri_within(e, place, c.grid->axes[axis].limit);
-        c.inside = c.inside ? atri_and(e, c.inside, inside) : inside;
-    }
-    c.at = atri_at(e, c.at, place, c.grid->axes[axis].stride);
+static atri_reg in_ring(atri_emitter *e, const atri_grid *grid, int axis, atri_reg place) {
+    if (!grid->axes[axis].turn) return place;
+    int64_t size = grid->axes[axis].limit;
+    place = atri_add(e, place, grid->axes[axis].turn);
+    return atri_select(e, atri_within(e, place, size), place, atri_plus(e, place, -size));
+}
+
+static atri_reg offset_of(atri_emitter *e, const atri_grid *grid, int axis, atri_reg place) {
+    const int64_t outside = INT64_MIN / 4; /* it outweighs any other axis, and three of them do not overflow */
+    int64_t stride = grid->axes[axis].stride * atri_type_bytes(grid->base.type);
+    if (!grid->axes[axis].origin) return atri_times(e, in_ring(e, grid, axis, place), stride);
+    place = atri_step_by(e, grid->axes[axis].origin, place, grid->axes[axis].spacing);
+    return atri_select(e, atri_within(e, place, grid->axes[axis].limit), atri_times(e, place, stride),
+                       atri_index(e, outside));
+}
+
+/* For lines of `count` places along an axis. Their offsets are found here, outside the loops over the other axes. */
+static cursor along(atri_emitter *e, cursor c, int axis, int count) {
+    c.offset = atri_index(e, 0);
+    for (int i = 0; i < count; i++) c.line[i] = offset_of(e, c.grid, axis, atri_index(e, i));
     return c;
 }
 
-static line line_of(atri_emitter *e, cursor c, int axis, int count) {
+static cursor move(atri_emitter *e, cursor c, int axis, atri_reg place) {
+    c.offset = atri_add(e, c.offset, offset_of(e, c.grid, axis, place));
+    return c;
+}
+
+static line line_of(atri_emitter *e, cursor c, int count) {
     line l = {.grid = c.grid, .magnitudes = c.magnitudes, .weight = c.weight, .end = count};
+    atri_ptr base = {c.grid->base.address, ATR_U8};
+    bool is_bounded = c.grid->axes[0].origin;
     for (int i = 0; i < count; i++) {
-        cursor place = move(e, c, axis, atri_index(e, i));
-        l.at[i] = place.inside ? atri_choose(e, place.inside, place.at, c.grid->outside) : place.at;
+        atri_reg offset = atri_add(e, c.offset, c.line[i]);
+        l.at[i] = is_bounded ? atri_at(e, base, offset, 1) : atri_at(e, atri_at(e, base, c.offset, 1), c.line[i], 1);
+        l.at[i].type = c.grid->base.type;
+        if (is_bounded) l.at[i] = atri_choose(e, atri_compare_to(e, offset, ATR_GE, 0), l.at[i], c.grid->outside);
     }
     return l;
 }
@@ -156,6 +179,18 @@ static atri_reg weight_of(atri_emitter *e, const atri_transform *t, int axis, at
     return atri_cast(e, weight, ATR_F64, t->temporary.type);
 }
 
+/* On the last axis, the first place that the temporary does not have yet. */
+static atri_reg first_new_place(atri_emitter *e, const atri_transform *t) {
+    return t->overlap ? atri_select(e, t->follows, atri_index(e, t->overlap), atri_index(e, 0)) : atri_index(e, 0);
+}
+
+/* With an overlap, each place of the ring has magnitudes of its own. */
+static atri_ptr magnitudes_at(atri_emitter *e, const atri_transform *t, const atri_grid *ring, atri_ptr all,
+                              atri_reg place) {
+    int last = t->rank - 1;
+    return t->overlap && all.address ? atri_at(e, all, in_ring(e, ring, last, place), ring->axes[last].stride) : all;
+}
+
 /* The pass along `axis`, in loops over the other axes from `loop` on. The axes before it are already transformed. */
 static void pass(atri_emitter *e, const atri_transform *t, int axis, int loop, cursor from, cursor to,
                  int64_t channels) {
@@ -164,15 +199,17 @@ static void pass(atri_emitter *e, const atri_transform *t, int axis, int loop, c
         int64_t count = loop < axis ? t->matrices[loop].rows : t->matrices[loop].columns;
         bool is_shared = !loop && t->share_slabs;
         atri_reg first = is_shared ? atri_times(e, t->share, t->share_slabs) : atri_index(e, 0);
+        if (t->overlap && loop == t->rank - 1) first = first_new_place(e, t);
         ATRI_FOR (e, i, first, is_shared ? atri_block_end(e, first, t->share_slabs, count) : atri_index(e, count), 1) {
             cursor next = move(e, from, loop, i);
+            if (loop == t->rank - 1) next.magnitudes = magnitudes_at(e, t, to.grid, next.magnitudes, i);
             if (next.weight) next.weight = atri_mul(e, next.weight, weight_of(e, t, loop, i));
             pass(e, t, axis, loop + 1, next, move(e, to, loop, i), channels);
         }
         return;
     }
     const atri_matrix *m = &t->matrices[axis];
-    line sources = line_of(e, from, axis, m->columns), targets = line_of(e, to, axis, m->rows);
+    line sources = line_of(e, from, m->columns), targets = line_of(e, to, m->rows);
     if (!axis && t->share_slabs) {
         targets.first = to.share * t->share_slabs;
         targets.end = (int)min64(targets.first + t->share_slabs, m->rows);
@@ -189,16 +226,17 @@ static void copy_lines(atri_emitter *e, const atri_transform *t, int loop, curso
         ATRI_RANGE (e, i, count) copy_lines(e, t, loop + 1, move(e, from, loop, i), move(e, to, loop, i), channels);
         return;
     }
-    line sources = line_of(e, from, loop, count), targets = line_of(e, to, loop, count);
+    line sources = line_of(e, from, count), targets = line_of(e, to, count);
     for (int i = 0; i < count; i++) {
         atri_ptr source = i % 4 ? sources.at[i] : run_at(e, &sources, i, atri_index(e, 0)); /* pixels share lines */
-        atri_store(e, targets.at[i], atri_load_as(e, source, to.at.type, t->lanes, channels));
+        atri_store(e, targets.at[i], atri_load_as(e, source, to.grid->base.type, t->lanes, channels));
     }
 }
 
 void atri_copy_tile(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
                     int channels) {
-    copy_lines(e, t, 0, (cursor){from, from->base}, (cursor){to, to->base}, channels);
+    int last = t->rank - 1, count = t->matrices[last].columns;
+    copy_lines(e, t, 0, along(e, (cursor){from}, last, count), along(e, (cursor){to}, last, count), channels);
 }
 
 static int last_share(const atri_transform *t) {
@@ -217,41 +255,65 @@ static void first_pass(atri_emitter *e, const atri_transform *t, cursor from, cu
     }
 }
 
-static void all_passes(atri_emitter *e, const atri_transform *t, cursor from, const atri_grid *to, int64_t channels) {
-    atri_grid between = {t->temporary, .padded = true}; /* a middle pass works in place */
+/* What lies between two passes. A middle pass works in place. A ring's magnitudes come before it. */
+static atri_grid temporary_grid(atri_emitter *e, const atri_transform *t, int64_t channels) {
+    int last = t->rank - 1, places = t->matrices[last].columns;
     int64_t size = round_up(channels, t->lanes);
-    for (int i = t->rank - 1; i >= 0; i--) {
-        between.axes[i].stride = size;
+    atri_grid grid = {atri_offset(e, t->temporary, t->overlap ? places * size : 0), .padded = true};
+    for (int i = last; i >= 0; i--) {
+        grid.axes[i].stride = size;
         size *= max64(t->matrices[i].rows, t->matrices[i].columns);
         if (size * (int64_t)atr_type_size(t->temporary.type) % 1024 == 0)
             size += t->lanes; /* avoids aliasing in L1's sets */
     }
+    if (!t->overlap) return grid;
+    atri_reg passed = atri_times(e, t->number, places - t->overlap);
+    grid.axes[last].turn = atri_take_digit(e, &passed, places);
+    grid.axes[last].limit = places;
+    return grid;
+}
+
+static void all_passes(atri_emitter *e, const atri_transform *t, cursor from, const atri_grid *between,
+                       const atri_grid *to, int64_t channels) {
     for (int axis = 0; axis < t->rank; axis++) {
-        const atri_grid *next = axis == t->rank - 1 ? to : &between;
+        const atri_grid *next = axis == t->rank - 1 ? to : between;
+        cursor sources = along(e, from, axis, t->matrices[axis].columns);
+        cursor targets = along(e, (cursor){next}, axis, t->matrices[axis].rows);
         if (axis)
-            pass(e, t, axis, 0, from, (cursor){next, next->base}, channels);
+            pass(e, t, axis, 0, sources, targets, channels);
         else
-            first_pass(e, t, from, (cursor){next, next->base}, channels);
-        from = (cursor){next, next->base};
+            first_pass(e, t, sources, targets, channels);
+        from = (cursor){next};
     }
 }
 
 void atri_emit_transform(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
                          int64_t channels) {
-    atri_ptr magnitudes = atri_offset(e, to->base, t->matrices[0].rows * to->axes[0].stride);
+    atri_grid between = temporary_grid(e, t, channels);
+    atri_ptr point = atri_offset(e, to->base, t->matrices[0].rows * to->axes[0].stride);
+    atri_ptr magnitudes = t->overlap ? t->temporary : point;
+    int places = t->overlap ? t->matrices[t->rank - 1].columns : 1;
     atri_reg measures = has_share(e, t, last_share(t));
-    ATRI_IF (e, measures) atri_clear(e, magnitudes, channels);
-    all_passes(e, t, (cursor){from, from->base, magnitudes}, to, channels);
+    ATRI_IF (e, measures) {
+        ATRI_FOR (e, place, first_new_place(e, t), atri_index(e, places), 1)
+            atri_clear(e, magnitudes_at(e, t, &between, magnitudes, place), channels);
+    }
+    all_passes(e, t, (cursor){from, magnitudes}, &between, to, channels);
     ATRI_IF (e, measures) {
         ATRI_FOR (e, channel, atri_index(e, 0), atri_index(e, channels), t->lanes) {
-            atri_ptr at = atri_at(e, magnitudes, channel, 1);
-            atri_store(e, at, atri_magnitude_point(e, at.type, atri_load(e, at, t->lanes)));
+            atri_reg all[ATRI_MAX_POINTS];
+            for (int i = 0; i < places; i++)
+                all[i] = atri_load(
+                    e, atri_at(e, atri_offset(e, magnitudes, i * round_up(channels, t->lanes)), channel, 1), t->lanes);
+            atri_reg whole = places > 1 ? atri_measure(e, point.type, t->norm, all[0], places - 1, all + 1) : all[0];
+            atri_store(e, atri_at(e, point, channel, 1), atri_magnitude_point(e, point.type, whole));
         }
     }
 }
 
 void atri_emit_inverse_transform(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
                                  int64_t channels, atri_ptr sizes) {
+    atri_grid between = temporary_grid(e, t, channels);
     atri_clear(e, sizes, channels);
-    all_passes(e, t, (cursor){from, from->base, sizes, atri_like(atri_zero(e, sizes.type, 0), 1)}, to, channels);
+    all_passes(e, t, (cursor){from, sizes, atri_like(atri_zero(e, sizes.type, 0), 1)}, &between, to, channels);
 }
