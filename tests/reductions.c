@@ -107,6 +107,21 @@ START_TEST(a_masked_tail_reads_nothing_past_the_end) {
 }
 END_TEST
 
+/* As in a softmax over the classes of each pixel. A plain sum stays along its rows. */
+START_TEST(the_maxima_of_short_rows_are_made_side_by_side) {
+    static const atr_type types[] = {ATR_F32, ATR_BF16, ATR_F64};
+    bool is_sum = _i / 3;
+    atr_graph *graph = new_graph();
+    atr_type type = types[_i % 3];
+    atr_value x = atr_parameter(graph, type, ATR_DIMS(2051, 11)), least = atr_scalar(graph, type, -9);
+    atr_return(graph, ATR_VALUES(atr_reduce(ATR_VALUES(x), ATR_VALUES(least), ATR_DIMS(1),
+                                            binary_body(type, is_sum ? atr_add : atr_max))));
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, NULL), is_sum ? "2051 x reduce 11" : "reduce 11 x 2051");
+    assert_matches_evaluator("host", graph, compile(graph, NULL));
+    assert_matches_evaluator("wide", graph, compile_wide(graph, NULL));
+}
+END_TEST
+
 static long peak_kib(void) {
     struct rusage usage;
     ck_assert(!getrusage(RUSAGE_SELF, &usage));
@@ -133,6 +148,7 @@ static void add(TCase *tests) {
     tcase_add_loop_test(tests, top_k_matches_the_evaluator_for_each_k, 0, 34);
     tcase_add_test(tests, an_embeddings_gradient_is_shared_out_by_columns);
     tcase_add_test(tests, a_masked_tail_reads_nothing_past_the_end);
+    tcase_add_loop_test(tests, the_maxima_of_short_rows_are_made_side_by_side, 0, 4);
     tcase_add_test(tests, the_evaluator_does_not_grow_in_a_loop);
 }
 

@@ -1,6 +1,8 @@
 /* Ordering a nest's loops for memory, and merging those that can be. */
 #include "codegen/loops/access.h"
 #include "codegen/loops/nest.h"
+#include "codegen/math/elementwise.h"
+#include "ir/build/build.h"
 #include "support/integer.h"
 
 #include <stdlib.h>
@@ -91,6 +93,25 @@ static int64_t longest_step(const atri_nest *nest, int loop) {
     return longest;
 }
 
+/* Is it cheaper to gather short rows side by side? A row that is taken alone leaves lanes idle, which a dear body pays
+ * for, and ends in a tree of reductions, each of which is several instructions for a float's maximum. */
+static bool gathers_rows(const atri_nest *nest, int kept) {
+    enum { LONGEST_ROW = 96 /* bytes */, FEWEST_ROWS = 2048 /* which are worth the code */, GATHER_COST = 8 };
+    if (!atri_may_unroll_taps(nest) || nest->loops[kept].extent < FEWEST_ROWS) return false;
+    int gain = 0;
+    for (const atri_term *term = nest->terms; term < nest->terms + nest->term_count; term++) {
+        atri_op op = ATRI_ADD;
+        if (term->kind == ATRI_TERM_STORE || term->index.dynamic != ATRI_NO_TERM) return false;
+        if (term->kind == ATRI_TERM_OP) gain += atri_operation_cost(term->op, term->type);
+        if (term->kind == ATRI_TERM_LOAD && llabs(term->index.at[kept]) > 1) gain -= GATHER_COST;
+        if (term->kind == ATRI_TERM_LOAD && llabs(term->index.at[kept]) * atri_type_bytes(term->type) > LONGEST_ROW)
+            return false;
+        if (term->kind == ATRI_TERM_REDUCE && atri_is(term->type, ATRI_FLOAT)) atri_body_op(term->body, &op);
+        if (op == ATRI_MAX || op == ATRI_MIN) gain += GATHER_COST;
+    }
+    return gain >= 0;
+}
+
 /* Does memory run along the last loop, which is reduced? Short windows that overlap are better side by side. */
 static bool has_rows(const atri_nest *nest, int kept, const atri_target *target) {
     enum { FEWEST_WINDOWS = 8 };
@@ -98,6 +119,7 @@ static bool has_rows(const atri_nest *nest, int kept, const atri_target *target)
     int64_t length = nest->loops[last].extent, count = nest->loops[kept].extent;
     bool overlap = longest_step(nest, kept) <= min64(ATRI_SHUFFLED_STRIDE, length - 1);
     if (overlap && length <= ATRI_MAX_UNROLLED_TAPS && count >= FEWEST_WINDOWS) return false;
+    if (gathers_rows(nest, kept)) return false;
     return loads_along(nest, last, kept) > loads_along(nest, kept, last) &&
            8 * length >= min64(target->vector_bytes, 8 * count);
 }

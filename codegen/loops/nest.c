@@ -106,11 +106,16 @@ bool atri_sums_by_fma(const atri_nest *nest, const atri_term *term) {
 
 enum { MOST_UNROLLED_TERMS = 700 };
 
+bool atri_may_unroll_taps(const atri_nest *nest) {
+    double taps = atri_reduction_terms(nest);
+    return taps <= ATRI_MAX_UNROLLED_TAPS && taps * nest->term_count <= MOST_UNROLLED_TERMS;
+}
+
 int64_t atri_unrolled_taps(const atri_nest *nest) {
     double taps = atri_reduction_terms(nest);
     bool is_cut = nest->parts > 1 || (nest->slice_extent && nest->loops[0].reduced);
     if (taps < 2 || is_cut || nest->loops[nest->loop_count - 1].reduced) return 0;
-    return taps <= ATRI_MAX_UNROLLED_TAPS && taps * nest->term_count <= MOST_UNROLLED_TERMS ? (int64_t)taps : 0;
+    return atri_may_unroll_taps(nest) ? (int64_t)taps : 0;
 }
 
 static bool stores_move_by(const atri_nest *nest, int loop, int64_t step) {

@@ -123,6 +123,7 @@ bool atri_has_exact_products(const atri_nest *nest);
 bool atri_sums_by_fma(const atri_nest *nest, const atri_term *term);
 /* Is the term a float sum whose accumulators take so many terms that it is compensated? The nest must be cut. */
 bool atri_is_compensated(const atri_nest *nest, const atri_term *term);
+bool atri_may_unroll_taps(const atri_nest *nest); /* has each result so few terms, and the body too? */
 /* The terms of each result, if a column reduction has few enough to unroll; else 0. Its parts must be settled. */
 int64_t atri_unrolled_taps(const atri_nest *nest);
 /* The first of the short loops, just before the last, whose results take turns in memory; or else the last loop. A
