@@ -59,6 +59,15 @@ START_TEST(distant_rows_are_packed_only_for_short_steps) {
 }
 END_TEST
 
+/* Few rows do not pay for packing a filter, where L2 can feed the tiles. */
+START_TEST(a_filter_with_long_rows_is_read_in_place_on_zen5) {
+    atr_graph *graph = layer_graph((layer){1, {7, 7}, 320, 1280, {1, 1}}, FORWARD);
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.target = "x86_64", .cpu = "znver3")), "B packed");
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.target = "x86_64", .cpu = "znver5")), "B in place");
+    assert_matches_evaluator("long rows", graph, compile(graph, NULL));
+}
+END_TEST
+
 /* Eight tiles of six rows fill three vectors. With 16 rows more, a panel has two tiles. */
 START_TEST(a_transposed_operand_is_packed_in_panels_of_whole_tiles) {
     atr_graph *graph = layer_graph((layer){2, {13, 11}, 384 + 16 * _i, 64, {1, 1}, .type = ATR_BF16}, FILTER_GRADIENT);
@@ -99,6 +108,7 @@ static void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, few_columns_take_the_depth_in_pairs, 0, ATRI_LENGTH(few_columns));
     tcase_add_loop_test(tests, a_transposed_operand_is_packed_in_panels_of_whole_tiles, 0, 2);
     tcase_add_test(tests, distant_rows_are_packed_only_for_short_steps);
+    tcase_add_test(tests, a_filter_with_long_rows_is_read_in_place_on_zen5);
 }
 
 int main(void) { return run_suite("matmul", add_tests); }

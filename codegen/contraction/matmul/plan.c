@@ -86,6 +86,11 @@ static bool stays_in_l1(const schedule *s, int64_t stride) {
     return stride * element_bytes(s) % FEW_SETS && stride * element_bytes(s) < FARTHEST;
 }
 
+/* Does every tile fetch its panel of B from L2 again, since that is read where it lies? */
+static bool streams_b(const schedule *s) {
+    return s->b_packing == ATRI_IN_PLACE && s->rows.extent > s->tile.rows && !stays_in_l1(s, s->depth.b);
+}
+
 /* Then a tile reads a whole line of A for each step. */
 static bool strides_through_a(const schedule *s) { return s->a_packing == ATRI_IN_PLACE && s->depth.a != 1; }
 
@@ -161,6 +166,10 @@ double atri_matmul_cycles(const atri_problem *p, const void *data) {
             (s->columns.b == 1 ? rate->copy + atri_prologue_cycles(atri_matmul_prologue(s, true)) : rate->transpose);
 
     double tiles = ceil(rows / s->tile.rows);
+    if (streams_b(s)) { /* that shows where its rows crowd few sets */
+        double crowding = (double)gcd64(s->depth.b * element_bytes(s), ATRI_PAGE_BYTES) / ATRI_PAGE_BYTES;
+        cycles += b / lanes * tiles * rate->far_panel * crowding * crowding;
+    }
     double evicted = atri_share_evicted((double)s->block_depth * step_bytes(s), p->target->l1_bytes);
     double reloaded = b * (row_blocks + (tiles - row_blocks) * evicted) +
                       a * a_step(s) / s->tile.rows * ceil(columns / width) + 2 * c * (depths - parts);
@@ -299,7 +308,7 @@ static void try_depth(search *q, schedule s, int64_t deepest) {
     }
 }
 
-static bool allows_packings(const schedule *s) {
+static bool allows_packings(const atri_problem *p, const schedule *s) {
     bool converts = s->given_type != s->tile.type;
     bool changes_a = converts || atri_matmul_prologue(s, false);
     if (atri_matmul_prologue(s, true) && s->b_packing != ATRI_PACKED) return false;
@@ -307,14 +316,14 @@ static bool allows_packings(const schedule *s) {
     if (s->a_packing == ATRI_PACKED && !changes_a && s->depth.a == 1) return false;
     if (s->b_packing == ATRI_PREPACKED && s->swapped) return false;
     bool is_readable = !converts && s->columns.b == 1 && s->columns.extent % s->tile.lanes == 0;
-    return s->b_packing != ATRI_IN_PLACE ||
-           (is_readable && (stays_in_l1(s, s->depth.b) || s->rows.extent <= s->tile.rows));
+    if (streams_b(s) && (p->target->rates->far_panel == 0 || s->depth.a != 1)) return false;
+    return s->b_packing != ATRI_IN_PLACE || is_readable;
 }
 
 static void try_packings(search *q, schedule s) {
     enum { SHALLOWEST = 64, DEEPEST = 256 };
     bool prepacks_free = q->p->fixed_filter && !s.swapped && !atri_matmul_prologue(&s, true);
-    if (!allows_packings(&s) || (prepacks_free && s.b_packing != ATRI_PREPACKED)) return;
+    if (!allows_packings(q->p, &s) || (prepacks_free && s.b_packing != ATRI_PREPACKED)) return;
     int64_t most = strides_through_a(&s) ? (int64_t)((double)q->p->target->l1_bytes / step_bytes(&s)) : DEEPEST;
     most = clamp64(min64(most, 2 * s.depth.extent + SHALLOWEST - 1), SHALLOWEST, DEEPEST);
     for (int64_t deepest = SHALLOWEST; deepest <= most; deepest *= 2) try_depth(q, s, deepest);
@@ -362,9 +371,9 @@ bool atri_complete_matmul(const atri_problem *p, void *candidate) {
     return min64(s->task_rows, s->rows.extent) <= tallest_task(p, s) + row_multiple(s);
 }
 
-static void cut_matrices(atri_cut_search *q) {
+static void cut_matrices(const atri_problem *p, atri_cut_search *q) {
     schedule *s = q->candidate;
-    if (!allows_packings(s)) return;
+    if (!allows_packings(p, s)) return;
     atri_cut cuts[] = {{s->columns.extent, atri_tile_width(s->tile), &s->task_columns},
                        {s->rows.extent, row_multiple(s), &s->task_rows}};
     atri_try_cuts(q, batch_count(s) * atri_matmul_parts(s), ATRI_LENGTH(cuts), cuts);
@@ -383,7 +392,7 @@ void atri_search_matmul_cuts(const atri_problem *p, atri_cut_search *q) {
         for (s->a_packing = ATRI_IN_PLACE; s->a_packing <= ATRI_PACKED; s->a_packing++) {
             for (int packing = ATRI_IN_PLACE; packing <= ATRI_PREPACKED; packing++) {
                 s->b_packing = packing;
-                if ((packing == ATRI_PREPACKED) == is_prepacked) cut_matrices(q);
+                if ((packing == ATRI_PREPACKED) == is_prepacked) cut_matrices(p, q);
             }
         }
     }
