@@ -82,14 +82,15 @@ static bool is_small_on_lines(const atri_problem *p) {
 }
 
 /* Row by row, a filter gradient loads x once for each row of taps, and its sums once for each tile. Long pixels bring
- * those from L2. A stack saves that, but it is much code, so it is only for narrow maps. */
+ * those from L2, and where pixels are not whole lines a load takes two. A stack saves that, but it is much code, so it
+ * is only for narrow maps. */
 static bool takes_stacks(const atri_problem *p) {
     const atri_contraction *c = &p->c;
     if (!c->for_filter || c->rank != 2 || !is_small_on_lines(p)) return false;
     for (const atri_axis *a = c->axes; a < c->axes + c->rank; a++)
         if (a->taps != ATRI_SLIDING_FEW_TAPS || a->stride * a->dilation * a->lhs_dilation > 1) return false;
-    return c->axes[1].outputs <= ATRI_SLIDING_STACK_WIDTH &&
-           c->pixel * atri_type_bytes(c->given_type) > SHORT_FOR_QUADS;
+    int64_t pixel = c->pixel * atri_type_bytes(c->given_type);
+    return c->axes[1].outputs <= ATRI_SLIDING_STACK_WIDTH && (pixel > SHORT_FOR_QUADS || pixel % ATRI_LINE_BYTES);
 }
 
 /* A stack is the whole tile, with all taps at once. */
