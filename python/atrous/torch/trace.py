@@ -1,6 +1,7 @@
 """Has AOTAutograd turn dynamo's graph into a forward and a backward graph, with the least saved between them."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -66,6 +67,23 @@ def _weights(module: GraphModule, graph: GraphModule) -> set[Node]:
     return {node for node in static if node.meta["desc"] in given and _is_weight(given[node.meta["desc"]])}
 
 
+@contextlib.contextmanager
+def _leaving_transforms(module: GraphModule) -> Iterator[None]:
+    """A graph enters and leaves vmap, grad and jvp by nodes of its own, so a trace that fails may still be inside."""
+    functorch, autograd = torch._C._functorch, torch._C._autograd
+    depth, had_hooks = functorch.get_dynamic_layer_stack_depth(), autograd._saved_tensors_hooks_is_enabled()
+    try:
+        yield
+    except Exception:
+        functorch.pop_dynamic_layer_stack_and_undo_to_depth(depth)
+        if had_hooks:
+            autograd._saved_tensors_hooks_enable()
+        if any(getattr(node.target, "__name__", "") == "_enter_dual_level" for node in module.graph.nodes):
+            with contextlib.suppress(RuntimeError):  # it failed outside that level
+                torch._C._exit_dual_level(0)
+        raise
+
+
 def compile_graph(
     module: GraphModule, example_inputs: Sequence[Any], settings: Settings, freezing: bool
 ) -> Callable[..., Any]:
@@ -90,7 +108,7 @@ def compile_graph(
         settings.report("a whole graph", "it is on another device", line)
         return module.forward
     try:
-        with substitute(module):
+        with _leaving_transforms(module), substitute(module):
             return aot_module_simplified(
                 module,
                 example_inputs,

@@ -94,6 +94,26 @@ def test_a_resize_keeps_its_tangent_and_works_under_torch_func():
     torch.testing.assert_close(compiled(derivatives)(x), derivatives(x))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.vmap(torch.sinh)(x),
+        lambda x: torch.func.grad(lambda a: a.sinh().sum())(x),
+        lambda x: torch.func.jvp(torch.sinh, (x,), (x,)),
+        lambda x: torch.func.jvp(torch.sin, (x.sinh(),), (x,)),
+    ],
+    ids=["vmap", "grad", "jvp", "before a jvp"],
+)
+def test_a_trace_that_fails_inside_a_transform_runs_eagerly(monkeypatch, function):
+    def fail(_):
+        raise RuntimeError("no trace")
+
+    monkeypatch.setitem(import_module("atrous.torch.decompose").DECOMPOSITIONS, torch.ops.aten.sinh.default, fail)
+    x = torch.randn(3, 4)
+    torch.testing.assert_close(compiled(function)(x), function(x), rtol=0, atol=0)
+    assert torch._C._autograd._saved_tensors_hooks_is_enabled()
+
+
 def test_a_batch_norm_of_a_transposed_tensor_is_contiguous():
     norm, x = nn.BatchNorm1d(6), torch.randn(4, 10, 6).mT
     for training in (True, False):
