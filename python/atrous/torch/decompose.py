@@ -59,6 +59,14 @@ def _hardswish(x: Tensor) -> Tensor:
     return (wide * _hardsigmoid(wide)).to(x.dtype)
 
 
+@_decomposes(aten.rrelu_with_noise_functional.default)
+def _rrelu(
+    x: Tensor, noise: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, generator: Any = None
+) -> Any:
+    """In eval mode it draws nothing."""
+    return NotImplemented if training else (aten.leaky_relu(x, (lower + upper) / 2), torch.zeros_like(noise))
+
+
 def _mish_terms(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """tanh(softplus(x)) is n / (n + 2), where n = e * (e + 2) and e = exp(x). From 25 on it is 1, even in f64."""
     capped = x.to(working_type(x.dtype)).clamp(max=25)

@@ -201,8 +201,9 @@ class Forward(nn.Module):
         lambda m, x: x * m.scale,
         lambda m, x: F.one_hot(x.argmax(0), 4),
         lambda m, x: (x * 3).data.round_() + m.scale.data,
+        lambda m, x: F.rrelu(x, 0.1, 0.4),
     ],
-    ids=["one element with a stride", "one_hot", ".data"],
+    ids=["one element with a stride", "one_hot", ".data", "rrelu in eval mode"],
 )
 def test_odd_models_are_exported(prefix, tmp_path, function):
     model, x = Forward(function), torch.randn(4, 5)

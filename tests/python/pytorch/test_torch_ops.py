@@ -190,6 +190,29 @@ def test_mish_keeps_its_digits_in_both_tails(dtype):
     torch.testing.assert_close(x.grad.double(), exact.grad, rtol=8 * eps, atol=32 * eps)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("down_columns", [False, True])
+def test_a_variance_owes_nothing_to_the_rounding_of_its_mean(dtype, down_columns):
+    levels = torch.tensor([127.3, 0.1, 1e6 + 0.3, 1 / 3, 3.3, 1e6, 1, 1], dtype=dtype)
+    x = levels[:, None].repeat(1, 3000)
+    x[-3, ::3] += 1
+    x[-2:, 7] = torch.tensor([torch.inf, torch.nan])
+    x, axis = (x.T.contiguous(), 0) if down_columns else (x, 1)
+    compiled = torch.compile(torch.std_mean, backend="atrous", dynamic=False, options={"strict": True, "cache": False})
+    std, mean = compiled(x, axis)
+    assert not std[:-3].any()
+    assert torch.equal(mean[:-3], levels[:-3])
+    torch.testing.assert_close(std[-3:], x.double().std(axis)[-3:].to(dtype), rtol=1e-3, atol=0, equal_nan=True)
+
+
+def test_rrelu_in_eval_mode_is_taken_with_its_gradient():
+    x = torch.linspace(-2, 2, 9, requires_grad=True)
+    y = torch.compile(F.rrelu, backend="atrous", options={"strict": True, "cache": False})(x)
+    torch.testing.assert_close(
+        (y, torch.autograd.grad(y.sum(), x)), (F.rrelu(x), torch.autograd.grad(F.rrelu(x).sum(), x))
+    )
+
+
 @pytest.mark.parametrize("mode", ["bilinear", "nearest"])
 @pytest.mark.parametrize("shape", [(1, 8, 5, 3), (1, 2, 3, 1, 5)])
 def test_a_grid_on_the_edges_or_not_finite_samples_as_eager_does(mode, shape):

@@ -61,15 +61,20 @@ def _mean(c: Call, x: Tensor, axes: Axes = None, keepdim: bool = False, *, dtype
 def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The mean, and the sum of squares about it.
 
-    A row is read twice, from cache. Down columns a second pass would go to memory, so both sums are made at once, in
-    f64. The variance of f32 values then has an error of 1e-16 of the squared mean, far below their own rounding."""
+    A row is read twice, from cache. The second pass also finds the first mean's error, so a flat row's variance is 0.
+    Down columns that pass would go to memory, so both sums are made at once, in f64. What cancels there is a standard
+    deviation of less than one rounding of the mean in f32, which counts as 0."""
     count = x.count(axes)
     if x.dtype == torch.float64 or not x.order or x.order[-1] in axes:
         mean = x.sum(axes) / count
-        return mean, ((x - mean) * (x - mean)).sum(axes)
+        squares, rest = ((x - mean) * (x - mean)).sum(axes), (x - mean).sum(axes)
+        error = where(squares < math.inf, rest / count, 0)
+        return mean + error, where(squares < math.inf, apply("maximum", squares - rest * error, 0), squares)
     wide = x.to(torch.float64)
     mean = wide.sum(axes) / count
-    return mean.to(x.dtype), apply("maximum", (wide * wide).sum(axes) - wide.sum(axes) * mean, 0).to(x.dtype)
+    squares = (wide * wide).sum(axes)
+    spread = squares - wide.sum(axes) * mean
+    return mean.to(x.dtype), where(spread < squares * 2.0**-48, 0, spread).to(x.dtype)
 
 
 @lowers(aten.var_mean.correction)
