@@ -34,6 +34,12 @@ static effort effort_of(const atri_rates *rate, int rank, const atri_matrix *con
     return e;
 }
 
+/* A filter that stays in registers has no loops, and neither stores nor loads what lies between its passes. */
+static effort effort_in_registers(const atri_rates *rate, const atri_matrix *const *matrices, bool transposed) {
+    double between = matrices[transposed]->rows * matrices[!transposed]->columns;
+    return (effort){effort_of(rate, 2, matrices, transposed, false).vector - 2 * between * rate->transform_access};
+}
+
 /* A share of the slabs has a first pass of its own, which finds and loads nearly all of the tile again. */
 static effort effort_again(const atri_rates *rate, int rank, const atri_matrix *const *matrices, bool bounded) {
     double lines = 1, loads = matrices[0]->columns - 1;
@@ -285,7 +291,8 @@ void atri_winograd_efforts(const atri_problem *p, schedule *s, const atri_filter
         y[i] = &axes[i]->y;
     }
     s->efforts.x = effort_of(rate, c->rank, x, false, true);
-    s->efforts.w = effort_of(rate, c->rank, w, c->for_filter, false);
+    s->efforts.w = s->holds_filter ? effort_in_registers(rate, w, c->for_filter)
+                                   : effort_of(rate, c->rank, w, c->for_filter, false);
     s->efforts.y = effort_of(rate, c->rank, y, !c->for_filter, true);
     s->efforts.x_again = effort_again(rate, c->rank, x, true);
     s->efforts.other_again = effort_again(rate, c->rank, c->for_filter ? y : w, c->for_filter);

@@ -41,6 +41,7 @@ static void start(writer *w, atri_emitter *e, const schedule *s) {
     w->x.norm = ATRI_TOTAL;
     w->w = w->y = w->x;
     w->x.norm = ATRI_LARGEST;
+    w->w.in_registers = s->holds_filter && (s->c.for_filter || !s->task_slabs);
     w->sizes = atri_scratch(e, w->at.sizes, s->c.sum_type);
     w->zeros = atri_scratch(e, w->at.zeros, s->c.sum_type);
     w->spare = atri_scratch(e, w->at.spare, s->c.sum_type);

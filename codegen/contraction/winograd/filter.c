@@ -16,11 +16,11 @@ filter_view atri_view_filter(const writer *w, atri_ptr stored, atri_reg in, atri
     return view;
 }
 
+/* It prefetches only the next in feature, since all taps of a large filter fall in the same sets of L1. */
 atri_grid atri_tap_grid(const writer *w, const filter_view *view, atri_reg in, atri_reg out) {
-    enum { FEATURES_AHEAD = 3 };
     atr_dims strides = atri_w_strides(&view->c);
     atri_grid grid = {atri_filter_at(w->e, &view->c, view->base, in, w->group, out)};
-    if (!atri_winograd_stages(w->s)) grid.ahead = FEATURES_AHEAD * strides.at[view->c.rank];
+    if (!atri_winograd_stages(w->s)) grid.ahead = strides.at[view->c.rank];
     for (int i = 0; i < view->c.rank; i++) grid.axes[i].stride = strides.at[i];
     return grid;
 }

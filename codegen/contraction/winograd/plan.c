@@ -158,6 +158,13 @@ static void find_choices(const atri_axis *axis, axis_choices *choices) {
     }
 }
 
+/* Is there room for a filter on two axes, once it is transformed on one of them? */
+static bool fits_registers(const atri_problem *p, const atri_filtering *const *axes) {
+    enum { SPARE = 4 };
+    const atri_matrix *points = &axes[p->c.for_filter]->w, *taps = &axes[!p->c.for_filter]->w;
+    return points->rows * taps->columns + SPARE <= p->target->registers;
+}
+
 static void try_filterings(search *q, const atri_contraction *c, const atri_filtering *const *axes) {
     schedule s = {.c = *c, .given = q->p->c, .tiles = c->batch, .line_tiles = 1, .task_groups = 1, .growth = 1};
     double noise = 1;
@@ -174,6 +181,7 @@ static void try_filterings(search *q, const atri_contraction *c, const atri_filt
     }
     if (!order || noise > MOST_NOISE) return;
     if (c->planar_x || c->planar_y) s.bands = atri_plan_bands(&s, axes);
+    s.holds_filter = c->rank == 2 && fits_registers(q->p, axes);
     atri_winograd_efforts(q->p, &s, axes);
     bool splits = !q->lender && q->p->target->amx && c->given_type == ATR_F32 && c->sum_type == ATR_F32 &&
                   c->lanes == ATRI_AMX_TILE && min64(c->in, c->out) >= ATRI_AMX_BLOCK;
@@ -210,6 +218,11 @@ static double cycles_of_crowded_taps(const atri_problem *p, const schedule *s) {
     return 2 * p->target->rates->crowded_load * atri_share_evicted((double)atri_taps(c), 2 * room);
 }
 
+/* For transposing a vector of w. For y, half of that is reading it, which the estimate counts against the transform. */
+static double cycles_of_staging(const atri_problem *p) {
+    return p->target->rates->transpose / (p->c.for_filter ? 1 : 2);
+}
+
 static bool has_same_tiles(const atri_contraction *a, const atri_contraction *b) {
     return a->rank == b->rank && a->batch == b->batch && a->in == b->in && a->groups == b->groups &&
            a->planar_x == b->planar_x && a->sum_type == b->sum_type && !memcmp(a->axes, b->axes, sizeof a->axes);
@@ -227,6 +240,6 @@ double atri_plan_winograd(const atri_problem *p, void *result) {
     if (isinf(q.least)) return INFINITY;
     if (may_keep_filter(&q.best)) q.best.c.stored = q.best.given.stored = p->stored;
     *(schedule *)result = q.best;
-    double vector = atri_winograd_stages(&q.best) ? p->target->rates->transpose : cycles_of_crowded_taps(p, &q.best);
+    double vector = atri_winograd_stages(&q.best) ? cycles_of_staging(p) : cycles_of_crowded_taps(p, &q.best);
     return q.least + (double)atri_filter_size(c) / c->lanes * vector;
 }

@@ -51,6 +51,7 @@ typedef struct atri_transform {
     atri_matrix matrices[ATRI_MAX_TRANSFORM_RANK];
     atri_ptr temporary; /* for the largest grid, in the type that it computes in */
     atri_norm norm;     /* by which the guard measures this operand */
+    bool in_registers;  /* on two axes, with no shares and no overlap: what lies between the passes is never stored */
     /* A *slab* is the points that share their place on the first axis. If `share_slabs` is not 0, a transform that is
      * no inverse makes only share number `share` of them. The guard's point goes with the last share. */
     int share_slabs;

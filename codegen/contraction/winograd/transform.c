@@ -57,6 +57,23 @@ static void pair_columns(atri_emitter *e, atri_matrix *m, atri_reg *values) {
     }
 }
 
+/* Sets the result of row i, and of the next if it mirrors that. Returns how many it set. */
+static int multiply_rows(atri_emitter *e, const atri_transform *t, const atri_matrix *m, int i, const atri_reg *values,
+                         atri_reg *results) {
+    bool pair = i + 1 < m->rows && are_mirrored(m, i);
+    double even[ATRI_MAX_POINTS], odd[ATRI_MAX_POINTS];
+    for (int k = 0; k < m->columns; k++) {
+        even[k] = !pair || m->at[i][k] == m->at[i + 1][k] ? m->at[i][k] : 0;
+        odd[k] = m->at[i][k] - even[k];
+    }
+    scaled a = combine(e, m->columns, even, values, false), b = combine(e, m->columns, odd, values, true);
+    for (int k = 0; k <= pair; k++) {
+        atri_reg result = add_scaled(e, a.value, b.value, k ? -b.scale : b.scale);
+        results[i + k] = result ? result : atri_zero(e, t->temporary.type, t->lanes);
+    }
+    return 1 + pair;
+}
+
 typedef struct line {
     atri_ptr at[ATRI_MAX_POINTS];
     const atri_grid *grid;
@@ -71,18 +88,15 @@ static atri_ptr run_at(atri_emitter *e, const line *l, int place, atri_reg chann
     return at;
 }
 
-static void measure(atri_emitter *e, const atri_transform *t, const atri_matrix *m, const line *from, atri_reg channel,
-                    const atri_reg *values) {
-    atri_ptr at = atri_at(e, from->magnitudes, channel, 1);
-    atri_reg before = atri_load(e, at, t->lanes), sum = NULL;
-    if (!from->weight) {
-        atri_store(e, at, atri_measure(e, at.type, t->norm, before, m->columns, values));
-        return;
-    }
+/* Adds a line's values to the measure so far. Only an inverse transform has a weight. */
+static atri_reg measured(atri_emitter *e, const atri_transform *t, const atri_matrix *m, atri_reg weight,
+                         atri_reg before, const atri_reg *values) {
+    if (!weight) return atri_measure(e, t->temporary.type, t->norm, before, m->columns, values);
     atri_matrix points = atri_transposed(m);
+    atri_reg sum = NULL;
     for (int k = 0; k < m->columns; k++)
         sum = add_scaled(e, sum, atri_abs(e, values[k]), atri_largest_in_row(&points, k));
-    atri_store(e, at, atri_fma(e, sum, from->weight, before));
+    return atri_fma(e, sum, weight, before);
 }
 
 static bool is_needed(const atri_matrix *m, const line *to, int column) {
@@ -94,28 +108,21 @@ static bool is_needed(const atri_matrix *m, const line *to, int column) {
 static void apply(atri_emitter *e, const atri_transform *t, atri_matrix m, const line *from, const line *to,
                   atri_reg channel, int count) {
     atr_type type = t->temporary.type;
-    atri_reg values[ATRI_MAX_POINTS], results[2];
+    atri_reg values[ATRI_MAX_POINTS], results[ATRI_MAX_POINTS];
     for (int k = 0; k < m.columns; k++)
         values[k] =
             from->magnitudes.address || is_needed(&m, to, k)
                 ? atri_load_as(e, run_at(e, from, k, channel), type, t->lanes, from->grid->padded ? t->lanes : count)
                 : atri_zero(e, type, t->lanes);
-    if (from->magnitudes.address) measure(e, t, &m, from, channel, values);
+    if (from->magnitudes.address) {
+        atri_ptr at = atri_at(e, from->magnitudes, channel, 1);
+        atri_store(e, at, measured(e, t, &m, from->weight, atri_load(e, at, t->lanes), values));
+    }
     if (m.rows < m.columns) pair_columns(e, &m, values);
-    for (int i = 0; i < m.rows;) {
-        bool pair = i + 1 < m.rows && are_mirrored(&m, i);
-        double even[ATRI_MAX_POINTS], odd[ATRI_MAX_POINTS];
-        for (int k = 0; k < m.columns; k++) {
-            even[k] = !pair || m.at[i][k] == m.at[i + 1][k] ? m.at[i][k] : 0;
-            odd[k] = m.at[i][k] - even[k];
-        }
-        scaled a = combine(e, m.columns, even, values, false), b = combine(e, m.columns, odd, values, true);
-        for (int k = 0; k <= pair; k++) results[k] = add_scaled(e, a.value, b.value, k ? -b.scale : b.scale);
-        for (int k = 0; k <= pair; k++, i++)
-            if (i >= to->first && i < to->end)
-                atri_store_as(e, run_at(e, to, i, channel), type,
-                              results[k] ? results[k] : atri_zero(e, type, t->lanes),
-                              to->grid->padded ? t->lanes : count);
+    for (int i = 0, known = 0; i < m.rows; i++) {
+        if (i == known) known += multiply_rows(e, t, &m, i, values, results);
+        if (i >= to->first && i < to->end)
+            atri_store_as(e, run_at(e, to, i, channel), type, results[i], to->grid->padded ? t->lanes : count);
     }
 }
 
@@ -287,10 +294,66 @@ static void all_passes(atri_emitter *e, const atri_transform *t, cursor from, co
     }
 }
 
+/* ---- In registers: both passes are unrolled, and need no temporary. ---- */
+
+static void multiply_line(atri_emitter *e, const atri_transform *t, int axis, atri_reg *values, atri_reg *results) {
+    atri_matrix m = t->matrices[axis];
+    if (m.rows < m.columns) pair_columns(e, &m, values);
+    for (int i = 0; i < m.rows;) i += multiply_rows(e, t, &m, i, values, results);
+}
+
+/* For one vector of channels. Returns the measure of what it loaded. */
+static atri_reg transform_vector(atri_emitter *e, const atri_transform *t, const line *from, const line *to,
+                                 bool is_inverse, atri_reg channel, int count) {
+    atr_type type = t->temporary.type;
+    const atri_matrix *down = &t->matrices[0], *across = &t->matrices[1];
+    atri_matrix points = atri_transposed(across);
+    atri_reg between[ATRI_MAX_POINTS][ATRI_MAX_POINTS], values[ATRI_MAX_POINTS], results[ATRI_MAX_POINTS];
+    atri_reg measure = atri_zero(e, type, t->lanes);
+    for (int k = 0; k < across->columns; k++) {
+        for (int i = 0; i < down->columns; i++)
+            values[i] =
+                atri_load_as(e, run_at(e, &from[k], i, channel), type, t->lanes, from->grid->padded ? t->lanes : count);
+        atri_reg weight = is_inverse ? atri_like(measure, atri_largest_in_row(&points, k)) : NULL;
+        measure = measured(e, t, down, weight, measure, values);
+        multiply_line(e, t, 0, values, between[k]);
+    }
+    for (int i = 0; i < down->rows; i++) {
+        for (int k = 0; k < across->columns; k++) values[k] = between[k][i];
+        multiply_line(e, t, 1, values, results);
+        for (int k = 0; k < across->rows; k++)
+            atri_store_as(e, run_at(e, &to[i], k, channel), type, results[k], to->grid->padded ? t->lanes : count);
+    }
+    return measure;
+}
+
+static void transform_in_registers(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
+                                   bool is_inverse, int64_t channels, atri_ptr measures) {
+    const atri_matrix *down = &t->matrices[0], *across = &t->matrices[1];
+    cursor sources = along(e, (cursor){from}, 0, down->columns), targets = along(e, (cursor){to}, 1, across->rows);
+    line columns[ATRI_MAX_POINTS], rows[ATRI_MAX_POINTS];
+    for (int k = 0; k < across->columns; k++)
+        columns[k] = line_of(e, move(e, sources, 1, atri_index(e, k)), down->columns);
+    for (int i = 0; i < down->rows; i++) rows[i] = line_of(e, move(e, targets, 0, atri_index(e, i)), across->rows);
+    int64_t whole = channels / t->lanes * t->lanes;
+    for (int last = 0; last < 2; last++) {
+        ATRI_FOR (e, channel, atri_index(e, last ? whole : 0), atri_index(e, last ? channels : whole), t->lanes) {
+            atri_reg measure =
+                transform_vector(e, t, columns, rows, is_inverse, channel, (int)(last ? channels - whole : t->lanes));
+            atri_store(e, atri_at(e, measures, channel, 1),
+                       is_inverse ? measure : atri_magnitude_point(e, measures.type, measure));
+        }
+    }
+}
+
 void atri_emit_transform(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
                          int64_t channels) {
     atri_grid between = temporary_grid(e, t, channels);
     atri_ptr point = atri_offset(e, to->base, t->matrices[0].rows * to->axes[0].stride);
+    if (t->in_registers) {
+        transform_in_registers(e, t, from, to, false, channels, point);
+        return;
+    }
     atri_ptr magnitudes = t->overlap ? t->temporary : point;
     int places = t->overlap ? t->matrices[t->rank - 1].columns : 1;
     atri_reg measures = has_share(e, t, last_share(t));
@@ -313,6 +376,10 @@ void atri_emit_transform(atri_emitter *e, const atri_transform *t, const atri_gr
 
 void atri_emit_inverse_transform(atri_emitter *e, const atri_transform *t, const atri_grid *from, const atri_grid *to,
                                  int64_t channels, atri_ptr sizes) {
+    if (t->in_registers) {
+        transform_in_registers(e, t, from, to, true, channels, sizes);
+        return;
+    }
     atri_grid between = temporary_grid(e, t, channels);
     atri_clear(e, sizes, channels);
     all_passes(e, t, (cursor){from, sizes, atri_like(atri_zero(e, sizes.type, 0), 1)}, &between, to, channels);

@@ -44,6 +44,7 @@ typedef struct atri_winograd_schedule {
     int64_t task_groups;
     int64_t shares_filter; /* a kernel before this one transforms the filter, for all tasks */
     int64_t hands_filter;  /* that kernel is not in the graph, but comes with a division for the cores */
+    int64_t holds_filter;  /* its transform stays in registers from one pass to the next, unless slabs divide it */
     atri_shared_image shared_x, shared_y;
     int64_t uses_amx; /* for every point but the guard's, which would overflow */
     /* If not 0, a task multiplies only so many slabs of points (see toom.h), and a second kernel makes the inverse
