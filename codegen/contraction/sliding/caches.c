@@ -93,15 +93,22 @@ static bool takes_stacks(const atri_problem *p) {
     return c->axes[1].outputs <= ATRI_SLIDING_STACK_WIDTH && (pixel > SHORT_FOR_QUADS || pixel % ATRI_LINE_BYTES);
 }
 
+/* In a crowd, a block may be a *pair* of an odd and an even line, which Zen 5's L2 serves faster. Its sums leave
+ * registers for a stack of only two rows. */
+static bool stacks_pairs(const atri_problem *p) {
+    return takes_stacks(p) && p->c.pixel * atri_type_bytes(p->c.given_type) % (ATRI_PAGE_BYTES / 2) == 0;
+}
+
 /* A stack is the whole tile, with all taps at once. */
 static void choose_stack(const atri_problem *p, schedule *s) {
-    enum { USUAL_ROWS = 4 };
+    enum { USUAL_ROWS = 4, FOR_PAIRS = 2 };
     const atri_contraction *c = &s->c;
     s->width = s->row.axis.outputs;
     s->chunk = s->row.axis.taps;
     s->together = atri_sliding_entries(s);
     s->chains = s->band_rows = 1;
     s->stack_rows = c->axes[0].outputs <= ATRI_SLIDING_STACK ? c->axes[0].outputs : USUAL_ROWS;
+    if (stacks_pairs(p)) s->stack_rows = min64(c->axes[0].outputs, FOR_PAIRS);
     int64_t lines = 2 * (s->stack_rows + 1) * s->row.axis.outputs;
     s->stack_fits_l1 = lines <= atri_lines_in_l1(p->target, c->pixel * atri_type_bytes(c->given_type));
 }
@@ -124,7 +131,7 @@ bool atri_sliding_bears_crowds(const atri_problem *p) { return takes_quads(p) ||
 
 int atri_sliding_choose_span(const atri_problem *p) {
     if (takes_quads(p)) return QUAD;
-    return takes_whole_lines(p) ? 2 : 1;
+    return takes_whole_lines(p) || stacks_pairs(p) ? 2 : 1;
 }
 
 /* Is all of x and y in L2? Or are pixels long and in a fast last-level cache, where the hardware prefetcher keeps up?

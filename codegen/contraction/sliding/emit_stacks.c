@@ -21,8 +21,8 @@ typedef struct stack {
 } stack;
 
 static atri_reg load_pixel(const writer *w, const stack *t, view v, int64_t offset, bool prefetches) {
-    if (prefetches)
-        (w->s->stack_fits_l1 ? atri_prefetch : atri_prefetch_to_l2)(w->e, atri_offset(w->e, v.later, offset));
+    for (int64_t i = 0; prefetches && i < w->s->c.lanes; i += ATRI_LINE_BYTES / atri_type_bytes(v.later.type))
+        (w->s->stack_fits_l1 ? atri_prefetch : atri_prefetch_to_l2)(w->e, atri_offset(w->e, v.later, offset + i));
     return atri_load_as(w->e, atri_offset(w->e, v.now, offset), w->s->c.sum_type, w->s->c.lanes, t->items);
 }
 
@@ -50,7 +50,7 @@ static void emit_stack(const writer *w, const stack *t) {
                 for (const atri_meeting *c = column; c < end_of_input(t->across, column); c++) {
                     atri_reg *y = &ys[r->output][c->output], *sum = &sums[r->tap * s->row.axis.taps + c->tap];
                     if (!*y) *y = load_pixel(w, t, t->y, r->output * down->y + c->output * s->row.y, true);
-                    *sum = atri_pin_vector(e, atri_fma(e, x, *y, *sum));
+                    *sum = pinned(w, atri_fma(e, x, *y, *sum));
                 }
             }
         }

@@ -29,13 +29,6 @@ static atri_reg load_x(const writer *w, const tile *t, atri_ptr at, int in) {
 
 static atri_reg load_w(const writer *w, const tile *t, atri_ptr at) { return atri_pin(atri_load(w->e, at, t->lanes)); }
 
-/* A sum is one register, or several where a block is a whole line or a quad. */
-static atri_reg pinned(const writer *w, atri_reg sum) {
-    const atri_contraction *c = &w->s->c;
-    bool is_several = atri_lanes(sum) * atri_type_bytes(c->sum_type) > w->e->target->vector_bytes;
-    return is_several ? atri_keep_abreast(w->e, sum, c->sum_type) : atri_pin_vector(w->e, sum);
-}
-
 static atri_ptr x_of(const writer *w, const tile *t, entry at) { return atri_at(w->e, t->x, at.x, 1); }
 
 static atri_ptr w_of(const writer *w, const tile *t, entry at, int in) {

@@ -275,6 +275,7 @@ static void search_cuts(const atri_problem *p, atri_cut_search *search) {
 
 static void describe(const atri_problem *p, atri_kernel *kernel) {
     static const char *const modes[] = {"out features", "in features"};
+    static const char *const blocks[] = {[1] = "whole lines", [2] = "pairs", [4] = "quads"};
     const schedule *s = kernel->schedule;
     const atri_contraction *c = &s->c;
     atri_text why = {.arena = &p->x->graph->arena};
@@ -285,8 +286,7 @@ static void describe(const atri_problem *p, atri_kernel *kernel) {
                 s->x_item && s->block_items > 1 ? "groups and " : "", modes[s->mode], s->width, s->chunk, s->task_rows);
     if (s->pads) atri_printf(&why, ", padded beforehand");
     if (s->phases > 1) atri_printf(&why, ", in %" PRId64 " phases", s->phases);
-    if (atri_sliding_span(p, s) > 1)
-        atri_printf(&why, ", in %s", atri_sliding_block_lines(s) > 1 ? "quads" : "whole lines");
+    if (atri_sliding_span(p, s) > 1) atri_printf(&why, ", in %s", blocks[atri_sliding_block_lines(s)]);
     if (s->band_rows > 1) atri_printf(&why, ", in bands of up to %" PRId64, s->band_rows);
     if (s->stack_rows) atri_printf(&why, ", in stacks of %" PRId64, s->stack_rows);
     if (s->ring_rows) atri_printf(&why, ", through a ring of %" PRId64, s->ring_rows);

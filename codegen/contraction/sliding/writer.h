@@ -50,6 +50,13 @@ static inline entry listed(const writer *w, atri_reg number) {
     return (entry){atri_load(w->e, at, 0), atri_load(w->e, atri_offset(w->e, at, 1), 0)};
 }
 
+/* A sum is one register, or several where a block is a whole line, a pair or a quad. */
+static inline atri_reg pinned(const writer *w, atri_reg sum) {
+    const atri_contraction *c = &w->s->c;
+    bool is_several = atri_lanes(sum) * atri_type_bytes(c->sum_type) > w->e->target->vector_bytes;
+    return is_several ? atri_keep_abreast(w->e, sum, c->sum_type) : atri_pin_vector(w->e, sum);
+}
+
 /* Empties the ring, for the strip that starts at this tile. */
 void atri_start_ring(writer *w, atri_reg first_tile);
 /* Loads the row that has this offset of x, unless the ring has it. Returns the same place's offset in the ring. */
