@@ -184,6 +184,12 @@ START_TEST(winograd_fits_its_register_tile_to_a_small_image) {
 }
 END_TEST
 
+START_TEST(a_deep_layer_on_one_small_image_is_worth_transforming_on_zen_5) {
+    atr_graph *graph = layer_graph((layer){1, {7, 7}, 512, 512, {3, 3}, {SAME}}, _i ? INPUT_GRADIENT : FORWARD);
+    ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.target = "x86_64", .cpu = "znver5")), "winograd: f32");
+}
+END_TEST
+
 START_TEST(winograd_transforms_narrow_groups_side_by_side) {
     ASSERT_CONTAINS(print(layer_graph(narrow_groups[_i], ALL_PASSES), ATR_SCHEDULE,
                           ATR_OPTIONS(.cpu = "x86-64-v3", .strategy = "winograd")),
@@ -438,6 +444,7 @@ static void add_tests(TCase *tests) {
     tcase_add_test(tests, planes_spreads_rows_that_would_share_a_set);
     tcase_add_loop_test(tests, a_layer_gets_the_strategy_that_suits_it, 0, ATRI_LENGTH(choices));
     tcase_add_loop_test(tests, the_thread_count_changes_no_bit, 0, ATRI_LENGTH(choices));
+    tcase_add_loop_test(tests, a_deep_layer_on_one_small_image_is_worth_transforming_on_zen_5, 0, 2);
     tcase_add_test(tests, exact_keeps_small_integers_exact);
     tcase_add_loop_test(tests, a_nan_stays_in_its_image_and_group, 0, ATRI_LENGTH(isolated));
     tcase_add_loop_test(tests, exact_brings_a_nan_only_to_the_outputs_that_read_it, 0, ATRI_LENGTH(layers));
