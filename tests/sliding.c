@@ -80,6 +80,7 @@ END_TEST
 static const layer stacked[] = {
     {3, {14, 9}, 272, 272, {3, 3}, {SAME, .groups = 272}},
     {2, {7, 7}, 512, 512, {3, 3}, {SAME, .groups = 512}},
+    {2, {9, 14}, 384, 384, {3, 3}, {SAME, .groups = 384}},
     {3, {1, 5}, 256, 256, {3, 3}, {SAME, .groups = 256}, ATR_F64},
     {1, {23, 20}, 259, 259, {3, 3}, {SAME, .groups = 259}}, /* tasks start inside stacks */
     {2, {11, 6}, 133, 133, {3, 3}, {PADDED, .low = {7, -1}, .high = {-2, 4}, .groups = 133}, ATR_F64},
@@ -90,7 +91,7 @@ START_TEST(a_filter_gradient_on_a_narrow_map_is_taken_in_stacks) {
     atri_target target = wide_target();
     atr_graph *graph = layer_graph(stacked[_i], FILTER_GRADIENT);
     ASSERT_CONTAINS(print(graph, ATR_SCHEDULE, ATR_OPTIONS(.target = "x86_64", .cpu = "znver4", .strategy = "sliding")),
-                    stacked[_i].in % 256 ? "rows, in stacks of" : "in pairs, in stacks of");
+                    stacked[_i].in % 128 ? "rows, in stacks of" : "in pairs, in stacks of");
     for (int cores = 1; cores <= 128; cores *= 128)
         assert_matches_evaluator("stacks", graph,
                                  compile_for(graph, ATR_OPTIONS(.strategy = "sliding", .cores = cores), &target));

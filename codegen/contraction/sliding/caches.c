@@ -96,7 +96,7 @@ static bool takes_stacks(const atri_problem *p) {
 /* In a crowd, a block may be a *pair* of an odd and an even line, which Zen 5's L2 serves faster. Its sums leave
  * registers for a stack of only two rows. */
 static bool stacks_pairs(const atri_problem *p) {
-    return takes_stacks(p) && p->c.pixel * atri_type_bytes(p->c.given_type) % (ATRI_PAGE_BYTES / 2) == 0;
+    return takes_stacks(p) && p->c.pixel * atri_type_bytes(p->c.given_type) % (ATRI_PAGE_BYTES / 8) == 0;
 }
 
 /* A stack is the whole tile, with all taps at once. */

@@ -129,8 +129,9 @@ static double cycles_of_short_bands(const atri_problem *p, const schedule *s) {
 }
 
 double atri_sliding_in_parts(const atri_problem *p, const schedule *s, double cycles) {
+    const atri_rates *rate = p->target->rates;
     double count = (double)atri_sliding_parts(s),
-           filters = 2 + (p->c.for_filter ? 2 * p->target->rates->part * count : 0);
+           filters = 2 + (p->c.for_filter ? rate->sliding_part * rate->part * count : 0);
     return atri_in_tasks(p, cycles + atri_sliding_ring_cycles(p, s) + cycles_of_short_bands(p, s), count) +
            atri_traffic(p, filters * (double)s->w_size, p->c.sum_type);
 }
