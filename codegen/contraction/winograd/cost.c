@@ -283,7 +283,7 @@ double atri_winograd_cycles(const atri_problem *p, const void *data) {
 void atri_winograd_efforts(const atri_problem *p, schedule *s, const atri_filtering *const *axes) {
     const atri_rates *rate = p->target->rates;
     const atri_contraction *c = &s->c;
-    ATRI_ASSERT(c->rank > 0);
+    ATRI_ASSERT(c->rank > 0 && (c->rank == 2 || !s->holds_filter));
     const atri_matrix *x[ATRI_MAX_TRANSFORM_RANK], *w[ATRI_MAX_TRANSFORM_RANK], *y[ATRI_MAX_TRANSFORM_RANK];
     for (int i = 0; i < c->rank; i++) {
         x[i] = &axes[i]->x;
